@@ -1,0 +1,1 @@
+//! What every entry point shares: flags, logs, tokens and routes

@@ -1,0 +1,35 @@
+//! Where Talos keeps each spec.
+
+use crate::specs;
+
+/// A spec with its place in the resource API.
+pub trait Located: prost::Message + Default {
+    /// The resource's namespace.
+    const NAMESPACE: &str;
+    /// The resource's type. Case matters.
+    const TYPE: &str;
+    /// The id of the one resource of this type, or empty where there are many to list.
+    const ID: &str;
+}
+
+macro_rules! located {
+    ($($spec:ident: $namespace:literal, $type:literal, $id:literal;)*) => {$(
+        impl Located for specs::$spec {
+            const NAMESPACE: &str = $namespace;
+            const TYPE: &str = $type;
+            const ID: &str = $id;
+        }
+    )*};
+}
+
+located! {
+    PlatformMetadata: "runtime", "PlatformMetadatas.talos.dev", "platformmetadata";
+    SystemInformation: "hardware", "SystemInformations.hardware.talos.dev", "systeminformation";
+    AddressStatus: "network", "AddressStatuses.net.talos.dev", "";
+    AddressSpec: "network-config", "AddressSpecs.net.talos.dev", "";
+    HostnameStatus: "network", "HostnameStatuses.net.talos.dev", "hostname";
+    Nodename: "k8s", "Nodenames.kubernetes.talos.dev", "nodename";
+    NodeIpConfig: "k8s", "NodeIPConfigs.kubernetes.talos.dev", "kubelet";
+    ControllerManagerConfig:
+        "controlplane", "ControllerManagerConfigs.kubernetes.talos.dev", "kube-controller-manager";
+}

@@ -1,0 +1,1 @@
+//! Turns what triggers send into hints

@@ -1,0 +1,1 @@
+//! Nodes, machines, failures and reports, as plain data

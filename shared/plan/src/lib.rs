@@ -1,0 +1,1 @@
+//! What a Node should look like, decided without I/O

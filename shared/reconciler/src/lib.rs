@@ -1,0 +1,1 @@
+//! Joins hints, reads, plans and patches

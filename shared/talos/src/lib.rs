@@ -1,0 +1,1 @@
+//! Reads machines over the Talos API

@@ -1,0 +1,1 @@
+//! A simulated Talos API: a real gRPC server with mutual TLS
