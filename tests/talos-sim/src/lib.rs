@@ -1,1 +1,25 @@
-//! A simulated Talos API: a real gRPC server with mutual TLS
+//! A simulated Talos API: a real gRPC server on loopback, with mutual TLS and Talos's error codes.
+//!
+//! Start a [`Simulator`], [`add`](Simulator::add) a [`Machine`] for each Node, and hand
+//! [`talosconfig`](Simulator::talosconfig) to the client. The machines' addresses are only keys for
+//! the `node` header: nothing listens on them and nothing dials them.
+//!
+//! This is test support, so a malformed address in a fixture panics.
+
+mod api;
+mod credentials;
+mod endpoint;
+mod fleet;
+mod machine;
+mod resources;
+mod simulator;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+pub use api::Role;
+pub use credentials::Credentials;
+pub use fleet::Fault;
+pub use machine::{Address, Machine, Vip};
+pub use simulator::Simulator;
+pub use talos_proto::specs;

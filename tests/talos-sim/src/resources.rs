@@ -1,0 +1,203 @@
+//! The resources that a machine serves, encoded once so that a call only copies them.
+
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
+use ipnet::IpNet;
+use serde_json::{Value, json};
+use talos_proto::cosi::{Metadata, Resource, Spec};
+use talos_proto::{Located, specs};
+
+use crate::machine::{Address, Machine, PERMANENT};
+use crate::yaml;
+
+/// The cluster's pod and service ranges.
+pub(crate) struct Ranges {
+    pub pods: Vec<String>,
+    pub services: Vec<String>,
+}
+
+impl Default for Ranges {
+    fn default() -> Self {
+        Self { pods: vec!["10.244.0.0/16".into()], services: vec!["10.96.0.0/12".into()] }
+    }
+}
+
+/// How talosctl learns the types, and their short names and namespaces.
+#[derive(Clone, prost::Message)]
+struct Definition {
+    #[prost(string, tag = "1")]
+    resource_type: String,
+    #[prost(string, tag = "2")]
+    display_type: String,
+    #[prost(string, tag = "3")]
+    default_namespace: String,
+    #[prost(string, repeated, tag = "5")]
+    all_aliases: Vec<String>,
+}
+
+impl Located for Definition {
+    const NAMESPACE: &str = "meta";
+    const TYPE: &str = "ResourceDefinitions.meta.cosi.dev";
+    const ID: &str = "";
+}
+
+impl Definition {
+    fn of<S: Located>(singular: &str) -> Self {
+        let plural = S::TYPE.split('.').next().unwrap_or_default();
+        Self {
+            resource_type: S::TYPE.into(),
+            display_type: singular.into(),
+            default_namespace: S::NAMESPACE.into(),
+            all_aliases: vec![plural.to_lowercase(), singular.to_lowercase()],
+        }
+    }
+}
+
+static DEFINITIONS: LazyLock<[Definition; 9]> = LazyLock::new(|| {
+    [
+        Definition::of::<specs::AddressSpec>("AddressSpec"),
+        Definition::of::<specs::AddressStatus>("AddressStatus"),
+        Definition::of::<specs::ControllerManagerConfig>("ControllerManagerConfig"),
+        Definition::of::<specs::HostnameStatus>("HostnameStatus"),
+        Definition::of::<specs::NodeIpConfig>("NodeIPConfig"),
+        Definition::of::<specs::Nodename>("Nodename"),
+        Definition::of::<specs::PlatformMetadata>("PlatformMetadata"),
+        Definition::of::<Definition>("ResourceDefinition"),
+        Definition::of::<specs::SystemInformation>("SystemInformation"),
+    ]
+});
+
+/// Whether both the namespace and the type exist, together or not.
+pub(crate) fn is_known(namespace: &str, kind: &str) -> bool {
+    DEFINITIONS.iter().any(|known| known.default_namespace == namespace)
+        && DEFINITIONS.iter().any(|known| known.resource_type == kind)
+}
+
+/// One machine's resources, sorted by id.
+pub(crate) struct Resources(Vec<Resource>);
+
+impl Resources {
+    pub fn new(machine: &Machine, ranges: &Ranges) -> Self {
+        let Machine { platform, system, nodename, .. } = machine;
+        let mut all = vec![
+            single(platform, &yaml::platform(platform)),
+            single(system, &yaml::system(system)),
+            single(&specs::Nodename { nodename: nodename.clone() }, &json!({"nodename": nodename})),
+            hostname(machine),
+            node_ip_config(machine, ranges),
+        ];
+        all.extend(machine.control_plane.then(|| controller_manager_config(ranges)));
+        for address in &machine.addresses {
+            all.push(address_status(address));
+            all.push(address_spec("configuration", address));
+        }
+        for vip in &machine.vips {
+            let link = vip.link.clone();
+            let address = Address { link, cidr: vip.ip.into(), flags: PERMANENT, peer: None };
+            all.push(address_status(&address));
+            all.push(address_spec(&format!("vip/{}", vip.link), &address));
+        }
+        all.sort_by(|a, b| id(a).cmp(id(b)));
+        Self(all)
+    }
+
+    pub fn list(&self, namespace: &str, kind: &str) -> Vec<Resource> {
+        if (namespace, kind) == (Definition::NAMESPACE, Definition::TYPE) {
+            return DEFINITIONS.iter().map(definition).collect();
+        }
+        let wanted = |found: &Metadata| found.namespace == namespace && found.r#type == kind;
+        self.0.iter().filter(|r| r.metadata.as_ref().is_some_and(wanted)).cloned().collect()
+    }
+}
+
+pub(crate) fn id(resource: &Resource) -> &str {
+    resource.metadata.as_ref().map_or("", |metadata| &metadata.id)
+}
+
+fn definition(spec: &Definition) -> Resource {
+    let text = json!({"type": spec.resource_type, "defaultNamespace": spec.default_namespace});
+    resource(spec.resource_type.to_lowercase(), spec, &text)
+}
+
+fn hostname(machine: &Machine) -> Resource {
+    let from_platform = Some(&machine.platform.hostname).filter(|name| !name.is_empty());
+    let full = machine.hostname.as_ref().or(from_platform).unwrap_or(&machine.nodename);
+    let (hostname, domain) = full.split_once('.').unwrap_or((full, ""));
+    let spec = specs::HostnameStatus { hostname: hostname.into(), domainname: domain.into() };
+    single(&spec, &json!({"hostname": hostname, "domainname": domain}))
+}
+
+fn node_ip_config(machine: &Machine, ranges: &Ranges) -> Resource {
+    let vips = machine.vips.iter().map(|vip| vip.ip.to_string());
+    let excluded = ranges.pods.iter().chain(&ranges.services).cloned().chain(vips);
+    let spec = specs::NodeIpConfig { exclude_subnets: excluded.collect() };
+    single(&spec, &json!({"excludeSubnets": spec.exclude_subnets}))
+}
+
+fn controller_manager_config(Ranges { pods, services }: &Ranges) -> Resource {
+    let spec = specs::ControllerManagerConfig {
+        cloud_provider: "external".into(),
+        pod_cidrs: pods.clone(),
+        service_cidrs: services.clone(),
+    };
+    single(&spec, &json!({"cloudProvider": "external", "podCIDRs": pods, "serviceCIDRs": services}))
+}
+
+fn address_status(Address { link, cidr, flags, peer }: &Address) -> Resource {
+    let (ip, shown) = (cidr.addr(), peer.unwrap_or(*cidr));
+    // The kernel reports a local address for all of IPv4, but for IPv6 only beside a peer.
+    let local = (link != "external" && (ip.is_ipv4() || peer.is_some())).then_some(ip);
+    let (family, family_name) = if ip.is_ipv4() { (2, "inet4") } else { (10, "inet6") };
+    let (scope, scope_name) = match ip {
+        ip if ip.is_loopback() => (254, "host"),
+        IpAddr::V4(ip) if ip.is_link_local() => (253, "link"),
+        IpAddr::V6(ip) if ip.is_unicast_link_local() => (253, "link"),
+        _ => (0, "global"),
+    };
+    let spec = specs::AddressStatus {
+        address: Some(prefix(shown)),
+        local: local.map(Into::into),
+        link_name: link.clone(),
+        family,
+        scope,
+        flags: *flags,
+    };
+    let mut text = json!({
+        "address": shown,
+        "linkName": link,
+        "family": family_name,
+        "scope": scope_name,
+        "flags": yaml::flags(*flags),
+    });
+    if let Some(local) = local {
+        text["local"] = json!(local);
+    }
+    resource(format!("{link}/{shown}"), &spec, &text)
+}
+
+fn address_spec(origin: &str, Address { link, cidr, .. }: &Address) -> Resource {
+    let spec = specs::AddressSpec { address: Some(prefix(*cidr)), link_name: link.clone() };
+    resource(format!("{origin}/{link}/{cidr}"), &spec, &json!({"address": cidr, "linkName": link}))
+}
+
+fn prefix(cidr: IpNet) -> specs::Prefix {
+    specs::Prefix::new(cidr.addr(), cidr.prefix_len())
+}
+
+fn single<S: Located>(spec: &S, text: &Value) -> Resource {
+    resource(S::ID.into(), spec, text)
+}
+
+fn resource<S: Located>(id: String, spec: &S, text: &Value) -> Resource {
+    Resource {
+        metadata: Some(Metadata {
+            namespace: S::NAMESPACE.into(),
+            r#type: S::TYPE.into(),
+            id,
+            version: "1".into(),
+            phase: "running".into(),
+        }),
+        spec: Some(Spec { proto_spec: spec.encode_to_vec(), yaml_spec: yaml::render(text) }),
+    }
+}

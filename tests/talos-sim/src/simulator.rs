@@ -1,0 +1,138 @@
+//! The handle that tests hold.
+
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::api::{Api, Role};
+use crate::credentials::{Authority, Credentials};
+use crate::endpoint::Endpoint;
+use crate::fleet::{Fault, Fleet, lock};
+use crate::machine::Machine;
+use crate::resources::Ranges;
+
+/// A Talos cluster, as its API shows it. It outlives the runtime that started it, and stops on drop.
+pub struct Simulator {
+    fleet: Arc<Fleet>,
+    authority: Mutex<Authority>,
+    endpoints: Mutex<Vec<Endpoint>>,
+}
+
+impl Simulator {
+    /// Starts one control plane endpoint on a free loopback port, with no machines behind it.
+    pub async fn start() -> Result<Self> {
+        let simulator = Self {
+            fleet: Arc::new(Fleet::new()),
+            authority: Mutex::new(Authority::new()?),
+            endpoints: Mutex::default(),
+        };
+        simulator.open(Role::ControlPlane)?;
+        Ok(simulator)
+    }
+
+    /// Puts a machine at these comma-separated addresses, in place of any that had one of them.
+    pub fn add(&self, ips: &str, machine: Machine) {
+        self.fleet.add(split(ips), machine);
+    }
+
+    /// Takes away the machine that has this address, from all its addresses.
+    pub fn remove(&self, ip: &str) {
+        self.fleet.remove(ip);
+    }
+
+    /// Gives the machine that has this address a fault, at all its addresses.
+    pub fn set(&self, ip: &str, fault: Fault) {
+        self.fleet.set_fault(ip, fault);
+    }
+
+    /// Makes every call take this much longer.
+    pub fn set_delay(&self, delay: Duration) {
+        self.fleet.set_delay(delay);
+    }
+
+    /// Replaces the cluster's pod and service ranges, each a comma-separated list.
+    pub fn set_ranges(&self, pods: &str, services: &str) {
+        self.fleet.set_ranges(Ranges { pods: split(pods), services: split(services) });
+    }
+
+    /// The calls received so far by all endpoints, answered or not.
+    pub fn calls(&self) -> u64 {
+        self.fleet.calls.load(Relaxed)
+    }
+
+    /// The calls routed to this very address so far, whether or not a machine has it.
+    pub fn calls_for(&self, ip: &str) -> u64 {
+        self.fleet.calls_for(ip)
+    }
+
+    /// The TCP connections accepted so far by all endpoints.
+    pub fn connections(&self) -> u64 {
+        self.fleet.connections.load(Relaxed)
+    }
+
+    /// The most calls that have waited for an answer at one time.
+    pub fn most_in_flight(&self) -> u64 {
+        self.fleet.most_in_flight.load(Relaxed)
+    }
+
+    /// The address of the first endpoint.
+    pub fn endpoint(&self) -> SocketAddr {
+        lock(&self.endpoints)[0].address
+    }
+
+    /// Starts another endpoint for the same machines.
+    pub async fn add_endpoint(&self, role: Role<'_>) -> SocketAddr {
+        self.open(role).expect("cannot add a Talos endpoint")
+    }
+
+    /// A talosconfig for an `os:reader` of the first endpoint. Each has a new key.
+    pub fn talosconfig(&self) -> String {
+        self.talosconfig_with(Credentials::default())
+    }
+
+    /// A talosconfig made to order.
+    pub fn talosconfig_with(&self, credentials: Credentials) -> String {
+        let endpoint = self.endpoint().to_string();
+        lock(&self.authority)
+            .talosconfig(credentials, endpoint)
+            .expect("cannot issue a talosconfig")
+    }
+
+    /// Stops the first endpoint and closes its connections. The other endpoints go on.
+    pub async fn stop(&self) {
+        lock(&self.endpoints)[0].stop();
+    }
+
+    /// Starts the first endpoint afresh on the same port, whether or not it was stopped.
+    pub async fn restart(&self) {
+        self.serve(&mut lock(&self.endpoints)[0]).expect("cannot restart the Talos endpoint");
+    }
+
+    /// Replaces the certificate authority: connections close, and earlier talosconfigs are refused.
+    pub fn rotate_ca(&self) {
+        *lock(&self.authority) = Authority::new().expect("cannot make a certificate authority");
+        for endpoint in lock(&self.endpoints).iter_mut().filter(|endpoint| endpoint.is_running()) {
+            self.serve(endpoint).expect("cannot restart a Talos endpoint");
+        }
+    }
+
+    fn open(&self, role: Role<'_>) -> Result<SocketAddr> {
+        let mut endpoint = Endpoint::reserve(Api::new(self.fleet.clone(), role))?;
+        self.serve(&mut endpoint)?;
+        let address = endpoint.address;
+        lock(&self.endpoints).push(endpoint);
+        Ok(address)
+    }
+
+    fn serve(&self, endpoint: &mut Endpoint) -> Result<()> {
+        let tls = lock(&self.authority).server_tls()?;
+        endpoint.start(tls)
+    }
+}
+
+fn split(list: &str) -> Vec<String> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
+}
