@@ -1,1 +1,35 @@
-//! A real Kubernetes control plane for the tests and the demo
+//! A real Kubernetes control plane and the real binaries, on loopback, for the tests and the demo.
+//!
+//! Start a [`Cluster`], give a [`Product`] the kubeconfig of an [`Account`], and register a Node
+//! as its [`Kubelet`] would. Every program runs as a [`Process`], which cannot outlive this one.
+
+mod account;
+mod api;
+mod audit;
+mod binaries;
+mod cluster;
+mod kubelet;
+mod pki;
+mod ports;
+mod process;
+mod product;
+pub mod programs;
+mod recorder;
+mod scratch;
+mod server;
+mod wait;
+
+pub use account::{Account, CLOUD_NODE, Right};
+pub use api::Api;
+pub use audit::{Request, Webhook};
+pub use binaries::binary;
+pub use cluster::{Cluster, Options};
+pub use kubelet::{Kubelet, Node, PROVIDED_IP, UNINITIALIZED};
+pub use pki::{Authority, KeyPair};
+pub use ports::free_address;
+pub use process::{Output, Process};
+pub use product::Product;
+pub use recorder::Recorder;
+pub use scratch::Scratch;
+pub use server::{Reply, Server};
+pub use wait::{eventually, unique};

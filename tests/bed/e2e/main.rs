@@ -1,0 +1,3 @@
+//! The real binaries against a real kube-apiserver and a simulated Talos, one module per behaviour.
+
+mod bed;

@@ -1,0 +1,117 @@
+//! What a kubelet does to the API, under its own identity, and a reader for the Node that results.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::{Api, Cluster};
+
+/// The taint with which a kubelet under an external cloud provider registers.
+pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+/// The annotation in which it passes on its `--node-ip`.
+pub const PROVIDED_IP: &str = "alpha.kubernetes.io/provided-node-ip";
+
+/// Stands in for the kubelet of one Node.
+pub struct Kubelet {
+    /// The API as `system:node:NAME`, bound by NodeRestriction.
+    pub api: Api,
+    /// What [`register`](Self::register) sends. Change it for an unusual Node.
+    pub manifest: Value,
+}
+
+impl Cluster {
+    /// The kubelet of a Talos machine with `--cloud-provider=external --node-ip=IPS`.
+    pub fn kubelet(&self, name: &str, ips: &str) -> Result<Kubelet> {
+        let resources = json!({"cpu": "4", "memory": "8Gi", "pods": "110"});
+        let manifest = json!({
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {
+                "name": name,
+                "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"},
+                "annotations": {PROVIDED_IP: ips},
+            },
+            "spec": {"taints": [{"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"}]},
+            "status": {
+                "capacity": resources,
+                "allocatable": resources,
+                "nodeInfo": {"osImage": "Talos (v1.12.6)", "operatingSystem": "linux"},
+            },
+        });
+        Ok(Kubelet { api: self.user(&format!("system:node:{name}"), "system:nodes")?, manifest })
+    }
+}
+
+impl Kubelet {
+    /// Adds a label, as `--node-labels` does.
+    #[must_use]
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.manifest["metadata"]["labels"][key] = value.into();
+        self
+    }
+
+    /// Creates the Node. A second call fails with 409, as after a kubelet's restart.
+    pub async fn register(&self) -> Result<Node> {
+        self.api.create("/api/v1/nodes", &self.manifest).await.map(Node)
+    }
+}
+
+/// One version of a Node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node(pub Value);
+
+impl Node {
+    /// The name.
+    pub fn name(&self) -> &str {
+        text(&self.0["metadata"]["name"])
+    }
+
+    /// The `resourceVersion`.
+    pub fn version(&self) -> &str {
+        text(&self.0["metadata"]["resourceVersion"])
+    }
+
+    /// The providerID, if set.
+    pub fn provider_id(&self) -> Option<&str> {
+        self.0["spec"]["providerID"].as_str()
+    }
+
+    /// A label's value.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.0["metadata"]["labels"][key].as_str()
+    }
+
+    /// An annotation's value.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.0["metadata"]["annotations"][key].as_str()
+    }
+
+    /// The addresses in order, each as `Type=address`.
+    pub fn addresses(&self) -> Vec<String> {
+        let addresses = items(&self.0["status"]["addresses"]);
+        addresses
+            .map(|item| format!("{}={}", text(&item["type"]), text(&item["address"])))
+            .collect()
+    }
+
+    /// The taints in order, each as `key=value:Effect`.
+    pub fn taints(&self) -> Vec<String> {
+        items(&self.0["spec"]["taints"])
+            .map(|item| {
+                format!("{}={}:{}", text(&item["key"]), text(&item["value"]), text(&item["effect"]))
+            })
+            .collect()
+    }
+
+    /// Whether the uninitialized taint is gone.
+    pub fn is_released(&self) -> bool {
+        items(&self.0["spec"]["taints"]).all(|taint| taint["key"] != UNINITIALIZED)
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
