@@ -1,1 +1,28 @@
-//! Nodes, machines, failures and reports, as plain data
+//! The plain data that every other crate speaks in. Nothing here does I/O.
+//!
+//! ```text
+//! Hints ─► Node + Machine ─► Edit ─► Report (a Verdict per object, or a Failure)
+//! ```
+
+pub mod certificate;
+mod controllers;
+mod edit;
+mod failure;
+mod hints;
+pub mod keys;
+mod machine;
+pub mod names;
+mod node;
+mod report;
+mod selector;
+pub mod text;
+
+pub use controllers::{Controller, Controllers};
+pub use edit::{Change, Edit, Entries};
+pub use failure::{Failure, Retry, Step, causes};
+pub use hints::Hints;
+pub use machine::{LinkAddress, Machine, Needs, Platform, System};
+pub use names::NodeName;
+pub use node::{AddressKind, Metadata, Node, NodeAddress, NodeInfo, NodeSpec, NodeStatus, Taint};
+pub use report::{Kind, Outcome, Report, Verdict};
+pub use selector::Selector;

@@ -1,0 +1,102 @@
+//! A change to a Node, as data.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+
+use serde::Serialize;
+
+use crate::{Node, NodeAddress, Taint};
+
+/// New values by key; `None` removes the key.
+pub type Entries = BTreeMap<String, Option<String>>;
+
+/// What to write to a Node. It holds only what differs, so an empty one costs no request.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Edit {
+    /// Labels to set or remove.
+    pub labels: Entries,
+    /// Annotations to set or remove.
+    pub annotations: Entries,
+    /// The whole new list of addresses.
+    pub addresses: Option<Vec<NodeAddress>>,
+    /// The providerID, for a Node that has none.
+    pub provider_id: Option<String>,
+    /// The whole new list of taints.
+    pub taints: Option<Vec<Taint>>,
+}
+
+/// One field's old and new value. `None` is an absent field.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Change {
+    /// A path such as `spec.providerID` or `metadata.labels[KEY]`.
+    pub field: String,
+    /// The value on the Node.
+    pub from: Option<String>,
+    /// The value that we want.
+    pub to: Option<String>,
+}
+
+impl Edit {
+    /// Whether there is nothing to write.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether the edit needs `nodes` itself. `nodes/status` takes all the rest.
+    pub fn touches_spec(&self) -> bool {
+        self.provider_id.is_some() || self.taints.is_some()
+    }
+
+    /// The edit as the fewest writes, in the order that releases a Node only when it is complete.
+    ///
+    /// Each endpoint silently ignores the other's fields, so addresses and spec cannot share one.
+    pub fn into_writes(mut self) -> Vec<Self> {
+        let mut writes = Vec::new();
+        if self.addresses.is_some() {
+            writes.push(Self {
+                addresses: self.addresses.take(),
+                labels: take(&mut self.labels),
+                annotations: take(&mut self.annotations),
+                ..Self::default()
+            });
+        }
+        writes.extend((!self.is_empty()).then_some(self));
+        writes
+    }
+
+    /// The edit field by field, against the Node that it was made for.
+    pub fn changes(&self, node: &Node) -> Vec<Change> {
+        let mut changes = Vec::new();
+        let mut note = |field: String, from: Option<String>, to: Option<String>| {
+            if from != to {
+                changes.push(Change { field, from, to });
+            }
+        };
+        note("spec.providerID".into(), None, self.provider_id.clone());
+        for (map, old, new) in [
+            ("labels", &node.metadata.labels, &self.labels),
+            ("annotations", &node.metadata.annotations, &self.annotations),
+        ] {
+            for (key, value) in new {
+                note(format!("metadata.{map}[{key}]"), old.get(key).cloned(), value.clone());
+            }
+        }
+        if let Some(addresses) = &self.addresses {
+            note("status.addresses".into(), listed(&node.status.addresses), listed(addresses));
+        }
+        if let Some(taints) = &self.taints {
+            let old = &node.spec.taints;
+            for id in old.iter().chain(taints).map(Taint::id).collect::<BTreeSet<_>>() {
+                let find =
+                    |list: &[Taint]| list.iter().find(|t| t.id() == id).map(Taint::to_string);
+                note(format!("spec.taints[{id}]"), find(old), find(taints));
+            }
+        }
+        changes
+    }
+}
+
+fn listed(items: &[impl ToString]) -> Option<String> {
+    (!items.is_empty())
+        .then(|| items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
+}

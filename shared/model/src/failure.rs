@@ -1,0 +1,131 @@
+//! Why an object could not be done, and what to do about it.
+
+use std::error::Error;
+
+use serde::{Serialize, Serializer};
+
+/// A step that failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("{}: {cause}; {remedy}", step.as_str())]
+pub struct Failure {
+    /// Where it went wrong.
+    pub step: Step,
+    /// What went wrong. Never holds a key or a token.
+    pub cause: String,
+    /// What an operator can do.
+    pub remedy: String,
+    /// Whether, and how, to try again.
+    #[serde(rename = "retryable")]
+    pub retry: Retry,
+}
+
+impl Failure {
+    /// A failure that may pass by itself.
+    pub fn passing(step: Step, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { step, cause: cause.into(), remedy: remedy.into(), retry: Retry::Later }
+    }
+
+    /// A failure that lasts until somebody changes something.
+    pub fn lasting(step: Step, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::passing(step, cause, remedy).retried(Retry::Never)
+    }
+
+    /// The same failure, with another way to retry.
+    #[must_use]
+    pub fn retried(self, retry: Retry) -> Self {
+        Self { retry, ..self }
+    }
+
+    /// Whether the same request could succeed later.
+    pub fn is_retryable(&self) -> bool {
+        self.retry != Retry::Never
+    }
+}
+
+/// How to try again. Reports show only whether.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retry {
+    /// It cannot help.
+    Never,
+    /// After a pause.
+    Later,
+    /// After a pause, with the credentials read again: they may have been replaced.
+    Afresh,
+    /// At once, from a new read: another writer was faster.
+    Conflict,
+}
+
+impl Serialize for Retry {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bool(*self != Self::Never)
+    }
+}
+
+/// The steps that can fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Reading the config, the credentials or the tokens.
+    Load,
+    /// Listing objects.
+    List,
+    /// Reading a Node.
+    ReadNode,
+    /// Reading a machine through Talos.
+    ReadMachine,
+    /// Making sure that the machine is the Node's.
+    CheckIdentity,
+    /// Deciding what the Node should look like.
+    Plan,
+    /// Writing to `nodes/status`.
+    WriteStatus,
+    /// Writing to `nodes`.
+    WriteSpec,
+    /// Writing an Event.
+    WriteEvent,
+}
+
+impl Step {
+    /// The name in reports and logs. Users match on these.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Load => "load",
+            Self::List => "list",
+            Self::ReadNode => "read-node",
+            Self::ReadMachine => "read-machine",
+            Self::CheckIdentity => "check-identity",
+            Self::Plan => "plan",
+            Self::WriteStatus => "write-status",
+            Self::WriteSpec => "write-spec",
+            Self::WriteEvent => "write-event",
+        }
+    }
+
+    /// The `reason` of the Warning Event for a failure in this step.
+    pub fn event_reason(self) -> &'static str {
+        match self {
+            Self::Load | Self::List | Self::ReadNode => "ReadFailed",
+            Self::ReadMachine => "MachineUnreadable",
+            Self::CheckIdentity => "WrongMachine",
+            Self::Plan => "PlanFailed",
+            Self::WriteStatus | Self::WriteSpec | Self::WriteEvent => "WriteFailed",
+        }
+    }
+}
+
+impl Serialize for Step {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+/// An error and its sources on one line. Libraries often repeat a source's text; that is left out.
+pub fn causes(error: &dyn Error) -> String {
+    let mut line = error.to_string();
+    for source in std::iter::successors(error.source(), |error| (*error).source()) {
+        let text = source.to_string();
+        if !line.contains(&text) {
+            line = format!("{line}: {text}");
+        }
+    }
+    line.replace('\n', " ")
+}

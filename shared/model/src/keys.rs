@@ -1,0 +1,23 @@
+//! The names of the labels, annotations and taints that we read or write.
+
+/// The taint of a Node that waits for its cloud provider.
+pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+/// The annotation in which a kubelet with an external provider gives its `--node-ip`.
+pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
+
+/// The label for the Talos platform.
+pub const PLATFORM: &str = "node.cloudprovider.kubernetes.io/platform";
+/// The label that is `spot` on a machine that can be preempted.
+pub const LIFECYCLE: &str = "node.cloudprovider.kubernetes.io/lifecycle";
+/// The label for the cluster's name.
+pub const CLUSTER_NAME: &str = "node.cloudprovider.kubernetes.io/clustername";
+
+/// The stable and the beta label for the region.
+pub const REGION: [&str; 2] =
+    ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"];
+/// The stable and the beta label for the zone.
+pub const ZONE: [&str; 2] =
+    ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+/// The stable and the beta label for the instance type.
+pub const INSTANCE_TYPE: [&str; 2] =
+    ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];

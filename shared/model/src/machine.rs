@@ -1,0 +1,104 @@
+//! What Talos says about a machine.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+/// The facts about one machine. What Talos does not have (yet) is empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Machine {
+    /// The name under which Talos starts the kubelet.
+    pub nodename: String,
+    /// What the cloud says.
+    pub platform: Platform,
+    /// What the firmware says.
+    pub system: System,
+    /// Every address on every link, in Talos's order.
+    pub addresses: Vec<LinkAddress>,
+    /// Shared addresses that move between machines, whether or not this one holds them now.
+    pub vips: Vec<IpAddr>,
+}
+
+/// Which facts to read beyond the platform's and the addresses. One that is not read cannot fail.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Needs {
+    /// [`Machine::nodename`].
+    pub nodename: bool,
+    /// [`Machine::system`].
+    pub system: bool,
+}
+
+/// Talos's `PlatformMetadata`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(missing_docs, reason = "named as in the Talos API")]
+pub struct Platform {
+    pub platform: String,
+    pub hostname: String,
+    pub region: String,
+    pub zone: String,
+    pub instance_type: String,
+    pub instance_id: String,
+    pub provider_id: String,
+    pub spot: bool,
+    #[serde(rename = "internalDNS")]
+    pub internal_dns: String,
+    #[serde(rename = "externalDNS")]
+    pub external_dns: String,
+    pub tags: BTreeMap<String, String>,
+}
+
+/// Talos's `SystemInformation`, from SMBIOS.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(missing_docs, reason = "named as in the Talos API")]
+pub struct System {
+    pub manufacturer: String,
+    pub product_name: String,
+    pub version: String,
+    pub serial_number: String,
+    pub uuid: String,
+    pub wake_up_type: String,
+    pub sku_number: String,
+    pub bios_version: String,
+}
+
+/// An address on a link.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct LinkAddress {
+    /// The link's name, or [`LinkAddress::EXTERNAL`].
+    pub link: String,
+    /// The address, with the length of its network.
+    pub prefix: IpNet,
+    /// The kernel's `IFA_F_*` bits.
+    pub flags: u32,
+}
+
+impl LinkAddress {
+    /// The made-up link on which Talos lists the addresses that the cloud reports.
+    pub const EXTERNAL: &str = "external";
+    /// The flag of an address that another host turned out to hold.
+    pub const DAD_FAILED: u32 = 0x8;
+    /// The flag of an address that is still being checked for duplicates.
+    pub const TENTATIVE: u32 = 0x40;
+    /// The flag of an address that does not expire.
+    pub const PERMANENT: u32 = 0x80;
+
+    /// The address alone. An IPv4 address in IPv6 form is given as IPv4.
+    pub fn ip(&self) -> IpAddr {
+        self.prefix.addr().to_canonical()
+    }
+
+    /// Whether the address was configured, rather than leased or derived from a router's word.
+    pub fn is_permanent(&self) -> bool {
+        self.flags & Self::PERMANENT != 0
+    }
+
+    /// Whether the kernel lets the machine use the address.
+    pub fn is_usable(&self) -> bool {
+        self.flags & (Self::TENTATIVE | Self::DAD_FAILED) == 0
+    }
+}

@@ -1,0 +1,156 @@
+//! The parts of a Node that we read.
+//!
+//! A whole Node is mostly images, conditions and managed fields. Skipping those while parsing is
+//! what lets a sweep hold thousands of Nodes in a small function.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::keys;
+
+/// A Node as it was read.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+#[expect(missing_docs, reason = "named as in the Kubernetes API")]
+pub struct Node {
+    pub metadata: Metadata,
+    pub spec: NodeSpec,
+    pub status: NodeStatus,
+}
+
+/// The metadata of any object.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[expect(missing_docs, reason = "named as in the Kubernetes API")]
+pub struct Metadata {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// A Node's `spec`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+#[expect(missing_docs, reason = "named as in the Kubernetes API")]
+pub struct NodeSpec {
+    #[serde(rename = "providerID")]
+    pub provider_id: String,
+    pub taints: Vec<Taint>,
+}
+
+/// A Node's `status`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[expect(missing_docs, reason = "named as in the Kubernetes API")]
+pub struct NodeStatus {
+    pub addresses: Vec<NodeAddress>,
+    pub node_info: NodeInfo,
+}
+
+/// What the kubelet says of its machine.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+#[expect(missing_docs, reason = "named as in the Kubernetes API")]
+pub struct NodeInfo {
+    #[serde(rename = "osImage")]
+    pub os_image: String,
+    #[serde(rename = "systemUUID")]
+    pub system_uuid: String,
+}
+
+impl Node {
+    /// The Node's name.
+    pub fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    /// Whether the Node still waits for its cloud provider.
+    pub fn is_uninitialized(&self) -> bool {
+        self.spec.taints.iter().any(|taint| taint.key == keys::UNINITIALIZED)
+    }
+
+    /// The kubelet's `--node-ip`, as it wrote it.
+    pub fn provided_ips(&self) -> Option<&str> {
+        let ips = self.metadata.annotations.get(keys::PROVIDED_NODE_IP)?.trim();
+        (!ips.is_empty()).then_some(ips)
+    }
+}
+
+/// A taint.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    /// With the effect, what tells one taint from another.
+    pub key: String,
+    /// May be empty.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    /// `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
+    pub effect: String,
+    /// `timeAdded` and whatever else there is. A patch replaces the whole list, so it must go back.
+    #[serde(flatten)]
+    pub rest: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Taint {
+    /// `key:Effect`, which is unique on a Node.
+    pub fn id(&self) -> String {
+        format!("{}:{}", self.key, self.effect)
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.value.as_str() {
+            "" => write!(f, "{}:{}", self.key, self.effect),
+            value => write!(f, "{}={value}:{}", self.key, self.effect),
+        }
+    }
+}
+
+/// An entry of `status.addresses`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeAddress {
+    /// An [`AddressKind`], or any other text: the API server does not check it.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// An IP address or a name.
+    pub address: String,
+}
+
+/// The kinds of address that we write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "named as in the Kubernetes API")]
+pub enum AddressKind {
+    InternalIp,
+    ExternalIp,
+    Hostname,
+    InternalDns,
+}
+
+impl AddressKind {
+    /// An address of this kind.
+    pub fn of(self, address: impl ToString) -> NodeAddress {
+        let kind = match self {
+            Self::InternalIp => "InternalIP",
+            Self::ExternalIp => "ExternalIP",
+            Self::Hostname => "Hostname",
+            Self::InternalDns => "InternalDNS",
+        };
+        NodeAddress { kind: kind.to_owned(), address: address.to_string() }
+    }
+}
+
+impl fmt::Display for NodeAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.kind, self.address)
+    }
+}

@@ -1,0 +1,129 @@
+//! What a run did. The JSON form of [`Report`] is a public interface.
+
+use serde::{Serialize, Serializer};
+
+use crate::{Change, Failure};
+
+/// The result of one run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Report {
+    /// One for each object that was started, sorted by kind and name.
+    pub results: Vec<Verdict>,
+    /// How many objects time did not allow.
+    pub remaining: usize,
+}
+
+impl Report {
+    /// Whether every object was reached and none failed.
+    pub fn is_success(&self) -> bool {
+        self.remaining == 0 && self.results.iter().all(|result| result.outcome != Outcome::Failed)
+    }
+
+    /// Whether the same request could get further later.
+    pub fn is_worth_retrying(&self) -> bool {
+        self.remaining > 0 || self.results.iter().any(Verdict::is_worth_retrying)
+    }
+}
+
+/// What became of one object.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Verdict {
+    /// The object's kind.
+    pub kind: Kind,
+    /// The object's name. A list has none.
+    pub name: String,
+    /// What happened, or in a dry run what would have.
+    pub outcome: Outcome,
+    /// Why, where the outcome does not speak for itself.
+    pub reason: Option<String>,
+    /// The fields that were written.
+    pub changes: Vec<Change>,
+    /// The fields that differ from what we would write, and were left.
+    pub drift: Vec<Change>,
+    /// What went wrong.
+    pub error: Option<Failure>,
+}
+
+impl Verdict {
+    /// An outcome with nothing more to say.
+    pub fn new(kind: Kind, name: impl Into<String>, outcome: Outcome) -> Self {
+        let (changes, drift) = Default::default();
+        Self { kind, name: name.into(), outcome, reason: None, changes, drift, error: None }
+    }
+
+    /// An object that could not be done.
+    pub fn failed(kind: Kind, name: impl Into<String>, failure: Failure) -> Self {
+        let reason = Some(failure.cause.clone());
+        Self { reason, error: Some(failure), ..Self::new(kind, name, Outcome::Failed) }
+    }
+
+    /// The same, with its reason.
+    #[must_use]
+    pub fn because(self, reason: impl Into<String>) -> Self {
+        Self { reason: Some(reason.into()), ..self }
+    }
+
+    /// Whether the object could get further later.
+    pub fn is_worth_retrying(&self) -> bool {
+        self.error.as_ref().is_some_and(Failure::is_retryable)
+    }
+}
+
+/// What a verdict is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// The list of Nodes, when it could not be read.
+    NodeList,
+    /// A Node.
+    Node,
+}
+
+impl Kind {
+    /// The kind as Kubernetes spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NodeList => "NodeList",
+            Self::Node => "Node",
+        }
+    }
+}
+
+impl Serialize for Kind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+/// What happened to an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    /// The Node lost its `uninitialized` taint.
+    Initialized,
+    /// The Node was written to.
+    Updated,
+    /// The Node was right already.
+    Unchanged,
+    /// The object is not ours, or is gone.
+    Skipped,
+    /// See the error.
+    Failed,
+}
+
+impl Outcome {
+    /// The name in reports, logs and metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Initialized => "initialized",
+            Self::Updated => "updated",
+            Self::Unchanged => "unchanged",
+            Self::Skipped => "skipped",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+impl Serialize for Outcome {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}

@@ -1,0 +1,37 @@
+//! Short ways to write inputs in tests.
+
+use reconciler_config::Config;
+use reconciler_model::{LinkAddress, Machine, Node, keys};
+use serde_json::json;
+
+pub(crate) fn config(yaml: &str) -> Config {
+    Config::parse(yaml.as_bytes()).unwrap()
+}
+
+/// `node-1`, as its kubelet registers it.
+pub(crate) fn node(ips: &str) -> Node {
+    serde_json::from_value(json!({
+        "metadata": {"name": "node-1", "uid": "uid-1", "annotations": {keys::PROVIDED_NODE_IP: ips}},
+        "spec": {"taints": [{"key": keys::UNINITIALIZED, "value": "true", "effect": "NoSchedule"}]},
+    }))
+    .unwrap()
+}
+
+/// The machine of `node-1`. Each address is `LINK PREFIX [FLAG]`.
+pub(crate) fn machine(platform: &str, addresses: &[&str]) -> Machine {
+    let mut machine = Machine { nodename: "node-1".into(), ..Machine::default() };
+    machine.platform.platform = platform.into();
+    for address in addresses {
+        let words: Vec<_> = address.split(' ').collect();
+        let flags = match words.get(2).copied() {
+            None => 0,
+            Some("permanent") => LinkAddress::PERMANENT,
+            Some("tentative") => LinkAddress::TENTATIVE,
+            Some("failed") => LinkAddress::DAD_FAILED,
+            Some(other) => panic!("unknown flag {other}"),
+        };
+        let (link, prefix) = (words[0].into(), words[1].parse().unwrap());
+        machine.addresses.push(LinkAddress { link, prefix, flags });
+    }
+    machine
+}

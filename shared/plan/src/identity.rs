@@ -1,0 +1,77 @@
+//! Whether the machine that answered is the Node's.
+//!
+//! Addresses are reused, and a kubelet chooses the one in its annotation. Believing the wrong
+//! machine would give the Node another's providerID for good, and another's roles.
+
+use reconciler_config::Identity;
+use reconciler_model::names::quoted;
+use reconciler_model::{Failure, Machine, Node, Step};
+
+/// Checks `machine` against `node` with the proof that `identity` asks for.
+pub fn check_identity(identity: Identity, node: &Node, machine: &Machine) -> Result<(), Failure> {
+    let by_name = machine.nodename == node.name();
+    let proven = match identity {
+        Identity::Name => by_name,
+        Identity::NameOrUuid => {
+            by_name || same_uuid(&node.status.node_info.system_uuid, &machine.system.uuid)
+        }
+        Identity::None => true,
+    };
+    if proven {
+        Ok(())
+    } else if machine.nodename.is_empty() {
+        Err(Failure::passing(
+            Step::CheckIdentity,
+            "the machine has no Talos nodename yet",
+            "wait for it to finish booting, and see `talosctl get nodename`",
+        ))
+    } else {
+        Err(Failure::lasting(
+            Step::CheckIdentity,
+            format!(
+                "the machine at the Node's address has the nodename {}, not {}",
+                quoted(&machine.nodename),
+                quoted(node.name())
+            ),
+            "delete the Node if its machine is gone; if its kubelet has a hostname override, set \
+             reconciler.identity: name-or-uuid",
+        ))
+    }
+}
+
+/// Firmware without a UUID gives all zeros or all ones, which many machines share.
+fn same_uuid(a: &str, b: &str) -> bool {
+    let all = |digit: char| a.chars().all(|c| c == '-' || c.eq_ignore_ascii_case(&digit));
+    a.eq_ignore_ascii_case(b) && !all('0') && !all('f')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{machine, node};
+
+    fn accepts(identity: Identity, nodename: &str, uuid: &str) -> bool {
+        let (mut node, mut machine) = (node("10.0.0.1"), machine("metal", &[]));
+        node.status.node_info.system_uuid = uuid.to_uppercase();
+        (machine.nodename, machine.system.uuid) = (nodename.into(), uuid.into());
+        check_identity(identity, &node, &machine).is_ok()
+    }
+
+    #[test]
+    fn a_uuid_counts_only_where_the_config_says_so() {
+        let uuid = "4c4c4544-0042-3510-8052-b4c04f4e3732";
+        assert!(accepts(Identity::Name, "node-1", ""));
+        assert!(!accepts(Identity::Name, "other", uuid));
+        assert!(accepts(Identity::NameOrUuid, "other", uuid));
+        assert!(accepts(Identity::None, "other", ""));
+    }
+
+    #[test]
+    fn a_placeholder_uuid_proves_nothing() {
+        for uuid in
+            ["", "00000000-0000-0000-0000-000000000000", "ffffffff-ffff-ffff-ffff-ffffffffffff"]
+        {
+            assert!(!accepts(Identity::NameOrUuid, "other", uuid), "{uuid}");
+        }
+    }
+}
