@@ -1,1 +1,12 @@
-//! Reads and patches Kubernetes objects
+//! Reads and patches Kubernetes objects. It decides nothing and retries nothing.
+//!
+//! Make a [`Cluster`] once, from [`credentials`]. Each piece of work then takes an [`Api`] from it,
+//! which holds every request to that work's deadline.
+
+mod api;
+pub mod credentials;
+mod events;
+mod nodes;
+
+pub use api::{Api, Cluster};
+pub use events::Subject;

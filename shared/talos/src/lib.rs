@@ -1,1 +1,19 @@
-//! Reads machines over the Talos API
+//! Reads machines over the Talos API.
+//!
+//! A machine is never dialled. Every call goes to one of the talosconfig's endpoints, which
+//! forwards it to the address in the `node` header. Start with [`Talosconfig::parse`], then
+//! [`Talos::new`].
+
+mod client;
+mod connection;
+mod endpoint;
+mod error;
+mod facts;
+mod race;
+mod resources;
+mod talosconfig;
+
+pub use client::{Observer, Talos};
+pub use endpoint::Endpoint;
+pub use error::ReadError;
+pub use talosconfig::{Overrides, Talosconfig, TalosconfigError};

@@ -1,0 +1,93 @@
+//! Turns a kubeconfig, or a pod's service account, into a [`Cluster`].
+//!
+//! A kubeconfig holds keys, so no error made here quotes the file.
+
+use std::path::PathBuf;
+
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use jiff::Timestamp;
+use kube::Config;
+use kube::config::{Kubeconfig, KubeconfigError};
+use reconciler_model::{causes, certificate};
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+
+use crate::Cluster;
+
+/// Reads the kubeconfig that `paths` make together. `origin` names it in later errors.
+pub fn from_files(origin: &str, paths: &[PathBuf]) -> Result<Cluster, String> {
+    let merge = |all: Kubeconfig, path| all.merge(Kubeconfig::read_from(path)?);
+    from_kubeconfig(origin, paths.iter().try_fold(Kubeconfig::default(), merge))
+}
+
+/// Reads a kubeconfig that is in no file. `origin` names it in later errors.
+pub fn from_text(origin: &str, text: &str) -> Result<Cluster, String> {
+    from_kubeconfig(origin, Kubeconfig::from_yaml(text))
+}
+
+/// Uses the service account of the pod that this runs in.
+pub fn in_cluster(origin: &str) -> Result<Cluster, String> {
+    Cluster::new(origin, Config::incluster().map_err(|error| causes(&error))?, None)
+}
+
+fn from_kubeconfig(
+    origin: &str,
+    read: Result<Kubeconfig, KubeconfigError>,
+) -> Result<Cluster, String> {
+    let config = read.and_then(Config::try_from).map_err(|error| match error {
+        KubeconfigError::Parse(error) => {
+            let line = error.location().map_or(1, |place| place.line());
+            format!("it is not a kubeconfig: the YAML is wrong at line {line}")
+        }
+        KubeconfigError::CurrentContextNotSet => "it has no current-context".into(),
+        error => causes(&error),
+    })?;
+    let not_after = not_after(&config)?;
+    if let Some(end) = not_after.filter(|end| *end < Timestamp::now()) {
+        return Err(format!("its credentials expired at {end}"));
+    }
+    Cluster::new(origin, config, not_after)
+}
+
+/// When the credentials end, where they say so themselves.
+fn not_after(config: &Config) -> Result<Option<Timestamp>, String> {
+    let user = &config.auth_info;
+    let pem = match (&user.client_certificate_data, &user.client_certificate) {
+        (Some(data), _) => BASE64_STANDARD
+            .decode(data.split_whitespace().collect::<String>())
+            .map_err(|_| "client-certificate-data is not base64")?,
+        (None, Some(path)) => std::fs::read(path).map_err(|error| format!("{path}: {error}"))?,
+        (None, None) => {
+            return Ok(user.token.as_ref().and_then(|token| token_end(token.expose_secret())));
+        }
+    };
+    Ok(Some(certificate::not_after(&pem)?))
+}
+
+/// The `exp` claim, if `token` is a JWT that has one.
+fn token_end(token: &str) -> Option<Timestamp> {
+    #[derive(Deserialize)]
+    struct Claims {
+        exp: i64,
+    }
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    Timestamp::from_second(serde_json::from_slice::<Claims>(&claims).ok()?.exp).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_syntax_error_quotes_nothing() {
+        let error = from_text("", "apiVersion: v1\nusers: s3cret").err().unwrap();
+        assert_eq!(error, "it is not a kubeconfig: the YAML is wrong at line 2");
+    }
+
+    #[test]
+    fn a_jwt_says_when_it_ends() {
+        let token = format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(r#"{"exp": 86400}"#));
+        assert_eq!(token_end(&token).unwrap().to_string(), "1970-01-02T00:00:00Z");
+        assert_eq!(token_end("abcdef.0123456789abcdef"), None);
+    }
+}

@@ -1,0 +1,79 @@
+//! Events, which is where `kubectl describe` shows why an object is stuck.
+
+use http::StatusCode;
+use jiff::Timestamp;
+use reconciler_model::{Failure, Kind, Metadata, Step};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::Api;
+use crate::api::{COMPONENT, unless};
+
+/// Events about objects that have no namespace belong in this one.
+const EVENTS: &str = "/api/v1/namespaces/default/events";
+
+/// The object that an Event is about.
+#[derive(Clone, Copy, Debug)]
+pub struct Subject<'a> {
+    /// Its kind.
+    pub kind: Kind,
+    /// Its name and uid.
+    pub metadata: &'a Metadata,
+}
+
+#[derive(Deserialize)]
+struct Counted {
+    #[serde(default)]
+    count: i32,
+}
+
+impl Api<'_> {
+    /// Records a Warning. A repeat raises the count of the first, whichever process made that.
+    pub async fn warn(
+        self,
+        subject: Subject<'_>,
+        reason: &str,
+        message: &str,
+    ) -> Result<(), Failure> {
+        let name = event_name(subject.metadata, reason);
+        let now = format!("{:.0}", Timestamp::now());
+        let message = &message[..message.floor_char_boundary(1024)];
+        let event = json!({
+            "metadata": {"name": name},
+            "involvedObject": {
+                "apiVersion": "v1",
+                "kind": subject.kind,
+                "name": subject.metadata.name,
+                "uid": subject.metadata.uid,
+            },
+            "type": "Warning",
+            "reason": reason,
+            "message": message,
+            "source": {"component": COMPONENT},
+            "reportingComponent": COMPONENT,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        let created = self.create::<IgnoredAny>(Step::WriteEvent, EVENTS, &event).await;
+        if unless(StatusCode::CONFLICT, created)?.is_none() {
+            // The first patch's answer gives the count, so no right to read Events is needed.
+            let target = (EVENTS, name.as_str(), None);
+            let seen = json!({"message": message, "lastTimestamp": now});
+            let Counted { count } = self.merge(Step::WriteEvent, target, &seen).await?;
+            let raised = json!({"count": count.saturating_add(1)});
+            self.merge::<IgnoredAny>(Step::WriteEvent, target, &raised).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The same for every repeat, since processes share no memory in which to keep a random one.
+fn event_name(object: &Metadata, reason: &str) -> String {
+    let digest = Sha256::new().chain_update(&object.uid).chain_update(reason).finalize();
+    // Only a Node's name is sure to be valid here, and only if there is room for the rest.
+    let is_fit = object.name.len() <= 200 && reconciler_model::names::is_subdomain(&object.name);
+    format!("{}.{digest:.16x}", if is_fit { &object.name } else { COMPONENT })
+}

@@ -1,0 +1,65 @@
+//! Reading and patching Nodes.
+
+use kube::api::ListParams;
+use reconciler_model::{Edit, Failure, Node, Selector, Step};
+use serde_json::{Value, json};
+
+use crate::Api;
+
+const NODES: &str = "/api/v1/nodes";
+
+impl Api<'_> {
+    /// The Node `name`, if it exists.
+    pub async fn node(self, name: &str) -> Result<Option<Node>, Failure> {
+        self.get(Step::ReadNode, NODES, name).await
+    }
+
+    /// Every Node that `selector` selects.
+    pub async fn nodes(self, selector: &Selector) -> Result<Vec<Node>, Failure> {
+        let label_selector = Some(selector.to_string()).filter(|text| !text.is_empty());
+        self.list(NODES, ListParams { label_selector, ..ListParams::default() }, Some).await
+    }
+
+    /// Makes one of [`Edit::into_writes`], unless the Node has changed since `node` was read.
+    pub async fn patch_node(self, node: &Node, write: &Edit) -> Result<Node, Failure> {
+        let (step, subresource) = if write.touches_spec() {
+            (Step::WriteSpec, None)
+        } else {
+            (Step::WriteStatus, Some("status"))
+        };
+        Ok(self.merge(step, (NODES, node.name(), subresource), &patch(node, write)).await?)
+    }
+}
+
+fn patch(node: &Node, write: &Edit) -> Value {
+    let mut patch = json!({"metadata": {"resourceVersion": node.metadata.resource_version}});
+    for (key, entries) in [("labels", &write.labels), ("annotations", &write.annotations)] {
+        if !entries.is_empty() {
+            patch["metadata"][key] = json!(entries);
+        }
+    }
+    if let Some(addresses) = &write.addresses {
+        patch["status"]["addresses"] = json!(addresses);
+    }
+    if let Some(provider_id) = &write.provider_id {
+        patch["spec"]["providerID"] = json!(provider_id);
+    }
+    if let Some(taints) = &write.taints {
+        patch["spec"]["taints"] = json!(taints);
+    }
+    patch
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_carries_the_version_and_gives_taints_back_whole() {
+        let taint = json!({"key": "a", "effect": "NoExecute", "timeAdded": "2026-01-01T00:00:00Z"});
+        let node = json!({"metadata": {"resourceVersion": "7"}, "spec": {"taints": [taint]}});
+        let read: Node = serde_json::from_value(node.clone()).unwrap();
+        let write = Edit { taints: Some(read.spec.taints.clone()), ..Edit::default() };
+        assert_eq!(patch(&read, &write), node);
+    }
+}

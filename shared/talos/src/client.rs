@@ -1,0 +1,150 @@
+//! The client: failover between endpoints, and between a machine's addresses.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use reconciler_model::{Failure, Machine, Needs};
+use tokio::time::{Instant, timeout_at};
+use tonic::transport::Channel;
+
+use crate::connection::Link;
+use crate::race::first_success;
+use crate::resources::Resources;
+use crate::{ReadError, Talosconfig, TalosconfigError, facts};
+
+/// An endpoint waits 20 s for a silent machine. This leaves time to report within an invocation.
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long an endpoint has before the next one is asked as well.
+const ENDPOINT_PATIENCE: Duration = Duration::from_secs(1);
+/// How long an address has before the next is tried as well. It spans one change of endpoint.
+const ADDRESS_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Is told of every call: its name, and how long it took if it succeeded.
+pub type Observer = Arc<dyn Fn(&'static str, Option<Duration>) + Send + Sync>;
+
+/// A client for one cluster. Keep it: it holds the connections.
+pub struct Talos {
+    links: Vec<Link>,
+    /// The link that answered last, which is asked first.
+    preferred: AtomicUsize,
+    cluster_name: String,
+    not_after: Timestamp,
+    observer: Observer,
+}
+
+impl Talos {
+    /// Makes a client. It connects when it is first used.
+    pub fn new(config: Talosconfig, observer: Observer) -> Result<Self, TalosconfigError> {
+        let links = config.endpoints.into_iter().map(|endpoint| Link::new(endpoint, &config.tls));
+        Ok(Self {
+            links: links.collect::<Result<_, _>>()?,
+            preferred: AtomicUsize::new(0),
+            cluster_name: config.cluster,
+            not_after: config.not_after,
+            observer,
+        })
+    }
+
+    /// The context's `cluster`, which is usually empty.
+    pub fn cluster_name(&self) -> &str {
+        &self.cluster_name
+    }
+
+    /// When the client certificate ends.
+    pub fn not_after(&self) -> Timestamp {
+        self.not_after
+    }
+
+    /// Runs `work` and meanwhile connects, which takes the handshake off a cold start's path.
+    pub async fn connect_during<T>(&self, work: impl Future<Output = T>) -> T {
+        let connect = async {
+            self.links[self.preferred.load(Relaxed)].connect().await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            value = work => value,
+            never = connect => never,
+        }
+    }
+
+    /// Reads the machine at `address`.
+    pub async fn read(
+        &self,
+        address: IpAddr,
+        needs: Needs,
+        deadline: Instant,
+    ) -> Result<Machine, ReadError> {
+        let node = Some(address);
+        let read =
+            |channel| facts::machine(Resources { channel, node, observer: &self.observer }, needs);
+        self.call(read, deadline).await
+    }
+
+    /// Reads the first machine at one of `addresses` that `accept` takes for the right one.
+    ///
+    /// # Panics
+    /// If `addresses` is empty.
+    pub async fn find(
+        &self,
+        addresses: &[IpAddr],
+        needs: Needs,
+        accept: impl Fn(&Machine) -> Result<(), Failure>,
+        deadline: Instant,
+    ) -> Result<Machine, Failure> {
+        let attempt = |address: IpAddr| {
+            let accept = &accept;
+            async move {
+                let machine =
+                    self.read(address, needs, deadline).await.map_err(|e| e.at(address))?;
+                accept(&machine).map(|()| machine)
+            }
+        };
+        let attempts = addresses.iter().copied().map(attempt).collect();
+        first_success(attempts, ADDRESS_PATIENCE).await.map_err(|mut failures: Vec<Failure>| {
+            // While any address may yet answer, there is hope.
+            failures.swap_remove(failures.iter().position(Failure::is_retryable).unwrap_or(0))
+        })
+    }
+
+    /// Runs `call` on the first endpoint that can do it.
+    ///
+    /// Any error moves on to the next: an endpoint may be a worker, or cut off from the machine.
+    async fn call<T, F>(
+        &self,
+        call: impl Fn(Channel) -> F,
+        deadline: Instant,
+    ) -> Result<T, ReadError>
+    where
+        F: Future<Output = Result<T, ReadError>>,
+    {
+        let deadline = deadline.min(Instant::now() + READ_TIMEOUT);
+        let first = self.preferred.load(Relaxed);
+        let attempt = |index: usize| {
+            let call = Box::pin(self.links[index].call(&call));
+            async move {
+                let value = timeout_at(deadline, call).await.map_err(|_| ReadError::Timeout)??;
+                self.preferred.store(index, Relaxed);
+                Ok(value)
+            }
+        };
+        let attempts = (first..self.links.len()).chain(0..first).map(attempt).collect();
+        first_success(attempts, ENDPOINT_PATIENCE).await.map_err(most_telling)
+    }
+}
+
+/// What one endpoint says of the machine beats another's own troubles. A worker's refusal must
+/// not hide that the control plane is down, for only that is worth retrying.
+fn most_telling(errors: Vec<ReadError>) -> ReadError {
+    let weight = |error: &ReadError| match error {
+        ReadError::Unavailable(_) | ReadError::Other(_) => 0,
+        ReadError::Timeout => 1,
+        ReadError::Endpoint(_) => 2,
+        ReadError::Denied(_) => 3,
+    };
+    errors.into_iter().min_by_key(weight).unwrap_or(ReadError::Timeout)
+}

@@ -1,0 +1,143 @@
+//! The one connection that is kept to an endpoint, and how we notice that it died.
+//!
+//! A frozen function's connections are dropped without a word, and a call on one just hangs. So
+//! does a call to a silent machine. HTTP/2 pings would tell the two apart, but a Go server hangs up
+//! on a client that sends many, so we ask the endpoint for its version instead.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use reconciler_model::causes;
+use talos_proto::machine::VersionRequest;
+use talos_proto::machine::machine_service_client::MachineServiceClient;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::transport::{Channel, ClientTlsConfig};
+
+use crate::{Endpoint, ReadError, TalosconfigError};
+
+/// For TCP and TLS together. Long enough for a lost SYN to be sent again twice.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
+/// How long a kept connection may be silent, with a call waiting, before we doubt it.
+const SILENCE: Duration = Duration::from_millis(500);
+/// An endpoint answers a probe from memory, so this need only cover the network.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// An endpoint, and the connection to it if there is one.
+pub(crate) struct Link {
+    pub(crate) endpoint: Endpoint,
+    transport: tonic::transport::Endpoint,
+    kept: Mutex<Option<Arc<Connection>>>,
+}
+
+struct Connection {
+    /// Shared, so that callers who arrive during the handshake wait for it and start no other.
+    channel: Shared<BoxFuture<'static, Result<Channel, ReadError>>>,
+    last_heard: Mutex<Instant>,
+    /// Whether the last probe failed. Locked while one runs, so that many waiting calls send one.
+    is_dead: tokio::sync::Mutex<bool>,
+}
+
+impl Link {
+    /// Checks the credentials without connecting.
+    pub(crate) fn new(endpoint: Endpoint, tls: &ClientTlsConfig) -> Result<Self, TalosconfigError> {
+        let transport = Channel::from_shared(format!("https://{endpoint}"))
+            .map_err(|_| TalosconfigError::BadEndpoint(endpoint.to_string()))?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .tls_config(tls.clone().domain_name(&endpoint.host))
+            .map_err(|error| TalosconfigError::Tls(causes(&error)))?;
+        Ok(Self { endpoint, transport, kept: Mutex::default() })
+    }
+
+    /// Runs `call` on the kept connection, or on a new one if that turns out to be dead.
+    pub(crate) async fn call<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, ReadError>
+    where
+        F: Future<Output = Result<T, ReadError>>,
+    {
+        let kept = self.kept.lock().clone();
+        if let Some(kept) = kept {
+            tokio::select! {
+                result = kept.run(&call) => match result {
+                    Err(ReadError::Endpoint(_)) => {}
+                    result => return result,
+                },
+                () = kept.found_dead() => {}
+            }
+            tracing::debug!(endpoint = %self.endpoint, "the connection is dead; making another");
+            self.discard(&kept);
+        }
+        let fresh = self.connection();
+        match fresh.run(&call).await {
+            Err(ReadError::Endpoint(cause)) => {
+                self.discard(&fresh);
+                Err(ReadError::Endpoint(format!("endpoint {}: {cause}", self.endpoint)))
+            }
+            result => result,
+        }
+    }
+
+    /// Connects unless a connection is kept. What goes wrong is left for a call to report.
+    pub(crate) async fn connect(&self) {
+        _ = self.connection().channel.clone().await;
+    }
+
+    fn connection(&self) -> Arc<Connection> {
+        let open = || Arc::new(Connection::open(self.transport.clone()));
+        self.kept.lock().get_or_insert_with(open).clone()
+    }
+
+    /// Forgets `dead`, unless another call has replaced it already.
+    fn discard(&self, dead: &Arc<Connection>) {
+        self.kept.lock().take_if(|kept| Arc::ptr_eq(kept, dead));
+    }
+}
+
+impl Connection {
+    fn open(transport: tonic::transport::Endpoint) -> Self {
+        let connect = async move {
+            match timeout(CONNECT_TIMEOUT, transport.connect()).await {
+                Ok(result) => result.map_err(|error| ReadError::Endpoint(causes(&error))),
+                Err(_) => Err(ReadError::Endpoint("no connection in time".into())),
+            }
+        };
+        let last_heard = Mutex::new(Instant::now());
+        Self { channel: connect.boxed().shared(), last_heard, is_dead: false.into() }
+    }
+
+    async fn run<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, ReadError>
+    where
+        F: Future<Output = Result<T, ReadError>>,
+    {
+        let result = call(self.channel.clone().await?).await;
+        if result.is_ok() {
+            *self.last_heard.lock() = Instant::now();
+        }
+        result
+    }
+
+    /// Ends only if the endpoint stops answering on this connection.
+    async fn found_dead(&self) {
+        // A handshake has its own time limit.
+        _ = self.channel.clone().await;
+        loop {
+            sleep(SILENCE).await;
+            let mut is_dead = self.is_dead.lock().await;
+            if !*is_dead && self.last_heard.lock().elapsed() >= SILENCE {
+                let answer = timeout(PROBE_TIMEOUT, self.run(version)).await;
+                *is_dead = matches!(answer, Err(_) | Ok(Err(ReadError::Endpoint(_))));
+            }
+            if *is_dead {
+                return;
+            }
+        }
+    }
+}
+
+/// The Talos version of the endpoint itself.
+pub(crate) async fn version(channel: Channel) -> Result<String, ReadError> {
+    let response = MachineServiceClient::new(channel).version(VersionRequest {}).await?;
+    let version = response.into_inner().messages.into_iter().find_map(|message| message.version);
+    Ok(version.unwrap_or_default().tag)
+}

@@ -1,0 +1,98 @@
+//! Typed `Get` and `List` of one machine's resources.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use talos_proto::Located;
+use talos_proto::cosi::state_client::StateClient;
+use talos_proto::cosi::{GetRequest, ListRequest, Resource};
+use tonic::transport::Channel;
+use tonic::{Code, Request};
+
+use crate::{Observer, ReadError};
+
+/// A Node that runs many Services behind IPVS has an address for each. Beyond this, something is
+/// wrong with the machine, and it must not take our memory with it.
+const MOST_IN_A_LIST: usize = 50_000;
+
+/// The resources of one machine, through one connection.
+pub(crate) struct Resources<'a> {
+    pub(crate) channel: Channel,
+    /// The machine, or `None` for the endpoint itself.
+    pub(crate) node: Option<IpAddr>,
+    pub(crate) observer: &'a Observer,
+}
+
+impl Resources<'_> {
+    /// The one resource of its type, if the machine has it. `label` names the call in metrics.
+    pub(crate) async fn get<S: Located>(
+        &self,
+        label: &'static str,
+    ) -> Result<Option<S>, ReadError> {
+        let request =
+            GetRequest { namespace: S::NAMESPACE.into(), r#type: S::TYPE.into(), id: S::ID.into() };
+        self.observed(label, async {
+            match self.client().get(self.addressed(request)?).await {
+                Ok(response) => decode(response.into_inner().resource).map(|(_, spec)| Some(spec)),
+                Err(status) if status.code() == Code::NotFound => Ok(None),
+                Err(status) => Err(status.into()),
+            }
+        })
+        .await
+    }
+
+    /// Every resource of a type, with its id.
+    pub(crate) async fn list<S: Located>(
+        &self,
+        label: &'static str,
+    ) -> Result<Vec<(String, S)>, ReadError> {
+        let request = ListRequest { namespace: S::NAMESPACE.into(), r#type: S::TYPE.into() };
+        self.observed(label, async {
+            let mut stream = self.client().list(self.addressed(request)?).await?.into_inner();
+            let mut items = Vec::new();
+            while let Some(message) = stream.message().await? {
+                if items.len() == MOST_IN_A_LIST {
+                    return Err(ReadError::Other(format!(
+                        "more than {MOST_IN_A_LIST} {}",
+                        S::TYPE
+                    )));
+                }
+                items.push(decode(message.resource)?);
+            }
+            Ok(items)
+        })
+        .await
+    }
+
+    fn client(&self) -> StateClient<Channel> {
+        StateClient::new(self.channel.clone())
+    }
+
+    fn addressed<M>(&self, message: M) -> Result<Request<M>, ReadError> {
+        let mut request = Request::new(message);
+        if let Some(node) = self.node {
+            let value =
+                node.to_string().parse().map_err(|_| ReadError::Other("bad address".into()))?;
+            request.metadata_mut().insert("node", value);
+        }
+        Ok(request)
+    }
+
+    async fn observed<T>(
+        &self,
+        label: &'static str,
+        call: impl Future<Output = Result<T, ReadError>>,
+    ) -> Result<T, ReadError> {
+        let started = Instant::now();
+        let result = call.await;
+        (self.observer)(label, result.is_ok().then(|| started.elapsed()));
+        result
+    }
+}
+
+fn decode<S: Located>(resource: Option<Resource>) -> Result<(String, S), ReadError> {
+    let Resource { metadata, spec } = resource.unwrap_or_default();
+    let spec = S::decode(&spec.unwrap_or_default().proto_spec[..])
+        .map_err(|error| ReadError::Other(format!("cannot decode {}: {error}", S::TYPE)))?;
+    Ok((metadata.unwrap_or_default().id, spec))
+}
