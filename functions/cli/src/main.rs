@@ -1,2 +1,56 @@
-//! x
-fn main() {}
+//! The `talos-reconciler` command.
+//!
+//! Results go to standard output, logs and progress to standard error. The exit status is 0 when
+//! all is well, 1 when an object failed or time ran out, and 2 for bad usage or config.
+
+mod output;
+mod progress;
+mod reconcile;
+mod serve;
+mod signal;
+mod table;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use reconciler_host::LogFlags;
+
+/// A serverless cloud controller manager for Talos Linux
+#[derive(Parser)]
+#[command(name = "talos-reconciler", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    log: LogFlags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Reconcile some Nodes, or all of them, and exit
+    Reconcile(reconcile::Args),
+    /// Run the HTTP function
+    Serve(serve::Args),
+}
+
+// The work is waiting for other machines, and one thread starts sooner and takes less memory.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let cli: Cli = reconciler_host::args::parse();
+    reconciler_host::crypto();
+    cli.log.start(progress::stderr);
+    let succeeded = match cli.command {
+        Command::Reconcile(args) => reconcile::run(args).await,
+        Command::Serve(args) => serve::run(args).await,
+    };
+    match succeeded {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            _ = writeln!(std::io::stderr(), "error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}

@@ -1,1 +1,30 @@
-//! Turns what triggers send into hints
+//! Turns what triggers send into hints. Nothing here does I/O, and nothing here is believed: a
+//! decoder takes a name from an event, and the reconciler then reads the object itself.
+
+pub mod audit;
+pub mod call;
+
+use serde::Deserialize;
+
+/// A body that is not what its route takes.
+#[derive(Debug, thiserror::Error)]
+#[error("expected {expected}: {problem}")]
+pub struct Malformed {
+    expected: &'static str,
+    problem: String,
+}
+
+impl Malformed {
+    fn new(expected: &'static str, problem: impl ToString) -> Self {
+        // A parser quotes the value that it refused, which can be as long as the body.
+        Self { expected, problem: problem.to_string().chars().take(300).collect() }
+    }
+}
+
+/// Parses a JSON object. Serde would also fill a struct from an array, which no sender means.
+fn object<'a, T: Deserialize<'a>>(expected: &'static str, body: &'a [u8]) -> Result<T, Malformed> {
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return Err(Malformed::new(expected, "the body is not a JSON object"));
+    }
+    serde_json::from_slice(body).map_err(|error| Malformed::new(expected, error))
+}

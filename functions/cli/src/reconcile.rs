@@ -1,0 +1,68 @@
+//! `talos-reconciler reconcile`: the manual run, the backfill and the sweep.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use reconciler_core::{Request, Target};
+use reconciler_host::ReconcilerFlags;
+use reconciler_host::args::duration;
+use reconciler_model::{NodeName, Selector};
+use tokio::time::Instant;
+
+use crate::output::{Format, print};
+use crate::progress::Bar;
+use crate::table;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The Nodes to reconcile
+    #[arg(value_name = "NODE")]
+    nodes: Vec<NodeName>,
+
+    /// Sweep: every Node, uninitialised ones first
+    #[arg(long)]
+    all: bool,
+
+    /// Every Node with these labels, as for kubectl
+    #[arg(long, short = 'l')]
+    selector: Option<Selector>,
+
+    /// Show each change, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Remove what rules once set, even if the config has no rules at all
+    #[arg(long)]
+    prune: bool,
+
+    /// The limit for the whole run
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    timeout: Duration,
+
+    /// The form of the result
+    #[arg(long, short, value_name = "FORMAT", value_enum, default_value_t)]
+    output: Format,
+
+    #[command(flatten)]
+    reconciler: ReconcilerFlags,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<bool> {
+    let deadline = Instant::now() + args.timeout;
+    let target = match (args.nodes.is_empty(), args.all || args.selector.is_some()) {
+        (false, false) => Target::Named(args.nodes.into_iter().collect()),
+        (true, true) => Target::Sweep(args.selector.unwrap_or_default()),
+        (true, false) => bail!("name the Nodes to reconcile, or give --all or -l SELECTOR"),
+        (false, true) => bail!("Node names cannot be combined with --all or -l"),
+    };
+    let reconciler = args.reconciler.reconciler();
+    reconciler.load().await?;
+
+    let request = Request { target, dry_run: args.dry_run, prune: args.prune, deadline };
+    let report = reconciler.run(&request, &Bar::new()).await;
+    print(&match args.output {
+        Format::Table => table::report(&report, args.dry_run),
+        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
+    })?;
+    Ok(report.is_success())
+}

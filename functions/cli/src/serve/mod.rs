@@ -1,0 +1,88 @@
+//! `talos-reconciler serve`: the HTTP function.
+
+mod server;
+mod tls;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use reconciler_core::File;
+use reconciler_host::{Access, ReconcilerFlags, Routes, Tokens};
+use tokio::net::TcpListener;
+
+use self::tls::Tls;
+use crate::signal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to listen, as HOST:PORT or :PORT [default: :$PORT, or :8080]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+
+    /// The bearer tokens that open the POST routes, one a line
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    /// Take events without a token. /reconcile still needs one
+    #[arg(long)]
+    allow_unauthenticated: bool,
+
+    /// The certificate chain to serve TLS with
+    #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
+    tls_cert_file: Option<PathBuf>,
+
+    /// The certificate's private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    tls_private_key_file: Option<PathBuf>,
+
+    #[command(flatten)]
+    reconciler: ReconcilerFlags,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<bool> {
+    if args.token_file.is_none() && !args.allow_unauthenticated {
+        bail!(
+            "give --token-file, or --allow-unauthenticated where only the cluster can reach this"
+        );
+    }
+    let tokens = match args.token_file {
+        Some(path) => Some(load_tokens(path).await?),
+        None => None,
+    };
+    let tls = match args.tls_cert_file.zip(args.tls_private_key_file) {
+        Some((certificate, key)) => Some(Tls::load(certificate, key).await?),
+        None => None,
+    };
+    let reconciler = Arc::new(args.reconciler.reconciler());
+    reconciler.load().await?;
+
+    let stop = signal::stop()?;
+    let listener = listen(args.listen).await?;
+    tracing::info!(address = %listener.local_addr()?, tls = tls.is_some(), "listening");
+    let access = Access { tokens, allow_unauthenticated: args.allow_unauthenticated };
+    server::run(listener, tls, Routes::new(reconciler, access), stop).await;
+    Ok(true)
+}
+
+async fn load_tokens(path: PathBuf) -> anyhow::Result<Tokens> {
+    let tokens = Tokens::new(Box::new(File(path)));
+    tokens.load().await?;
+    Ok(tokens)
+}
+
+async fn listen(address: Option<String>) -> anyhow::Result<TcpListener> {
+    let port = || {
+        std::env::var("PORT").ok().filter(|port| !port.is_empty()).unwrap_or_else(|| "8080".into())
+    };
+    let address = address.unwrap_or_else(|| format!(":{}", port()));
+    let bound = match address.strip_prefix(':') {
+        // `::` takes both families, but only where the kernel has IPv6.
+        Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
+            Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,
+            bound => bound,
+        },
+        None => TcpListener::bind(&address).await,
+    };
+    bound.with_context(|| format!("cannot listen on {address}"))
+}

@@ -1,0 +1,44 @@
+//! The server's certificate, read again when it is renewed.
+
+use std::path::{Path, PathBuf};
+
+use reconciler_core::{File, Live};
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+pub struct Tls(Live<ServerConfig>);
+
+impl Tls {
+    pub async fn load(certificate: PathBuf, key: PathBuf) -> anyhow::Result<Self> {
+        let files = Box::new(vec![File(certificate.clone()), File(key.clone())]);
+        let live = Live::new("TLS files", files, move |_| {
+            config(&certificate, &key)
+                .map_err(|cause| (cause, "give a PEM certificate chain and its key"))
+        });
+        live.current().await?;
+        Ok(Self(live))
+    }
+
+    pub async fn accept(&self, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {
+        Ok(TlsAcceptor::from(self.0.current().await?).accept(stream).await?)
+    }
+}
+
+fn config(certificate: &Path, key: &Path) -> Result<ServerConfig, String> {
+    // The PEM reader's errors can quote the file, so they are not passed on.
+    let chain =
+        CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let chain =
+        chain.ok().filter(|chain| !chain.is_empty()).ok_or("the first holds no PEM certificate")?;
+    let key =
+        PrivateKeyDer::from_pem_file(key).map_err(|_| "the second holds no PEM private key")?;
+    let builder = ServerConfig::builder_with_provider(reconciler_host::crypto())
+        .with_safe_default_protocol_versions();
+    builder
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+        .map_err(|error| error.to_string())
+}

@@ -1,0 +1,70 @@
+//! Command lines that behave as those of Kubernetes's own programs.
+
+use std::time::Duration;
+
+use clap::{Arg, ArgAction, Command, Parser};
+use jiff::SignedDuration;
+
+/// Parses the command line and the environment, or exits with status 2.
+pub fn parse<T: Parser>() -> T {
+    T::from_arg_matches(&command::<T>().get_matches()).unwrap_or_else(|error| error.exit())
+}
+
+/// `T`'s command, in which every flag has a variable, every switch may take `=true` or `=false`,
+/// and the last of a repeated flag wins.
+pub fn command<T: Parser>() -> Command {
+    conventional(T::command())
+}
+
+fn conventional(command: Command) -> Command {
+    command.args_override_self(true).mut_args(conventional_flag).mut_subcommands(conventional)
+}
+
+fn conventional_flag(mut arg: Arg) -> Arg {
+    let Some(long) = arg.get_long() else { return arg };
+    let variable = format!("TALOS_RECONCILER_{}", long.to_uppercase().replace('-', "_"));
+    // Templates often give an empty variable where they mean none.
+    if std::env::var_os(&variable).is_none_or(|value| !value.is_empty()) {
+        arg = arg.env(variable).hide_env_values(true);
+    }
+    if matches!(arg.get_action(), ArgAction::SetTrue) {
+        arg = arg.action(ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL");
+        arg = arg.default_value("false").hide_default_value(true).default_missing_value("true");
+        arg = arg.value_parser(switch);
+    }
+    arg
+}
+
+fn switch(text: &str) -> Result<bool, &'static str> {
+    match text.to_lowercase().as_str() {
+        "1" | "t" | "true" => Ok(true),
+        "0" | "f" | "false" => Ok(false),
+        _ => Err("write true or false"),
+    }
+}
+
+/// Parses a duration such as `500ms`, `90s` or `1h30m`.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    // Longer is no different in practice, and would overflow a point in time.
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+    let parsed = text.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
+    let parsed =
+        parsed.ok_or("write a time above zero with its unit, such as 500ms, 90s or 1h30m")?;
+    Ok(parsed.unsigned_abs().min(CENTURY))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_written_as_in_go() {
+        for (text, ms) in [("500ms", 500), ("1.5s", 1500), ("1m30s", 90_000), ("1h0m0s", 3_600_000)]
+        {
+            assert_eq!(duration(text), Ok(Duration::from_millis(ms)));
+        }
+        for text in ["", "5", "0s", "-1s", "soon"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

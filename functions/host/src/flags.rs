@@ -1,0 +1,125 @@
+//! The flags that make a reconciler, and where credentials are looked for without them.
+
+use std::env;
+use std::path::PathBuf;
+
+use clap::Args;
+use reconciler_core::{File, Kubeconfig, Options, Overrides, Reconciler, Source, Sources};
+use reconciler_model::Controllers;
+
+/// Where Talos mounts the Secret of a `talos.dev` ServiceAccount.
+const POD_TALOSCONFIG: &str = "/var/run/secrets/talos.dev/config";
+
+/// Everything that a reconciler is made from.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Reconciler", about = None, long_about = None)]
+pub struct ReconcilerFlags {
+    #[command(flatten)]
+    config: ConfigFlag,
+
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlag,
+
+    /// Credentials for Talos [default: $TALOSCONFIG, ~/.talos/config, then the pod's]
+    #[arg(long, value_name = "FILE")]
+    talosconfig: Option<PathBuf>,
+
+    /// The talosconfig's context to use, instead of its current one
+    #[arg(long, value_name = "NAME")]
+    talos_context: Option<String>,
+
+    /// Talos endpoints, separated by commas [default: $TALOS_ENDPOINTS, then the talosconfig's]
+    #[arg(long, value_name = "LIST")]
+    talos_endpoints: Option<String>,
+
+    /// The controllers to run, separated by commas; `*` is the default and `-NAME` takes one away
+    #[arg(long, value_name = "LIST", default_value = "cloud-node", allow_hyphen_values = true)]
+    controllers: Controllers,
+
+    /// How many objects to work on at once
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    concurrency: u16,
+}
+
+/// `--cloud-config` alone.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
+pub struct ConfigFlag {
+    /// The config file: upstream's ccm-config.yaml
+    #[arg(long, value_name = "FILE")]
+    pub cloud_config: Option<PathBuf>,
+}
+
+/// `--kubeconfig` alone.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
+pub struct KubeconfigFlag {
+    /// Credentials for Kubernetes [default: $KUBECONFIG, ~/.kube/config, then the pod's]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+}
+
+impl ReconcilerFlags {
+    /// A reconciler that reads the files which the flags and the environment name.
+    pub fn reconciler(&self) -> Reconciler {
+        Reconciler::new(self.sources(), self.options())
+    }
+
+    /// The files which the flags and the environment name.
+    pub fn sources(&self) -> Sources {
+        let file = |path| Box::new(File(path)) as Box<dyn Source>;
+        let endpoints = self.talos_endpoints.clone().or_else(|| env::var("TALOS_ENDPOINTS").ok());
+        Sources {
+            config: self.config.cloud_config.clone().map(file),
+            kubeconfig: self.kubeconfig.find(),
+            talosconfig: file(self.talosconfig.clone().unwrap_or_else(find_talosconfig)),
+            overrides: Overrides {
+                context: self.talos_context.clone(),
+                endpoints: endpoints.unwrap_or_default().split(',').map(str::to_owned).collect(),
+            },
+        }
+    }
+
+    /// How to work. Warns about what will be ignored.
+    pub fn options(&self) -> Options {
+        for name in &self.controllers.ignored {
+            tracing::warn!("the controller {name} does nothing, here as upstream");
+        }
+        Options { controllers: self.controllers.clone(), concurrency: self.concurrency.into() }
+    }
+}
+
+impl KubeconfigFlag {
+    /// Looks where kubectl does.
+    pub fn find(&self) -> Kubeconfig {
+        if let Some(path) = &self.kubeconfig {
+            return Kubeconfig::Files(vec![path.clone()]);
+        }
+        if let Some(list) = path_in("KUBECONFIG") {
+            let (found, missing): (Vec<_>, _) =
+                env::split_paths(&list).partition(|path| path.exists());
+            return Kubeconfig::Files(if found.is_empty() { missing } else { found });
+        }
+        let usual = home().join(".kube/config");
+        if !usual.exists() && env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
+            return Kubeconfig::InCluster;
+        }
+        Kubeconfig::Files(vec![usual])
+    }
+}
+
+/// As talosctl, the first that exists. If none does, the first, for the error to name.
+fn find_talosconfig() -> PathBuf {
+    let usual = path_in("TALOS_HOME").unwrap_or_else(|| home().join(".talos")).join("config");
+    let mut paths = Vec::from_iter(path_in("TALOSCONFIG"));
+    paths.extend([usual, POD_TALOSCONFIG.into()]);
+    paths.swap_remove(paths.iter().position(|path| path.exists()).unwrap_or(0))
+}
+
+fn path_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn home() -> PathBuf {
+    env::home_dir().unwrap_or_default()
+}

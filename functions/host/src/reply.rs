@@ -1,0 +1,59 @@
+//! Answers. Their statuses are chosen for how the triggers retry.
+
+use http::header::{ALLOW, CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::{HeaderValue, StatusCode};
+use reconciler_model::Report;
+use serde_json::{Value, json};
+
+/// An answer, whole.
+pub(crate) type Reply = http::Response<String>;
+
+pub(crate) fn with_type(status: StatusCode, content_type: &'static str, body: String) -> Reply {
+    let mut reply = Reply::new(body);
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply
+}
+
+pub(crate) fn json(status: StatusCode, body: &Value) -> Reply {
+    with_type(status, "application/json", format!("{body}\n"))
+}
+
+pub(crate) fn error(status: StatusCode, message: impl ToString) -> Reply {
+    json(status, &json!({"error": message.to_string()}))
+}
+
+pub(crate) fn ok() -> Reply {
+    json(StatusCode::OK, &json!({"status": "ok"}))
+}
+
+/// Always 503, since Knative does not retry a 500, and never with `Retry-After`, which makes the
+/// API server send each batch 55 times.
+pub(crate) fn try_again(message: &str) -> Reply {
+    error(StatusCode::SERVICE_UNAVAILABLE, message)
+}
+
+pub(crate) fn unauthorized() -> Reply {
+    let mut reply =
+        error(StatusCode::UNAUTHORIZED, "send a valid token as `Authorization: Bearer TOKEN`");
+    reply.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    reply
+}
+
+pub(crate) fn wrong_method(allowed: &'static str) -> Reply {
+    let mut reply = error(StatusCode::METHOD_NOT_ALLOWED, format!("use {allowed}"));
+    reply.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
+    reply
+}
+
+/// The whole report, for a caller who has a token.
+pub(crate) fn report(report: &Report) -> Reply {
+    let status =
+        if report.is_worth_retrying() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
+    json(status, &json!(report))
+}
+
+/// Only whether to send the event again. The caller may have no token, so no Node is named.
+pub(crate) fn receipt(report: &Report) -> Reply {
+    if report.is_worth_retrying() { try_again("not all is done yet; send it again") } else { ok() }
+}

@@ -1,0 +1,201 @@
+//! Batches from the API server's audit webhook.
+//!
+//! With Talos's default policy every request to the cluster arrives here, so nearly all events are
+//! not for us, and passing over them must cost next to nothing.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use reconciler_model::Hints;
+use serde::de::{SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::{Malformed, object};
+
+const EXPECTED: &str = "an audit EventList";
+
+#[derive(Deserialize)]
+struct EventList<'a> {
+    #[serde(borrow)]
+    kind: Option<Cow<'a, str>>,
+    items: Option<Items>,
+}
+
+/// The hints in a list of events, gathered as it is read so that no list is ever held.
+struct Items(Hints);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Event {
+    verb: String,
+    #[serde(rename = "requestURI", default)]
+    request_uri: String,
+    object_ref: ObjectRef,
+    /// Absent until the response is made.
+    response_status: ResponseStatus,
+    response_object: Option<ResponseObject>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ObjectRef {
+    api_group: String,
+    resource: String,
+    subresource: String,
+    name: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct ResponseStatus {
+    code: u16,
+}
+
+#[derive(Deserialize)]
+struct ResponseObject {
+    metadata: Option<Named>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: Option<String>,
+}
+
+/// The hints in one batch.
+pub fn decode(body: &[u8]) -> Result<Hints, Malformed> {
+    let list: EventList<'_> = object(EXPECTED, body)?;
+    match (list.kind.as_deref(), &list.items) {
+        (Some("EventList"), _) | (None, Some(_)) => {}
+        (Some(kind), _) => return Err(Malformed::new(EXPECTED, format!("its kind is {kind:?}"))),
+        (None, None) => return Err(Malformed::new(EXPECTED, "it has no items")),
+    }
+    Ok(list.items.map(|items| items.0).unwrap_or_default())
+}
+
+impl<'de> Deserialize<'de> for Items {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self(Hints::default()))
+    }
+}
+
+impl<'de> Visitor<'de> for Items {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of events")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        // Each is taken as text first, so that one odd item does not spoil its batch.
+        while let Some(item) = items.next_element::<&RawValue>()?.map(RawValue::get) {
+            // Searching is far cheaper than parsing, and the API server never escapes a letter.
+            let may_be_ours =
+                item.contains("\"nodes\"") || item.contains("\"certificatesigningrequests\"");
+            if may_be_ours && let Ok(event) = serde_json::from_str::<Event>(item) {
+                event.add_to(&mut self.0);
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl Event {
+    fn add_to(self, hints: &mut Hints) {
+        // A restarted kubelet tries to create its Node again, and gets 409. Server-side apply is a
+        // patch that creates. Our own writes are patches that get 200, so they never come back.
+        let is_new = matches!(
+            (&*self.verb, self.response_status.code),
+            ("create", 201 | 409) | ("patch", 201)
+        );
+        if !is_new || self.is_dry_run() || !self.object_ref.subresource.is_empty() {
+            return;
+        }
+        match (&*self.object_ref.api_group, &*self.object_ref.resource) {
+            ("", "nodes") => {
+                // A generated name shows only in the response.
+                let name = self.object_ref.name.or_else(|| self.response_object?.metadata?.name);
+                hints.nodes.extend(name.and_then(|name| name.try_into().ok()));
+            }
+            ("certificates.k8s.io", "certificatesigningrequests") => hints.csrs = true,
+            _ => {}
+        }
+    }
+
+    fn is_dry_run(&self) -> bool {
+        let query = self.request_uri.split_once('?').map_or("", |(_, query)| query);
+        query.split('&').any(|pair| pair.starts_with("dryRun="))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn names(hints: &Hints) -> Vec<&str> {
+        hints.nodes.iter().map(|name| name.as_str()).collect()
+    }
+
+    fn event(verb: &str, name: &str, code: u16) -> Value {
+        json!({"verb": verb, "objectRef": {"resource": "nodes", "name": name}, "responseStatus": {"code": code}})
+    }
+
+    fn batch(items: &[Value]) -> Hints {
+        decode(json!({"kind": "EventList", "items": items}).to_string().as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn captured_batches_give_each_new_node_once_and_no_dry_run() {
+        for body in [
+            &include_bytes!("../../../tests/data/audit-batch-metadata.json")[..],
+            include_bytes!("../../../tests/data/audit-batch-request-response.json"),
+        ] {
+            let hints = decode(body).unwrap();
+            assert_eq!(names(&hints), ["applied-1", "worker-1"]);
+            assert!(hints.csrs && !hints.sweep);
+        }
+    }
+
+    #[test]
+    fn refused_requests_and_our_own_writes_are_no_hints() {
+        let items =
+            [("create", 403), ("create", 422), ("patch", 200), ("patch", 409), ("get", 200)];
+        assert!(batch(&items.map(|(verb, code)| event(verb, "a", code))).is_empty());
+    }
+
+    #[test]
+    fn nodes_of_another_api_group_are_no_hints() {
+        let mut item = event("create", "a", 201);
+        item["objectRef"]["apiGroup"] = "longhorn.io".into();
+        assert!(batch(&[item]).is_empty());
+    }
+
+    #[test]
+    fn odd_items_do_not_spoil_their_batch() {
+        let odd = [
+            json!(null),
+            json!("nodes"),
+            json!({"verb": 1, "x": "nodes"}),
+            event("create", "../x", 201),
+        ];
+        assert_eq!(names(&batch(&[&odd[..], &[event("create", "a", 409)]].concat())), ["a"]);
+    }
+
+    #[test]
+    fn other_bodies_are_malformed() {
+        for body in [
+            "",
+            "[]",
+            "{}",
+            "{\"items\": 1}",
+            "{\"kind\": \"Node\", \"items\": []}",
+            "{\"items\": [",
+        ] {
+            assert!(
+                decode(body.as_bytes()).unwrap_err().to_string().contains("EventList"),
+                "{body}"
+            );
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The config and the two clients, each following the document that it is made from.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use futures::future::OptionFuture;
+use jiff::Timestamp;
+use reconciler_cluster::{Cluster, credentials};
+use reconciler_config::Config;
+use reconciler_model::{Failure, Step, text};
+use reconciler_talos::{Observer, Overrides, Talos, Talosconfig, TalosconfigError};
+
+use crate::{File, Live, Source};
+
+/// Where a reconciler's documents are.
+pub struct Sources {
+    /// The config, if there is one.
+    pub config: Option<Box<dyn Source>>,
+    /// The credentials for Kubernetes.
+    pub kubeconfig: Kubeconfig,
+    /// The credentials for Talos.
+    pub talosconfig: Box<dyn Source>,
+    /// What replaces the talosconfig's own context and endpoints.
+    pub overrides: Overrides,
+}
+
+/// Where the credentials for Kubernetes are.
+pub enum Kubeconfig {
+    /// In files, merged as kubectl does. They may name other files.
+    Files(Vec<PathBuf>),
+    /// In one self-contained document.
+    Document(Box<dyn Source>),
+    /// In the pod's service account.
+    InCluster,
+}
+
+/// The inputs as they are at one moment.
+#[derive(Clone)]
+pub(crate) struct Current {
+    pub(crate) config: Arc<Config>,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) talos: Arc<Talos>,
+}
+
+pub(crate) struct Inputs {
+    config: Option<Live<Config>>,
+    /// None in a pod, where kube follows the token by itself.
+    cluster: Option<Live<Cluster>>,
+    in_cluster: OnceLock<Result<Arc<Cluster>, Failure>>,
+    talos: Live<Talos>,
+}
+
+impl Inputs {
+    pub(crate) fn new(sources: Sources, observer: Observer) -> Self {
+        Self {
+            config: sources.config.map(live_config),
+            cluster: live_cluster(sources.kubeconfig),
+            in_cluster: OnceLock::new(),
+            talos: live_talos(sources.talosconfig, sources.overrides, observer),
+        }
+    }
+
+    /// Reads all three together, which matters where each is a call to a secret store.
+    pub(crate) async fn current(&self) -> Result<Current, Failure> {
+        let (config, cluster, talos) = tokio::join!(self.config(), self.cluster(), self.talos());
+        Ok(Current { config: config?, cluster: cluster?, talos: talos? })
+    }
+
+    /// Says that credentials were refused, or that what they name cannot be reached.
+    pub(crate) fn doubt(&self) {
+        self.cluster.iter().for_each(Live::doubt);
+        self.talos.doubt();
+    }
+
+    pub(crate) async fn config(&self) -> Result<Arc<Config>, Failure> {
+        let current = OptionFuture::from(self.config.as_ref().map(Live::current));
+        current.await.unwrap_or_else(|| Ok(Arc::default()))
+    }
+
+    pub(crate) async fn cluster(&self) -> Result<Arc<Cluster>, Failure> {
+        match &self.cluster {
+            Some(live) => live.current().await,
+            None => self.in_cluster.get_or_init(pod_cluster).clone(),
+        }
+    }
+
+    pub(crate) async fn talos(&self) -> Result<Arc<Talos>, Failure> {
+        let talos = self.talos.current().await?;
+        if talos.not_after() < Timestamp::now() {
+            return Err(self
+                .talos
+                .failure(talos_fault(TalosconfigError::Expired(talos.not_after()))));
+        }
+        Ok(talos)
+    }
+}
+
+fn live_config(source: Box<dyn Source>) -> Live<Config> {
+    let name = source.name();
+    Live::new("config", source, move |bytes| {
+        let config =
+            Config::parse(bytes).map_err(|error| (error.to_string(), "correct the file"))?;
+        config.warnings.iter().for_each(|warning| tracing::warn!("config {name}: {warning}"));
+        Ok(config)
+    })
+}
+
+fn live_cluster(kubeconfig: Kubeconfig) -> Option<Live<Cluster>> {
+    let (source, paths): (Box<dyn Source>, _) = match kubeconfig {
+        Kubeconfig::Files(paths) => {
+            (Box::new(paths.iter().cloned().map(File).collect::<Vec<_>>()), Some(paths))
+        }
+        Kubeconfig::Document(source) => (source, None),
+        Kubeconfig::InCluster => return None,
+    };
+    let origin = format!("kubeconfig {}", source.name());
+    Some(Live::new("kubeconfig", source, move |bytes| {
+        let cluster = match &paths {
+            Some(paths) => credentials::from_files(&origin, paths),
+            None => text::decode(bytes).and_then(|text| credentials::from_text(&origin, &text)),
+        };
+        cluster.map_err(|cause| (cause, "give a working one with --kubeconfig or KUBECONFIG"))
+    }))
+}
+
+fn pod_cluster() -> Result<Arc<Cluster>, Failure> {
+    const ORIGIN: &str = "the pod's service account";
+    credentials::in_cluster(ORIGIN).map(Arc::new).map_err(|cause| {
+        Failure::lasting(
+            Step::Load,
+            format!("{ORIGIN}: {cause}"),
+            "mount its token, or give --kubeconfig",
+        )
+    })
+}
+
+fn live_talos(source: Box<dyn Source>, overrides: Overrides, observer: Observer) -> Live<Talos> {
+    Live::new("talosconfig", source, move |bytes| {
+        let text = text::decode(bytes).map_err(|cause| (cause, "save it as UTF-8"))?;
+        let config = Talosconfig::parse(&text, &overrides, Timestamp::now());
+        config.and_then(|config| Talos::new(config, observer.clone())).map_err(talos_fault)
+    })
+}
+
+fn talos_fault(error: TalosconfigError) -> (String, &'static str) {
+    (error.to_string(), error.remedy())
+}

@@ -1,0 +1,88 @@
+//! A value that follows its source.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use reconciler_model::{Failure, Retry, Step};
+
+use crate::Source;
+
+/// Why a document cannot be used, and what to do about it.
+type Fault = (String, &'static str);
+type Parse<T> = Box<dyn Fn(&[u8]) -> Result<T, Fault> + Send + Sync>;
+
+/// The parsed content of a [`Source`], parsed again only when the content changes.
+///
+/// Once it has had a good value it never fails: a bad or missing replacement is logged, and the
+/// last good one stays in use. Contents are compared rather than times, because Kubernetes
+/// replaces a mounted file by swapping a link.
+pub struct Live<T> {
+    what: &'static str,
+    source: Box<dyn Source>,
+    parse: Parse<T>,
+    state: Mutex<State<T>>,
+}
+
+struct State<T> {
+    /// What was read last, good or bad, so that each change is parsed and logged once.
+    seen: Option<Result<Vec<u8>, String>>,
+    good: Option<Arc<T>>,
+}
+
+impl<T> Live<T> {
+    /// Follows `source`. `what` is the kind of document, and `parse` gives a cause and a remedy.
+    pub fn new(
+        what: &'static str,
+        source: Box<dyn Source>,
+        parse: impl Fn(&[u8]) -> Result<T, Fault> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            what,
+            source,
+            parse: Box::new(parse),
+            state: Mutex::new(State { seen: None, good: None }),
+        }
+    }
+
+    /// The value that the source has now, or else the last good one.
+    pub async fn current(&self) -> Result<Arc<T>, Failure> {
+        let read = self.source.read().await;
+        let mut state = self.state.lock();
+        if let Some(good) = state.good.as_ref().filter(|_| state.seen.as_ref() == Some(&read)) {
+            return Ok(good.clone());
+        }
+        let parsed = match &read {
+            Ok(bytes) => (self.parse)(bytes),
+            Err(cause) => Err((cause.clone(), "check its name and who may read it")),
+        };
+        state.seen = Some(read);
+        match (parsed, &state.good) {
+            (Ok(value), previous) => {
+                if previous.is_some() {
+                    tracing::info!(
+                        "{} {} has changed, and is in use",
+                        self.what,
+                        self.source.name()
+                    );
+                }
+                Ok(state.good.insert(Arc::new(value)).clone())
+            }
+            (Err(fault), Some(good)) => {
+                tracing::error!("keeping the last good one: {}", self.failure(fault));
+                Ok(good.clone())
+            }
+            (Err(fault), None) => Err(self.failure(fault)),
+        }
+    }
+
+    /// See [`Source::doubt`].
+    pub fn doubt(&self) {
+        self.source.doubt();
+    }
+
+    /// A fault of this document, as a failure that names it.
+    pub(crate) fn failure(&self, (cause, remedy): Fault) -> Failure {
+        let cause = format!("{} {}: {cause}", self.what, self.source.name());
+        Failure::passing(Step::Load, cause, remedy).retried(Retry::Afresh)
+    }
+}

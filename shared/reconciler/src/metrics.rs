@@ -1,0 +1,93 @@
+//! Prometheus metrics. Those that upstream has keep its names, labels and buckets.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+use reconciler_model::{Node, Verdict};
+use reconciler_talos::Observer;
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    talos_seconds: Family<Labels<1>, Histogram>,
+    talos_errors: Family<Labels<1>, Counter>,
+    results: Family<Labels<2>, Counter>,
+    release_seconds: Histogram,
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        let mut metrics = Self {
+            registry: Registry::default(),
+            talos_seconds: Family::new_with_constructor(|| {
+                Histogram::new([0.1, 0.25, 0.5, 1., 2.5, 5., 10., 30.])
+            }),
+            talos_errors: Family::default(),
+            results: Family::default(),
+            // A Node's creation time is in whole seconds, so finer buckets would mislead.
+            release_seconds: Histogram::new([1., 2., 5., 10., 30., 60., 120., 300., 900.]),
+        };
+        let registry = &mut metrics.registry;
+        registry.register(
+            "talosccm_api_request_duration_seconds",
+            "Time of successful Talos calls",
+            metrics.talos_seconds.clone(),
+        );
+        registry.register(
+            "talosccm_api_request_errors",
+            "Failed Talos calls",
+            metrics.talos_errors.clone(),
+        );
+        registry.register(
+            "talos_reconciler_results",
+            "Objects reconciled",
+            metrics.results.clone(),
+        );
+        registry.register(
+            "talos_reconciler_registration_to_release_seconds",
+            "Time from a Node's creation to the removal of its uninitialized taint",
+            metrics.release_seconds.clone(),
+        );
+        metrics
+    }
+
+    pub(crate) fn talos_observer(&self) -> Observer {
+        let (seconds, errors) = (self.talos_seconds.clone(), self.talos_errors.clone());
+        Arc::new(move |request, took| {
+            let labels = [("request", request)];
+            // Also made on success, so that a rate of errors starts from zero and not from nothing.
+            errors.get_or_create(&labels).inc_by(took.is_none().into());
+            if let Some(took) = took {
+                seconds.get_or_create(&labels).observe(took.as_secs_f64());
+            }
+        })
+    }
+
+    pub(crate) fn count(&self, verdict: &Verdict) {
+        self.results
+            .get_or_create(&[
+                ("kind", verdict.kind.as_str()),
+                ("outcome", verdict.outcome.as_str()),
+            ])
+            .inc();
+    }
+
+    pub(crate) fn released(&self, node: &Node) {
+        if let Some(created) = node.metadata.creation_timestamp {
+            self.release_seconds
+                .observe(Timestamp::now().duration_since(created).as_secs_f64().max(0.));
+        }
+    }
+
+    pub(crate) fn encode(&self) -> String {
+        let mut text = String::new();
+        // Writing to a String cannot fail.
+        _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}

@@ -1,0 +1,59 @@
+//! Where a config, credentials or tokens are kept.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+/// Far above any real file, and low enough that a wrong path cannot exhaust memory.
+const MOST_BYTES: u64 = 4 << 20;
+
+/// A document that may be replaced while we run.
+pub trait Source: Send + Sync {
+    /// What to call it in errors: a path, or a secret's name.
+    fn name(&self) -> String;
+
+    /// The content. This is called for every run, so a costly source keeps a copy.
+    fn read(&self) -> BoxFuture<'_, Result<Vec<u8>, String>>;
+
+    /// Says that the content was refused, so a kept copy may be out of date.
+    fn doubt(&self) {}
+}
+
+/// A file on the local disk.
+#[derive(Clone, Debug)]
+pub struct File(pub PathBuf);
+
+impl Source for File {
+    fn name(&self) -> String {
+        self.0.display().to_string()
+    }
+
+    fn read(&self) -> BoxFuture<'_, Result<Vec<u8>, String>> {
+        // A small local file is read faster than a thread is woken to do it.
+        let read = || {
+            let mut bytes = Vec::new();
+            std::fs::File::open(&self.0)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+            if bytes.len() as u64 > MOST_BYTES {
+                return Err(std::io::Error::other(
+                    "it is far too large; the limit for a config is 1 MiB",
+                ));
+            }
+            Ok(bytes)
+        };
+        std::future::ready(read().map_err(|error| error.to_string())).boxed()
+    }
+}
+
+/// Several files that change as one. The content is only good for noticing a change.
+impl Source for Vec<File> {
+    fn name(&self) -> String {
+        self.iter().map(File::name).collect::<Vec<_>>().join(", ")
+    }
+
+    fn read(&self) -> BoxFuture<'_, Result<Vec<u8>, String>> {
+        let all = futures::future::try_join_all(self.iter().map(File::read));
+        all.map(|contents| Ok(contents?.concat())).boxed()
+    }
+}
