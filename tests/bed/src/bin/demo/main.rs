@@ -108,7 +108,7 @@ Still running, until Ctrl-C. In another terminal:
 
   export KUBECONFIG='{kubeconfig}'
   export TALOSCONFIG='{talosconfig}'
-  export PATH='{product}:{kubectl}':\"$PATH\"
+  export PATH='{product}':\"$PATH\":'{kubectl}'
 
   kubectl get nodes --output wide --show-labels
   {PRODUCT} reconcile --all --dry-run
