@@ -40,8 +40,10 @@ async fn an_account_has_only_its_rights_and_its_requests_are_counted() -> Result
         kubectl.args(["--kubeconfig", &kubeconfig, "get", "--raw", path]);
         Process::spawn(&kubectl)?.wait().await?.exited(code)?;
     }
-    let resources: Vec<_> =
+    let mut resources: Vec<_> =
         cluster.requests(&account)?.into_iter().map(|request| request.resource).collect();
+    // Some builds of kubectl first ask for `/version`.
+    resources.retain(|resource| !resource.is_empty());
     assert_eq!(resources, ["nodes", "secrets"]);
     Ok(())
 }
@@ -65,6 +67,16 @@ async fn the_recorder_sees_every_version_of_a_node() -> Result<()> {
         ["0", "1", "2"]
     );
     Ok(())
+}
+
+#[tokio::test]
+async fn the_controller_manager_runs_the_controllers_that_it_is_given() -> Result<()> {
+    let (cluster, name) = (Cluster::shared().await?, unique("namespace"));
+    let api = cluster.admin()?;
+    api.create("/api/v1/namespaces", &json!({"metadata": {"name": name}})).await?;
+    let mut manager = cluster.start_controller_manager(&["serviceaccount"]).await?;
+    let path = format!("/api/v1/namespaces/{name}/serviceaccounts/default");
+    manager.ready(async |_| api.get(&path).await.ok()).await.map(drop)
 }
 
 /// Runs this test binary again as the victim, which holds a child and a directory until it is killed.

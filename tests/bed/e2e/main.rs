@@ -1,4 +1,19 @@
 //! The real binaries against a real kube-apiserver and a simulated Talos, one module per behaviour.
+//!
+//! A test starts from a [`world::World`].
 
+mod audit;
+mod bad_files;
 mod bed;
+mod cases;
+mod cli;
+mod credentials;
+mod failover;
+mod http;
+mod identity;
+mod release;
+mod scheduler;
+mod settings;
 mod simulator;
+mod sweep;
+mod world;

@@ -1,0 +1,219 @@
+//! What each test starts from: the product, its own simulator and service account, and a cluster.
+
+use std::net::Ipv4Addr;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use talos_sim::{Credentials, Fault, Machine, Simulator};
+use test_bed::{
+    Account, Api, CLOUD_NODE, Cluster, Kubelet, Node, Output, Product, Request, eventually, unique,
+};
+
+/// The label that tells one test's Nodes from the others' in the shared cluster.
+const OWNER: &str = "example.com/test";
+
+pub const PLATFORM: &str = "node.cloudprovider.kubernetes.io/platform";
+
+pub struct World<'a> {
+    pub cluster: &'a Cluster,
+    /// The administrator's client.
+    pub api: Api,
+    pub talos: Simulator,
+    /// The identity under which the product runs.
+    pub account: Account,
+    pub product: Product,
+    id: String,
+    members: AtomicU32,
+}
+
+/// A machine in the simulator, and its kubelet.
+pub struct Member {
+    pub name: String,
+    pub ip: String,
+    pub kubelet: Kubelet,
+}
+
+impl<'a> World<'a> {
+    /// In the shared cluster.
+    pub async fn new() -> Result<Self> {
+        Self::on(Cluster::shared().await?).await
+    }
+
+    pub async fn on(cluster: &'a Cluster) -> Result<Self> {
+        let (talos, account) = (Simulator::start().await?, cluster.account(CLOUD_NODE).await?);
+        let product = Product::new(&account.kubeconfig, &talos.talosconfig())?;
+        let (api, id) = (cluster.admin()?, unique("node"));
+        Ok(Self { cluster, api, talos, account, product, id, members: AtomicU32::new(0) })
+    }
+
+    /// Boots a machine: bare metal with one private address, unless `edit` changes that. Its Node is
+    /// not registered yet. Names sort in the order of booting.
+    pub fn boot(&self, edit: impl FnOnce(Machine) -> Machine) -> Result<Member> {
+        let number = self.members.fetch_add(1, Ordering::Relaxed) + 1;
+        let name = format!("{}-{number:04}", self.id);
+        let ip = Ipv4Addr::from(Ipv4Addr::new(10, 0, 0, 0).to_bits() + number).to_string();
+        self.talos.add(&ip, edit(Machine::metal(&name, &[&format!("{ip}/16")])));
+        let kubelet = self.cluster.kubelet(&name, &ip)?.label(OWNER, &self.id);
+        Ok(Member { name, ip, kubelet })
+    }
+
+    /// Boots a machine and registers its Node.
+    pub async fn join_as(&self, edit: impl FnOnce(Machine) -> Machine) -> Result<Member> {
+        let member = self.boot(edit)?;
+        member.kubelet.register().await?;
+        Ok(member)
+    }
+
+    /// The same, for plain bare metal.
+    pub async fn join(&self) -> Result<Member> {
+        self.join_as(|machine| machine).await
+    }
+
+    /// The label selector for this world's Nodes.
+    pub fn selector(&self) -> String {
+        format!("{OWNER}={}", self.id)
+    }
+
+    pub async fn node(&self, member: &Member) -> Result<Node> {
+        self.api.node(&member.name).await
+    }
+
+    /// Patches a Node as the administrator.
+    pub async fn patch(&self, member: &Member, patch: Value) -> Result<Node> {
+        self.api.patch(&member.path(), &patch).await.map(Node)
+    }
+
+    /// Runs `reconcile -o json` with these arguments.
+    pub async fn reconcile(&self, args: &[&str]) -> Result<Output> {
+        self.product.run(&[&["reconcile", "-o", "json"], args].concat()).await
+    }
+
+    /// Reconciles one Node, expects `outcome` and its exit status, and gives the result.
+    pub async fn expect(&self, member: &Member, outcome: &str) -> Result<Value> {
+        let output = self.reconcile(&[&member.name]).await?.exited((outcome == "failed").into())?;
+        let result = result_for(&output.json()?, &member.name)?;
+        assert_eq!(result["outcome"], outcome, "{output:?}");
+        Ok(result)
+    }
+
+    /// Expects one Node to fail and to stay as it was, and gives the error.
+    pub async fn expect_failure(&self, member: &Member) -> Result<Value> {
+        let before = self.node(member).await?;
+        let mut result = self.expect(member, "failed").await?;
+        assert_eq!(self.node(member).await?, before);
+        Ok(result["error"].take())
+    }
+
+    /// Replaces the product's talosconfig.
+    pub fn issue_talosconfig(&self, credentials: Credentials) -> Result<String> {
+        self.product.home.write("talosconfig", self.talos.talosconfig_with(credentials))
+    }
+
+    /// Runs `work`, holds it at its first call to the machine, and lets it go on after `meanwhile`.
+    pub async fn interrupt<T>(
+        &self,
+        member: &Member,
+        work: impl Future<Output = Result<T>>,
+        meanwhile: impl Future<Output = Result<()>>,
+    ) -> Result<T> {
+        let calls = self.talos.calls_for(&member.ip);
+        self.talos.set(&member.ip, Fault::Hung);
+        let interruption = async {
+            let called = async || Ok((self.talos.calls_for(&member.ip) > calls).then_some(()));
+            eventually("a call to the machine", called).await?;
+            meanwhile.await?;
+            self.talos.set(&member.ip, Fault::None);
+            Ok(())
+        };
+        Ok(tokio::try_join!(work, interruption)?.0)
+    }
+
+    /// All that the product has asked of the apiserver.
+    pub fn requests(&self) -> Result<Vec<Request>> {
+        self.cluster.requests(&self.account)
+    }
+
+    /// The resources that the product has written to, in order.
+    pub fn writes(&self) -> Result<Vec<String>> {
+        Ok(self.requests()?.into_iter().filter(Request::is_write).map(|it| it.resource).collect())
+    }
+
+    #[track_caller]
+    pub fn assert_nothing_was_called(&self) {
+        assert_eq!(self.requests().expect("the audit log is readable"), []);
+        assert_eq!(self.talos.calls(), 0);
+    }
+}
+
+impl Member {
+    pub fn path(&self) -> String {
+        format!("/api/v1/nodes/{}", self.name)
+    }
+
+    /// The providerID that it gets on bare metal.
+    pub fn metal_id(&self) -> String {
+        format!("talos://metal/{}", self.ip)
+    }
+}
+
+/// Makes a machine an AWS spot instance with a public address.
+pub fn aws(machine: Machine) -> Machine {
+    machine.address("external", "203.0.113.30/32").platform(|platform| {
+        platform.platform = "aws".into();
+        platform.region = "eu-west-1".into();
+        platform.zone = "eu-west-1a".into();
+        platform.instance_type = "m7g.large".into();
+        platform.provider_id = AWS_ID.into();
+        platform.spot = true;
+    })
+}
+
+pub const AWS_ID: &str = "aws:///eu-west-1a/i-00000000000000abc";
+
+/// The audit event of a kubelet that has created its Node, made from a captured one.
+pub fn created(name: &str) -> Value {
+    let captured: Value =
+        serde_json::from_str(include_str!("../../data/audit-batch-metadata.json"))
+            .expect("the sample is JSON");
+    let mut event = captured["items"][0].clone();
+    event["objectRef"]["name"] = name.into();
+    event["user"]["username"] = format!("system:node:{name}").into();
+    event
+}
+
+/// The body of `POST /audit`.
+pub fn batch(events: impl IntoIterator<Item = Value>) -> Value {
+    json!({"kind": "EventList", "apiVersion": "audit.k8s.io/v1", "items": Vec::from_iter(events)})
+}
+
+/// A batch with the registration of each of these.
+pub fn registrations(members: &[&Member]) -> Value {
+    batch(members.iter().map(|member| created(&member.name)))
+}
+
+/// One object's entry in a report.
+pub fn result_for(report: &Value, name: &str) -> Result<Value> {
+    let result = results(report).find(|result| result["name"] == name);
+    result.cloned().with_context(|| format!("no result for {name} in {report}"))
+}
+
+/// The outcomes in a report, in the order of the objects' names.
+pub fn outcomes(report: &Value) -> Vec<&str> {
+    let mut results: Vec<_> = results(report).collect();
+    results.sort_by_key(|result| result["name"].as_str());
+    results.iter().filter_map(|result| result["outcome"].as_str()).collect()
+}
+
+fn results(report: &Value) -> impl Iterator<Item = &Value> {
+    report["results"].as_array().into_iter().flatten()
+}
+
+/// Asserts that `text` has each of `words`, in any case.
+#[track_caller]
+pub fn assert_mentions(text: impl ToString, words: &[&str]) {
+    let text = text.to_string();
+    for word in words {
+        assert!(text.to_lowercase().contains(&word.to_lowercase()), "{word:?} is not in: {text}");
+    }
+}
