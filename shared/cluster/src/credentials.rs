@@ -16,6 +16,9 @@ use crate::Cluster;
 
 /// Reads the kubeconfig that `paths` make together. `origin` names it in later errors.
 pub fn from_files(origin: &str, paths: &[PathBuf]) -> Result<Cluster, String> {
+    if paths.iter().any(|path| std::fs::read(path).is_ok_and(|bytes| is_cut_utf16(&bytes))) {
+        return Err("it starts as UTF-16 and ends within a character".into());
+    }
     let merge = |all: Kubeconfig, path| all.merge(Kubeconfig::read_from(path)?);
     from_kubeconfig(origin, paths.iter().try_fold(Kubeconfig::default(), merge))
 }
@@ -28,6 +31,11 @@ pub fn from_text(origin: &str, text: &str) -> Result<Cluster, String> {
 /// Uses the service account of the pod that this runs in.
 pub fn in_cluster(origin: &str) -> Result<Cluster, String> {
     Cluster::new(origin, Config::incluster().map_err(|error| causes(&error))?, None)
+}
+
+/// kube's reader panics on such a file.
+fn is_cut_utf16(bytes: &[u8]) -> bool {
+    matches!(bytes, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) && bytes.len() % 2 == 1
 }
 
 fn from_kubeconfig(
