@@ -10,16 +10,31 @@ use crate::names::quoted;
 pub enum Controller {
     /// Initialises Nodes and keeps them true.
     CloudNode,
+    /// Approves kubelets' serving certificates.
+    CsrApproval,
+    /// Gives Nodes their pod CIDRs.
+    Ipam,
+    /// Deletes the Nodes of preempted GCP spot machines.
+    Lifecycle,
 }
 
 impl Controller {
     /// Every controller.
-    pub const ALL: [Self; 1] = [Self::CloudNode];
+    pub const ALL: [Self; 4] = [Self::CloudNode, Self::CsrApproval, Self::Ipam, Self::Lifecycle];
 
     /// The name that the docs use, then upstream's other names for it.
     fn names(self) -> &'static [&'static str] {
         match self {
             Self::CloudNode => &["cloud-node", "cloud-node-controller"],
+            Self::CsrApproval => {
+                &["node-csr-approval", "certificatesigningrequest-approving-controller"]
+            }
+            Self::Ipam => &["node-ipam-controller", "nodeipam"],
+            Self::Lifecycle => &[
+                "cloud-node-lifecycle",
+                "cloud-node-lifecycle-controller",
+                "node-lifecycle-controller",
+            ],
         }
     }
 
@@ -45,6 +60,21 @@ impl Controllers {
     /// Whether `controller` runs.
     pub fn has(&self, controller: Controller) -> bool {
         self.enabled.contains(&controller)
+    }
+
+    /// Whether any controller runs that works on Nodes.
+    pub fn work_on_nodes(&self) -> bool {
+        self.iter().any(|controller| controller != Controller::CsrApproval)
+    }
+
+    /// The controllers that run.
+    pub fn iter(&self) -> impl Iterator<Item = Controller> {
+        self.enabled.iter().copied()
+    }
+
+    /// Turns `controller` off.
+    pub fn remove(&mut self, controller: Controller) {
+        self.enabled.remove(&controller);
     }
 }
 
@@ -89,6 +119,14 @@ mod tests {
         for list in ["*", "cloud-node-controller", "*,-route", " cloud-node, "] {
             assert_eq!(list.parse::<Controllers>(), "cloud-node".parse(), "{list}");
         }
+    }
+
+    #[test]
+    fn only_a_name_turns_on_what_approves_or_deletes() {
+        let on = |list: &str| list.parse::<Controllers>().unwrap().iter().collect::<Vec<_>>();
+        assert_eq!(on("*"), [Controller::CloudNode]);
+        assert_eq!(on("node-csr-approval"), [Controller::CsrApproval]);
+        assert_eq!(on("-cloud-node,*,cloud-node-lifecycle-controller"), [Controller::Lifecycle]);
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 /// The taint of a Node that waits for its cloud provider.
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+/// The taints of a Node whose kubelet is not ready, or is not heard from.
+pub const LOST: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 /// The annotation in which a kubelet with an external provider gives its `--node-ip`.
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 

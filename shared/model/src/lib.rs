@@ -6,6 +6,7 @@
 
 pub mod certificate;
 mod controllers;
+mod csr;
 mod edit;
 mod failure;
 mod hints;
@@ -14,10 +15,12 @@ mod machine;
 pub mod names;
 mod node;
 mod report;
+pub mod rights;
 mod selector;
 pub mod text;
 
 pub use controllers::{Controller, Controllers};
+pub use csr::{Csr, CsrSpec, CsrStatus};
 pub use edit::{Change, Edit, Entries};
 pub use failure::{Failure, Retry, Step, causes};
 pub use hints::Hints;

@@ -43,6 +43,8 @@ pub struct NodeSpec {
     #[serde(rename = "providerID")]
     pub provider_id: String,
     pub taints: Vec<Taint>,
+    #[serde(rename = "podCIDRs")]
+    pub pod_cidrs: Vec<String>,
 }
 
 /// A Node's `status`.

@@ -9,10 +9,13 @@ mod addresses;
 mod fixtures;
 mod identity;
 mod labels;
+pub mod lifecycle;
 mod node;
 mod provider_id;
 mod scope;
+mod triage;
 
 pub use identity::check_identity;
 pub use node::{Plan, PlanOptions, plan};
 pub use scope::{Scope, machine_addresses, scope};
+pub use triage::may_need_work;

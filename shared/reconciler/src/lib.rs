@@ -68,6 +68,11 @@ impl Reconciler {
         self.inputs.current().await.map(drop)
     }
 
+    /// How this reconciler works.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
     /// The metrics, in the OpenMetrics text format.
     pub fn metrics(&self) -> String {
         self.metrics.encode()

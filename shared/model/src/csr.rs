@@ -1,0 +1,57 @@
+//! The parts of a CertificateSigningRequest that we read.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Metadata;
+
+/// A certificate request as it was read.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+#[expect(missing_docs, reason = "named as in the Kubernetes API")]
+pub struct Csr {
+    pub metadata: Metadata,
+    pub spec: CsrSpec,
+    pub status: CsrStatus,
+}
+
+/// A request's `spec`. The API server fills in `username` and `groups`, so they can be believed.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[expect(missing_docs, reason = "named as in the Kubernetes API")]
+pub struct CsrSpec {
+    /// Base64 of PEM.
+    pub request: String,
+    pub signer_name: String,
+    pub usages: Vec<String>,
+    pub expiration_seconds: Option<i64>,
+    pub username: String,
+    pub groups: Vec<String>,
+}
+
+/// A request's `status`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct CsrStatus {
+    /// Kept whole, because a patch replaces the list.
+    pub conditions: Vec<Value>,
+}
+
+impl Csr {
+    /// The only signer whose requests we decide.
+    pub const SIGNER: &str = "kubernetes.io/kubelet-serving";
+
+    /// Whether the request is for our signer, and nobody has decided it.
+    pub fn is_pending(&self) -> bool {
+        let decides = |condition: &Value| {
+            matches!(condition["type"].as_str(), Some("Approved" | "Denied" | "Failed"))
+        };
+        self.spec.signer_name == Self::SIGNER && !self.status.conditions.iter().any(decides)
+    }
+
+    /// The name of the node that asks, if it is a node.
+    pub fn requester(&self) -> Option<&str> {
+        let is_node = self.spec.groups.iter().any(|group| group == "system:nodes");
+        self.spec.username.strip_prefix("system:node:").filter(|_| is_node)
+    }
+}
