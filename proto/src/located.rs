@@ -30,6 +30,7 @@ located! {
     HostnameStatus: "network", "HostnameStatuses.net.talos.dev", "hostname";
     Nodename: "k8s", "Nodenames.kubernetes.talos.dev", "nodename";
     NodeIpConfig: "k8s", "NodeIPConfigs.kubernetes.talos.dev", "kubelet";
+    KubePrismEndpoints: "k8s", "KubePrismEndpoints.kubernetes.talos.dev", "k8s-cluster";
     ControllerManagerConfig:
         "controlplane", "ControllerManagerConfigs.kubernetes.talos.dev", "kube-controller-manager";
 }

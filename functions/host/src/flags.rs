@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use reconciler_core::{File, Kubeconfig, Options, Overrides, Reconciler, Source, Sources};
-use reconciler_model::Controllers;
+
+use crate::controllers::ControllerFlags;
 
 /// Where Talos mounts the Secret of a `talos.dev` ServiceAccount.
 const POD_TALOSCONFIG: &str = "/var/run/secrets/talos.dev/config";
@@ -32,13 +33,8 @@ pub struct ReconcilerFlags {
     #[arg(long, value_name = "LIST")]
     talos_endpoints: Option<String>,
 
-    /// The controllers to run, separated by commas; `*` is the default and `-NAME` takes one away
-    #[arg(long, value_name = "LIST", default_value = "cloud-node", allow_hyphen_values = true)]
-    controllers: Controllers,
-
-    /// How many objects to work on at once
-    #[arg(long, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..=1024))]
-    concurrency: u16,
+    #[command(flatten)]
+    controllers: ControllerFlags,
 }
 
 /// `--cloud-config` alone.
@@ -82,10 +78,7 @@ impl ReconcilerFlags {
 
     /// How to work. Warns about what will be ignored.
     pub fn options(&self) -> Options {
-        for name in &self.controllers.ignored {
-            tracing::warn!("the controller {name} does nothing, here as upstream");
-        }
-        Options { controllers: self.controllers.clone(), concurrency: self.concurrency.into() }
+        self.controllers.options()
     }
 }
 

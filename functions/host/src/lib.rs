@@ -4,6 +4,7 @@
 
 pub mod args;
 mod body;
+mod controllers;
 mod flags;
 mod logging;
 mod reply;

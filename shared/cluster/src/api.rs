@@ -5,12 +5,12 @@ use std::time::Duration;
 use http::StatusCode;
 use http_body_util::BodyExt;
 use jiff::Timestamp;
-use kube::api::{ListParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
 use parking_lot::Mutex;
 use reconciler_model::{Failure, Retry, Step, causes};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
@@ -175,6 +175,18 @@ impl Api<'_> {
             None => request.patch(name, &params, &patch),
         };
         self.send(step, request, TIMEOUT).await
+    }
+
+    /// Deletes the object `name` under `path`, if it is still the one that `only` describes.
+    pub(crate) async fn delete(
+        self,
+        step: Step,
+        path: &str,
+        name: &str,
+        only: Preconditions,
+    ) -> Result<(), Refusal> {
+        let request = Request::new(path).delete(name, &DeleteParams::default().preconditions(only));
+        self.send::<IgnoredAny>(step, request, TIMEOUT).await.map(drop)
     }
 
     async fn send<T: DeserializeOwned>(

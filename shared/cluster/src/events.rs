@@ -37,18 +37,38 @@ impl Api<'_> {
         reason: &str,
         message: &str,
     ) -> Result<(), Failure> {
+        self.record("Warning", subject, reason, message).await
+    }
+
+    /// Records something that went as it should.
+    pub async fn announce(
+        self,
+        subject: Subject<'_>,
+        reason: &str,
+        message: &str,
+    ) -> Result<(), Failure> {
+        self.record("Normal", subject, reason, message).await
+    }
+
+    async fn record(
+        self,
+        kind: &str,
+        subject: Subject<'_>,
+        reason: &str,
+        message: &str,
+    ) -> Result<(), Failure> {
         let name = event_name(subject.metadata, reason);
         let now = format!("{:.0}", Timestamp::now());
         let message = &message[..message.floor_char_boundary(1024)];
         let event = json!({
             "metadata": {"name": name},
             "involvedObject": {
-                "apiVersion": "v1",
+                "apiVersion": if subject.kind == Kind::Csr { "certificates.k8s.io/v1" } else { "v1" },
                 "kind": subject.kind,
                 "name": subject.metadata.name,
                 "uid": subject.metadata.uid,
             },
-            "type": "Warning",
+            "type": kind,
             "reason": reason,
             "message": message,
             "source": {"component": COMPONENT},

@@ -4,9 +4,12 @@
 //! which holds every request to that work's deadline.
 
 mod api;
+mod claims;
 pub mod credentials;
+mod csrs;
 mod events;
 mod nodes;
 
 pub use api::{Api, Cluster};
+pub use csrs::Decision;
 pub use events::Subject;

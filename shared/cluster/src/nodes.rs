@@ -1,7 +1,7 @@
 //! Reading and patching Nodes.
 
-use kube::api::ListParams;
-use reconciler_model::{Edit, Failure, Node, Selector, Step};
+use kube::api::{ListParams, Preconditions};
+use reconciler_model::{Edit, Failure, Metadata, Node, Selector, Step};
 use serde_json::{Value, json};
 
 use crate::Api;
@@ -18,6 +18,18 @@ impl Api<'_> {
     pub async fn nodes(self, selector: &Selector) -> Result<Vec<Node>, Failure> {
         let label_selector = Some(selector.to_string()).filter(|text| !text.is_empty());
         self.list(NODES, ListParams { label_selector, ..ListParams::default() }, Some).await
+    }
+
+    /// What `keep` takes from each Node that there is.
+    pub async fn all_nodes<T>(self, keep: fn(Node) -> T) -> Result<Vec<T>, Failure> {
+        self.list(NODES, ListParams::default(), |node| Some(keep(node))).await
+    }
+
+    /// Deletes `node`, unless it has changed, or has registered again, since it was read.
+    pub async fn delete_node(self, node: &Node) -> Result<(), Failure> {
+        let Metadata { uid, resource_version, .. } = node.metadata.clone();
+        let only = Preconditions { uid: Some(uid), resource_version: Some(resource_version) };
+        Ok(self.delete(Step::Delete, NODES, node.name(), only).await?)
     }
 
     /// Makes one of [`Edit::into_writes`], unless the Node has changed since `node` was read.
@@ -43,6 +55,10 @@ fn patch(node: &Node, write: &Edit) -> Value {
     }
     if let Some(provider_id) = &write.provider_id {
         patch["spec"]["providerID"] = json!(provider_id);
+    }
+    if let Some(ranges) = &write.pod_cidrs {
+        patch["spec"]["podCIDR"] = json!(ranges.first());
+        patch["spec"]["podCIDRs"] = json!(ranges);
     }
     if let Some(taints) = &write.taints {
         patch["spec"]["taints"] = json!(taints);

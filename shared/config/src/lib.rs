@@ -54,6 +54,10 @@ impl Config {
     /// The facts that planning with this config depends on.
     pub fn needs(&self) -> Needs {
         let identity = self.reconciler.identity;
-        Needs { nodename: identity != Identity::None, system: identity == Identity::NameOrUuid }
+        Needs {
+            nodename: identity != Identity::None,
+            system: identity == Identity::NameOrUuid,
+            ..Needs::default()
+        }
     }
 }

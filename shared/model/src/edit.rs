@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
+use ipnet::IpNet;
 use serde::Serialize;
 
 use crate::{Node, NodeAddress, Taint};
@@ -21,6 +22,8 @@ pub struct Edit {
     pub addresses: Option<Vec<NodeAddress>>,
     /// The providerID, for a Node that has none.
     pub provider_id: Option<String>,
+    /// The pod CIDRs, for a Node that has none.
+    pub pod_cidrs: Option<Vec<IpNet>>,
     /// The whole new list of taints.
     pub taints: Option<Vec<Taint>>,
 }
@@ -44,7 +47,7 @@ impl Edit {
 
     /// Whether the edit needs `nodes` itself. `nodes/status` takes all the rest.
     pub fn touches_spec(&self) -> bool {
-        self.provider_id.is_some() || self.taints.is_some()
+        self.provider_id.is_some() || self.pod_cidrs.is_some() || self.taints.is_some()
     }
 
     /// The edit as the fewest writes, in the order that releases a Node only when it is complete.
@@ -73,6 +76,7 @@ impl Edit {
             }
         };
         note("spec.providerID".into(), None, self.provider_id.clone());
+        note("spec.podCIDRs".into(), None, self.pod_cidrs.as_deref().and_then(listed));
         for (map, old, new) in [
             ("labels", &node.metadata.labels, &self.labels),
             ("annotations", &node.metadata.annotations, &self.annotations),

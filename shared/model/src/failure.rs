@@ -80,6 +80,16 @@ pub enum Step {
     WriteStatus,
     /// Writing to `nodes`.
     WriteSpec,
+    /// Choosing and claiming pod CIDRs.
+    Allocate,
+    /// Deleting a Node.
+    Delete,
+    /// Reading a certificate request.
+    ReadRequest,
+    /// Checking the names in a certificate request.
+    Verify,
+    /// Approving or denying a certificate request.
+    WriteDecision,
     /// Writing an Event.
     WriteEvent,
 }
@@ -96,6 +106,11 @@ impl Step {
             Self::Plan => "plan",
             Self::WriteStatus => "write-status",
             Self::WriteSpec => "write-spec",
+            Self::Allocate => "allocate",
+            Self::Delete => "delete",
+            Self::ReadRequest => "read-request",
+            Self::Verify => "verify",
+            Self::WriteDecision => "write-decision",
             Self::WriteEvent => "write-event",
         }
     }
@@ -103,11 +118,17 @@ impl Step {
     /// The `reason` of the Warning Event for a failure in this step.
     pub fn event_reason(self) -> &'static str {
         match self {
-            Self::Load | Self::List | Self::ReadNode => "ReadFailed",
+            Self::Load | Self::List | Self::ReadNode | Self::ReadRequest => "ReadFailed",
             Self::ReadMachine => "MachineUnreadable",
             Self::CheckIdentity => "WrongMachine",
             Self::Plan => "PlanFailed",
-            Self::WriteStatus | Self::WriteSpec | Self::WriteEvent => "WriteFailed",
+            Self::Allocate => "CIDRNotAvailable",
+            Self::Verify => "NotVerified",
+            Self::WriteStatus
+            | Self::WriteSpec
+            | Self::Delete
+            | Self::WriteDecision
+            | Self::WriteEvent => "WriteFailed",
         }
     }
 }

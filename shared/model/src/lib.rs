@@ -5,6 +5,7 @@
 //! ```
 
 pub mod certificate;
+mod claim;
 mod controllers;
 mod csr;
 mod edit;
@@ -19,12 +20,13 @@ pub mod rights;
 mod selector;
 pub mod text;
 
+pub use claim::Claim;
 pub use controllers::{Controller, Controllers};
 pub use csr::{Csr, CsrSpec, CsrStatus};
 pub use edit::{Change, Edit, Entries};
 pub use failure::{Failure, Retry, Step, causes};
 pub use hints::Hints;
-pub use machine::{LinkAddress, Machine, Needs, Platform, System};
+pub use machine::{LinkAddress, Machine, Needs, Network, Platform, System};
 pub use names::NodeName;
 pub use node::{AddressKind, Metadata, Node, NodeAddress, NodeInfo, NodeSpec, NodeStatus, Taint};
 pub use report::{Kind, Outcome, Report, Verdict};

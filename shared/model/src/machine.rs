@@ -20,6 +20,23 @@ pub struct Machine {
     pub addresses: Vec<LinkAddress>,
     /// Shared addresses that move between machines, whether or not this one holds them now.
     pub vips: Vec<IpAddr>,
+    /// Its host name, alone and with its domain.
+    #[serde(skip)]
+    pub hostnames: Vec<String>,
+    /// The ranges that its kubelet's address is never taken from: those of pods and Services, at least.
+    #[serde(skip)]
+    pub excluded_ranges: Vec<IpNet>,
+}
+
+/// What a control plane machine says about the cluster. What it does not say is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Network {
+    /// The ranges for pods.
+    pub pods: Vec<IpNet>,
+    /// The ranges for Services.
+    pub services: Vec<IpNet>,
+    /// The names and addresses by which the API server is reached.
+    pub endpoint_hosts: Vec<String>,
 }
 
 /// Which facts to read beyond the platform's and the addresses. One that is not read cannot fail.
@@ -29,6 +46,8 @@ pub struct Needs {
     pub nodename: bool,
     /// [`Machine::system`].
     pub system: bool,
+    /// [`Machine::hostnames`].
+    pub hostnames: bool,
 }
 
 /// Talos's `PlatformMetadata`.

@@ -14,6 +14,13 @@ pub struct Report {
 }
 
 impl Report {
+    /// This report and `other` as one.
+    #[must_use]
+    pub fn and(mut self, other: Self) -> Self {
+        self.results.extend(other.results);
+        Self { remaining: self.remaining + other.remaining, ..self }
+    }
+
     /// Whether every object was reached and none failed.
     pub fn is_success(&self) -> bool {
         self.remaining == 0 && self.results.iter().all(|result| result.outcome != Outcome::Failed)
@@ -76,6 +83,12 @@ pub enum Kind {
     NodeList,
     /// A Node.
     Node,
+    /// The list of claims on pod CIDRs, when it could not be read or tidied.
+    LeaseList,
+    /// The list of certificate requests, when it could not be read.
+    CsrList,
+    /// A certificate request.
+    Csr,
 }
 
 impl Kind {
@@ -84,6 +97,9 @@ impl Kind {
         match self {
             Self::NodeList => "NodeList",
             Self::Node => "Node",
+            Self::LeaseList => "LeaseList",
+            Self::CsrList => "CertificateSigningRequestList",
+            Self::Csr => "CertificateSigningRequest",
         }
     }
 }
@@ -103,6 +119,14 @@ pub enum Outcome {
     Updated,
     /// The Node was right already.
     Unchanged,
+    /// The certificate request was approved.
+    Approved,
+    /// The certificate request was denied.
+    Denied,
+    /// The Node was deleted.
+    Deleted,
+    /// The certificate request could be neither approved nor denied. See the error.
+    Pending,
     /// The object is not ours, or is gone.
     Skipped,
     /// See the error.
@@ -116,6 +140,10 @@ impl Outcome {
             Self::Initialized => "initialized",
             Self::Updated => "updated",
             Self::Unchanged => "unchanged",
+            Self::Approved => "approved",
+            Self::Denied => "denied",
+            Self::Deleted => "deleted",
+            Self::Pending => "pending",
             Self::Skipped => "skipped",
             Self::Failed => "failed",
         }

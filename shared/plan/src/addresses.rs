@@ -57,15 +57,11 @@ impl<'a> Search<'a> {
     fn objection(&self, address: &LinkAddress) -> Option<&'static str> {
         let settings = &self.config.reconciler.external_ip;
         let ip = address.ip();
-        let on = |pattern: &str| match pattern.strip_suffix('*') {
-            Some(start) => address.link.starts_with(start),
-            None => address.link == pattern,
-        };
         if self.internal.contains(&ip) {
             Some("it is an InternalIP")
-        } else if OVERLAYS.into_iter().any(on) {
+        } else if is_on_overlay(address) {
             Some("its link is a loopback, an overlay or a dummy")
-        } else if settings.exclude_links.iter().any(|pattern| on(pattern)) {
+        } else if settings.exclude_links.iter().any(|pattern| is_on(address, pattern)) {
             Some("its link is in excludeLinks")
         } else if settings.exclude_cidrs.iter().any(|range| range.contains(&ip)) {
             Some("it is in excludeCIDRs")
@@ -111,17 +107,30 @@ impl<'a> Search<'a> {
     /// Whether this is a lone address inside one of the machine's own networks, which is how a VIP
     /// that Talos does not know of (kube-vip, MetalLB) looks.
     fn is_guest(&self, address: &LinkAddress) -> bool {
-        let is_single = |a: &LinkAddress| a.prefix.prefix_len() == a.prefix.max_prefix_len();
-        let covers = |a: &LinkAddress| {
-            a.is_permanent()
-                && !is_single(a)
-                && a.ip() != address.ip()
-                && a.prefix.contains(&address.ip())
-        };
-        is_single(address)
-            && !self.is_cloud_reported(address)
-            && self.machine.addresses.iter().any(covers)
+        !self.is_cloud_reported(address)
+            && self.machine.addresses.iter().any(|wider| is_guest_of(address, wider))
     }
+}
+
+/// Whether `address` is a /32 or /128 inside the network of another, permanent address.
+pub(crate) fn is_guest_of(address: &LinkAddress, wider: &LinkAddress) -> bool {
+    let is_single = |a: &LinkAddress| a.prefix.prefix_len() == a.prefix.max_prefix_len();
+    is_single(address)
+        && !is_single(wider)
+        && wider.is_permanent()
+        && wider.ip() != address.ip()
+        && wider.prefix.contains(&address.ip())
+}
+
+pub(crate) fn is_on_overlay(address: &LinkAddress) -> bool {
+    OVERLAYS.into_iter().any(|pattern| is_on(address, pattern))
+}
+
+/// Whether the link's name is `pattern`, in which a final `*` matches any rest.
+fn is_on(address: &LinkAddress, pattern: &str) -> bool {
+    pattern
+        .strip_suffix('*')
+        .map_or(address.link == pattern, |start| address.link.starts_with(start))
 }
 
 /// Whether `ip` can name one host beyond its own link.

@@ -5,9 +5,11 @@
 //! what to write.
 
 mod addresses;
+pub mod csr;
 #[cfg(test)]
 mod fixtures;
 mod identity;
+pub mod ipam;
 mod labels;
 pub mod lifecycle;
 mod node;
@@ -17,5 +19,5 @@ mod triage;
 
 pub use identity::check_identity;
 pub use node::{Plan, PlanOptions, plan};
-pub use scope::{Scope, machine_addresses, scope};
+pub use scope::{Scope, machine_addresses, runs_talos, scope};
 pub use triage::may_need_work;

@@ -55,6 +55,7 @@ pub fn plan(
         addresses: (addresses != node.status.addresses).then_some(addresses),
         provider_id: (node.spec.provider_id.is_empty())
             .then(|| provider_id::of_platform(platform, preferred)),
+        pod_cidrs: None,
         taints: (taints != node.spec.taints).then_some(taints),
     };
     Ok(Plan { edit, drift })

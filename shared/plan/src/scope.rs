@@ -11,6 +11,8 @@ use reconciler_model::{Failure, Node, Step, keys};
 pub enum Scope {
     /// Go on.
     Ours,
+    /// Talos cannot say what it should look like, for this reason. It still needs its pod CIDRs.
+    OnlyRanges(String),
     /// Leave it, for this reason.
     Skip(String),
 }
@@ -18,26 +20,41 @@ pub enum Scope {
 /// Decides from the Node alone, so that a skipped Node costs no Talos call.
 pub fn scope(config: &Config, node: &Node) -> Scope {
     let selector = &config.reconciler.node_selector;
-    let os = &node.status.node_info.os_image;
-    Scope::Skip(if node.metadata.deletion_timestamp.is_some() {
-        "it is being deleted".into()
+    if node.metadata.deletion_timestamp.is_some() {
+        Scope::Skip("it is being deleted".into())
     } else if !selector.matches(&node.metadata.labels) {
-        format!("reconciler.nodeSelector ({selector}) does not select it")
-    } else if !os.is_empty() && !os.to_lowercase().contains("talos") {
-        format!("it runs {}, not Talos", quoted(os))
+        Scope::Skip(format!("reconciler.nodeSelector ({selector}) does not select it"))
+    } else if !runs_talos(node) {
+        Scope::OnlyRanges(format!("it runs {}, not Talos", quoted(&node.status.node_info.os_image)))
     } else if node.provided_ips().is_none() && !node.is_uninitialized() {
-        format!(
+        Scope::OnlyRanges(format!(
             "it has no annotation {}, so its kubelet runs without --cloud-provider=external",
             keys::PROVIDED_NODE_IP
-        )
+        ))
     } else {
-        return Scope::Ours;
-    })
+        Scope::Ours
+    }
+}
+
+/// Whether the Node names no other system than Talos.
+pub fn runs_talos(node: &Node) -> bool {
+    let os = &node.status.node_info.os_image;
+    os.is_empty() || os.to_lowercase().contains("talos")
 }
 
 /// The addresses to ask for the Node's machine, preferred family first. Never empty.
 pub fn machine_addresses(config: &Config, node: &Node) -> Result<Vec<IpAddr>, Failure> {
-    let mut ips = provided_ips(node)?;
+    let mut ips = Vec::new();
+    if node.provided_ips().is_none() && !node.is_uninitialized() {
+        // A kubelet that has no external cloud provider fills in its addresses itself.
+        let internal = node.status.addresses.iter().filter(|address| address.kind == "InternalIP");
+        ips.extend(
+            internal.filter_map(|it| it.address.parse::<IpAddr>().ok()).take(MOST_ADDRESSES),
+        );
+    }
+    if ips.is_empty() {
+        ips = provided_ips(node)?;
+    }
     sort_by_family(config, &mut ips);
     Ok(ips)
 }
@@ -105,13 +122,17 @@ mod tests {
         let mut node = node("");
         assert_eq!(scope(&config(""), &node), Scope::Ours);
         node.spec.taints.clear();
-        assert!(matches!(scope(&config(""), &node), Scope::Skip(why) if why.contains("external")));
+        assert!(
+            matches!(scope(&config(""), &node), Scope::OnlyRanges(why) if why.contains("external"))
+        );
     }
 
     #[test]
     fn another_system_is_skipped_by_name() {
         let mut node = node("10.0.0.1");
         node.status.node_info.os_image = "Debian GNU/Linux 12".into();
-        assert!(matches!(scope(&config(""), &node), Scope::Skip(why) if why.contains("Debian")));
+        assert!(
+            matches!(scope(&config(""), &node), Scope::OnlyRanges(why) if why.contains("Debian"))
+        );
     }
 }

@@ -39,7 +39,24 @@ pub enum Kubeconfig {
 pub(crate) struct Current {
     pub(crate) config: Arc<Config>,
     pub(crate) cluster: Arc<Cluster>,
-    pub(crate) talos: Arc<Talos>,
+    /// Absent unless [`Options::needs_talos`](crate::Options::needs_talos).
+    talos: Option<Arc<Talos>>,
+}
+
+impl Current {
+    pub(crate) fn talos(&self) -> Result<&Talos, Failure> {
+        let missing =
+            || Failure::lasting(Step::Load, "no talosconfig was loaded", "report this as a bug");
+        self.talos.as_deref().ok_or_else(missing)
+    }
+
+    /// See [`Talos::connect_during`].
+    pub(crate) async fn connect_during<T>(&self, work: impl Future<Output = T>) -> T {
+        match &self.talos {
+            Some(talos) => talos.connect_during(work).await,
+            None => work.await,
+        }
+    }
 }
 
 pub(crate) struct Inputs {
@@ -48,22 +65,25 @@ pub(crate) struct Inputs {
     cluster: Option<Live<Cluster>>,
     in_cluster: OnceLock<Result<Arc<Cluster>, Failure>>,
     talos: Live<Talos>,
+    needs_talos: bool,
 }
 
 impl Inputs {
-    pub(crate) fn new(sources: Sources, observer: Observer) -> Self {
+    pub(crate) fn new(sources: Sources, needs_talos: bool, observer: Observer) -> Self {
         Self {
             config: sources.config.map(live_config),
             cluster: live_cluster(sources.kubeconfig),
             in_cluster: OnceLock::new(),
             talos: live_talos(sources.talosconfig, sources.overrides, observer),
+            needs_talos,
         }
     }
 
     /// Reads all three together, which matters where each is a call to a secret store.
     pub(crate) async fn current(&self) -> Result<Current, Failure> {
-        let (config, cluster, talos) = tokio::join!(self.config(), self.cluster(), self.talos());
-        Ok(Current { config: config?, cluster: cluster?, talos: talos? })
+        let talos = OptionFuture::from(self.needs_talos.then(|| self.talos()));
+        let (config, cluster, talos) = tokio::join!(self.config(), self.cluster(), talos);
+        Ok(Current { config: config?, cluster: cluster?, talos: talos.transpose()? })
     }
 
     /// Says that credentials were refused, or that what they name cannot be reached.

@@ -8,10 +8,15 @@
 //! and parsed files between runs, and nothing that correctness depends on: any number of copies may
 //! work on one cluster.
 
+mod csr;
 mod inputs;
+mod ipam;
+mod job;
+mod lifecycle;
 mod live;
 mod metrics;
 mod node;
+mod options;
 mod request;
 pub mod retry;
 mod run;
@@ -19,10 +24,12 @@ mod slots;
 mod source;
 mod sweep;
 
-use reconciler_model::{Controllers, Failure};
+use reconciler_model::{Controller, Failure};
 
 pub use inputs::{Kubeconfig, Sources};
 pub use live::Live;
+pub use options::{CsrVerify, Options};
+pub use reconciler_plan::ipam::{Allocator, Settings as IpamSettings};
 pub use reconciler_talos::Overrides;
 pub use request::{Progress, Request, Target};
 pub use source::{File, Source};
@@ -31,15 +38,6 @@ use crate::inputs::Inputs;
 use crate::metrics::Metrics;
 use crate::slots::Slots;
 use crate::sweep::Sweeps;
-
-/// What the flags say about how to work.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// The jobs to do.
-    pub controllers: Controllers,
-    /// How many objects are worked on at once, over all runs.
-    pub concurrency: usize,
-}
 
 /// Reconciles the objects of one cluster.
 pub struct Reconciler {
@@ -55,7 +53,7 @@ impl Reconciler {
     pub fn new(sources: Sources, options: Options) -> Self {
         let metrics = Metrics::new();
         Self {
-            inputs: Inputs::new(sources, metrics.talos_observer()),
+            inputs: Inputs::new(sources, options.needs_talos(), metrics.talos_observer()),
             slots: Slots::new(options.concurrency),
             sweeps: Sweeps::default(),
             options,
@@ -63,8 +61,11 @@ impl Reconciler {
         }
     }
 
-    /// Reads the config and the credentials, so that a mistake in them shows before any work.
+    /// Checks the options and reads the config and the credentials, so that a mistake in them shows before any work.
     pub async fn load(&self) -> Result<(), Failure> {
+        if self.options.controllers.has(Controller::Ipam) {
+            self.options.ipam.check()?;
+        }
         self.inputs.current().await.map(drop)
     }
 

@@ -7,7 +7,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-use reconciler_model::{Node, Verdict};
+use reconciler_model::{Node, Outcome, Verdict};
 use reconciler_talos::Observer;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -17,6 +17,7 @@ pub(crate) struct Metrics {
     talos_seconds: Family<Labels<1>, Histogram>,
     talos_errors: Family<Labels<1>, Counter>,
     results: Family<Labels<2>, Counter>,
+    csrs: Family<Labels<1>, Counter>,
     release_seconds: Histogram,
 }
 
@@ -29,6 +30,7 @@ impl Metrics {
             }),
             talos_errors: Family::default(),
             results: Family::default(),
+            csrs: Family::default(),
             // A Node's creation time is in whole seconds, so finer buckets would mislead.
             release_seconds: Histogram::new([1., 2., 5., 10., 30., 60., 120., 300., 900.]),
         };
@@ -53,6 +55,11 @@ impl Metrics {
             "Time from a Node's creation to the removal of its uninitialized taint",
             metrics.release_seconds.clone(),
         );
+        registry.register(
+            "talosccm_csr_approval_count",
+            "Certificate requests decided",
+            metrics.csrs.clone(),
+        );
         metrics
     }
 
@@ -69,6 +76,11 @@ impl Metrics {
     }
 
     pub(crate) fn count(&self, verdict: &Verdict) {
+        match verdict.outcome {
+            Outcome::Approved => _ = self.csrs.get_or_create(&[("status", "approve")]).inc(),
+            Outcome::Denied => _ = self.csrs.get_or_create(&[("status", "deny")]).inc(),
+            _ => {}
+        }
         self.results
             .get_or_create(&[
                 ("kind", verdict.kind.as_str()),

@@ -1,13 +1,18 @@
 //! The work on one Node.
 
 use reconciler_model::{
-    Change, Failure, Kind, Machine, Metadata, Node, NodeName, Outcome, Retry, Step, Verdict,
+    Change, Controller, Edit, Failure, Kind, Machine, Metadata, Node, NodeName, Outcome, Retry,
+    Step, Verdict,
 };
-use reconciler_plan::{PlanOptions, Scope, check_identity, machine_addresses, plan, scope};
+use reconciler_plan::ipam::{Allocator, Start};
+use reconciler_plan::{
+    Plan, PlanOptions, Scope, check_identity, machine_addresses, runs_talos, scope,
+};
 
 use crate::Target;
 use crate::inputs::Current;
-use crate::run::{Job, Run};
+use crate::job::Job;
+use crate::run::Run;
 use crate::slots::Slot;
 
 /// One Node, and what earlier attempts learned and did.
@@ -20,6 +25,8 @@ pub(crate) struct NodeJob {
     last: Option<Node>,
     /// The machine of `last`, kept when all that went wrong was a conflict.
     machine: Option<Machine>,
+    /// Having to allocate a second time is the sign of other copies at work.
+    start: Start,
     written: Vec<Change>,
 }
 
@@ -39,6 +46,7 @@ impl NodeJob {
         }
     }
 
+    /// Runs each controller that is on. Everything is planned and claimed before the first write.
     async fn reconcile(
         &mut self,
         run: &Run<'_>,
@@ -46,40 +54,99 @@ impl NodeJob {
         slot: &mut Slot<'_>,
         node: &Node,
     ) -> Result<Verdict, Failure> {
-        let Current { config, cluster, talos } = inputs;
-        if let Scope::Skip(reason) = scope(config, node) {
-            return Ok(self.verdict(Outcome::Skipped).because(reason));
+        let is_on = |controller| run.options.controllers.has(controller);
+        let not_talos = match scope(&inputs.config, node) {
+            Scope::Ours => None,
+            // With the controller manager's allocator turned off, nobody else gives it a range.
+            Scope::OnlyRanges(reason) if is_on(Controller::Ipam) => Some(reason),
+            Scope::OnlyRanges(reason) | Scope::Skip(reason) => {
+                return Ok(self.verdict(Outcome::Skipped).because(reason));
+            }
+        };
+        let is_talos = not_talos.is_none();
+        if is_talos
+            && is_on(Controller::Lifecycle)
+            && let Some(verdict) = run.retire(inputs, slot, node).await?
+        {
+            return Ok(verdict);
         }
+
+        let mut plan = Plan::default();
+        let initializes = is_talos && is_on(Controller::CloudNode);
+        if initializes {
+            let options = PlanOptions {
+                cluster_name: inputs.talos()?.cluster_name(),
+                prune: run.request.prune,
+            };
+            let machine = self.machine(run, inputs, slot, node).await?;
+            plan = reconciler_plan::plan(&inputs.config, node, machine, options)?;
+        }
+        if is_on(Controller::Ipam) && node.spec.pod_cidrs.is_empty() {
+            let start = self.start;
+            let machine = match run.options.ipam.allocator {
+                Allocator::Cloud if runs_talos(node) => {
+                    Some(self.machine(run, inputs, slot, node).await?)
+                }
+                _ => None,
+            };
+            let addresses = plan.edit.addresses.as_deref().unwrap_or(&node.status.addresses);
+            let ranges = run.allocate(inputs, node, machine.map(|it| (it, addresses)), start).await;
+            self.start = Start::Scattered;
+            plan.edit.pod_cidrs = Some(ranges?);
+        }
+        self.write(run, inputs, node, plan.edit).await?;
+
+        let outcome = match not_talos {
+            _ if initializes && node.is_uninitialized() => Outcome::Initialized,
+            _ if !self.written.is_empty() => Outcome::Updated,
+            Some(reason) => return Ok(self.verdict(Outcome::Skipped).because(reason)),
+            None => Outcome::Unchanged,
+        };
+        if outcome == Outcome::Initialized && !run.request.dry_run {
+            run.reconciler.metrics.released(node);
+        }
+        Ok(Verdict { drift: plan.drift, ..self.verdict(outcome) })
+    }
+
+    /// The machine of `node`, read unless it is at hand.
+    async fn machine(
+        &mut self,
+        run: &Run<'_>,
+        inputs: &Current,
+        slot: &mut Slot<'_>,
+        node: &Node,
+    ) -> Result<&Machine, Failure> {
+        let config = &inputs.config;
         let machine = match self.machine.take() {
             Some(machine) => machine,
             None => {
                 let addresses = machine_addresses(config, node)?;
                 let accept =
                     |machine: &Machine| check_identity(config.reconciler.identity, node, machine);
-                slot.wait(talos.find(&addresses, config.needs(), accept, run.deadline)).await?
+                slot.wait(inputs.talos()?.find(&addresses, config.needs(), accept, run.deadline))
+                    .await?
             }
         };
-        let options = PlanOptions { cluster_name: talos.cluster_name(), prune: run.request.prune };
-        let plan = plan(config, node, self.machine.insert(machine), options)?;
+        Ok(self.machine.insert(machine))
+    }
 
+    async fn write(
+        &mut self,
+        run: &Run<'_>,
+        inputs: &Current,
+        node: &Node,
+        edit: Edit,
+    ) -> Result<(), Failure> {
         // Each write is conditional on the version that the one before it left.
         let mut latest = None;
-        for write in plan.edit.into_writes() {
+        for write in edit.into_writes() {
             if !run.request.dry_run {
                 let base = latest.as_ref().unwrap_or(node);
-                latest = Some(cluster.until(run.deadline).patch_node(base, &write).await?);
+                latest = Some(inputs.cluster.until(run.deadline).patch_node(base, &write).await?);
             }
             self.written.extend(write.changes(node));
         }
-        let outcome = match (node.is_uninitialized(), self.written.is_empty()) {
-            (true, _) => Outcome::Initialized,
-            (false, false) => Outcome::Updated,
-            (false, true) => Outcome::Unchanged,
-        };
-        if outcome == Outcome::Initialized && !run.request.dry_run {
-            run.reconciler.metrics.released(node);
-        }
-        Ok(Verdict { drift: plan.drift, ..self.verdict(outcome) })
+        Ok(())
     }
 }
 
@@ -103,10 +170,7 @@ impl Job for NodeJob {
         let node = match self.listed.take() {
             Some(node) => Some(node),
             None => {
-                inputs
-                    .talos
-                    .connect_during(inputs.cluster.until(run.deadline).node(&self.name))
-                    .await?
+                inputs.connect_during(inputs.cluster.until(run.deadline).node(&self.name)).await?
             }
         };
         let last = self.last.take();

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use reconciler_model::{Failure, Machine, Needs};
+use reconciler_model::{Failure, Machine, Needs, Network};
 use tokio::time::{Instant, timeout_at};
 use tonic::transport::Channel;
 
@@ -17,7 +17,7 @@ use crate::resources::Resources;
 use crate::{ReadError, Talosconfig, TalosconfigError, facts};
 
 /// An endpoint waits 20 s for a silent machine. This leaves time to report within an invocation.
-const READ_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an endpoint has before the next one is asked as well.
 const ENDPOINT_PATIENCE: Duration = Duration::from_secs(1);
 /// How long an address has before the next is tried as well. It spans one change of endpoint.
@@ -28,12 +28,12 @@ pub type Observer = Arc<dyn Fn(&'static str, Option<Duration>) + Send + Sync>;
 
 /// A client for one cluster. Keep it: it holds the connections.
 pub struct Talos {
-    links: Vec<Link>,
+    pub(crate) links: Vec<Link>,
     /// The link that answered last, which is asked first.
     preferred: AtomicUsize,
     cluster_name: String,
     not_after: Timestamp,
-    observer: Observer,
+    pub(crate) observer: Observer,
 }
 
 impl Talos {
@@ -83,6 +83,17 @@ impl Talos {
         let read =
             |channel| facts::machine(Resources { channel, node, observer: &self.observer }, needs);
         self.call(read, deadline).await
+    }
+
+    /// Reads what the control plane says about the cluster.
+    pub async fn network(&self, deadline: Instant) -> Result<Network, ReadError> {
+        let read =
+            |channel| facts::network(Resources { channel, node: None, observer: &self.observer });
+        match self.call(read, deadline).await {
+            // No endpoint is a control plane machine.
+            Err(ReadError::Denied(_)) => Ok(Network::default()),
+            result => result,
+        }
     }
 
     /// Reads the first machine at one of `addresses` that `accept` takes for the right one.

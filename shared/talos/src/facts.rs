@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use reconciler_model::{LinkAddress, Machine, Needs, Platform, System};
+use reconciler_model::{LinkAddress, Machine, Needs, Network, Platform, System};
 use talos_proto::specs;
 
 use crate::ReadError;
@@ -12,21 +12,52 @@ use crate::resources::Resources;
 /// Reads a machine. All calls go out together, so this costs one round trip.
 pub(crate) async fn machine(from: Resources<'_>, needs: Needs) -> Result<Machine, ReadError> {
     // Every call is heard out, so that each is counted and no stream is reset.
-    let (platform, addresses, nodename, system, held, configured) = tokio::join!(
+    let (platform, addresses, nodename, system, hostname, held, configured) = tokio::join!(
         from.get::<specs::PlatformMetadata>("platformmetadata"),
         from.list::<specs::AddressStatus>("addresses"),
         only_if(needs.nodename, from.get::<specs::Nodename>("nodename")),
         only_if(needs.system, from.get::<specs::SystemInformation>("systeminformation")),
+        only_if(needs.hostnames, from.get::<specs::HostnameStatus>("hostname")),
         from.list::<specs::AddressSpec>("addressspecs"),
         from.get::<specs::NodeIpConfig>("nodeipconfig"),
     );
+    let platform = platform?.map(to_platform).unwrap_or_default();
+    let configured = if_known(configured)?.unwrap_or_default();
     Ok(Machine {
-        platform: platform?.map(to_platform).unwrap_or_default(),
+        platform,
         addresses: addresses?.into_iter().filter_map(|(_, status)| to_address(status)).collect(),
         nodename: nodename?.unwrap_or_default().nodename,
         system: system?.map(to_system).unwrap_or_default(),
-        vips: vips(if_known(held)?, if_known(configured)?.unwrap_or_default()),
+        hostnames: hostname?.map(to_hostnames).unwrap_or_default(),
+        excluded_ranges: ranges(&configured.exclude_subnets),
+        vips: vips(if_known(held)?, configured),
     })
+}
+
+/// Reads the cluster's network from a control plane machine.
+pub(crate) async fn network(from: Resources<'_>) -> Result<Network, ReadError> {
+    let (manager, prism) = tokio::join!(
+        from.get::<specs::ControllerManagerConfig>("controllermanagerconfig"),
+        from.get::<specs::KubePrismEndpoints>("kubeprismendpoints"),
+    );
+    let manager = manager?.ok_or_else(|| ReadError::Denied("the endpoint is a worker".into()))?;
+    let endpoints = if_known(prism)?.unwrap_or_default().endpoints;
+    Ok(Network {
+        pods: ranges(&manager.pod_cidrs),
+        services: ranges(&manager.service_cidrs),
+        endpoint_hosts: endpoints.into_iter().map(|endpoint| endpoint.host).collect(),
+    })
+}
+
+fn ranges(texts: &[String]) -> Vec<IpNet> {
+    texts.iter().filter_map(|text| text.parse().ok()).collect()
+}
+
+fn to_hostnames(
+    specs::HostnameStatus { hostname, domainname }: specs::HostnameStatus,
+) -> Vec<String> {
+    let full = (!domainname.is_empty()).then(|| format!("{hostname}.{domainname}"));
+    std::iter::once(hostname).chain(full).collect()
 }
 
 async fn only_if<T: Default>(

@@ -9,6 +9,7 @@ mod connection;
 mod endpoint;
 mod error;
 mod facts;
+mod presence;
 mod race;
 mod resources;
 mod talosconfig;

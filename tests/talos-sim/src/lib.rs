@@ -21,5 +21,6 @@ pub use api::Role;
 pub use credentials::Credentials;
 pub use fleet::Fault;
 pub use machine::{Address, Machine, Vip};
+pub use resources::CLUSTER_ENDPOINT;
 pub use simulator::Simulator;
 pub use talos_proto::specs;

@@ -11,6 +11,9 @@ use talos_proto::{Located, specs};
 use crate::machine::{Address, Machine, PERMANENT};
 use crate::yaml;
 
+/// The host in every machine's `cluster.controlPlane.endpoint`.
+pub const CLUSTER_ENDPOINT: &str = "api.example.com";
+
 /// The cluster's pod and service ranges.
 pub(crate) struct Ranges {
     pub pods: Vec<String>,
@@ -54,12 +57,13 @@ impl Definition {
     }
 }
 
-static DEFINITIONS: LazyLock<[Definition; 9]> = LazyLock::new(|| {
+static DEFINITIONS: LazyLock<[Definition; 10]> = LazyLock::new(|| {
     [
         Definition::of::<specs::AddressSpec>("AddressSpec"),
         Definition::of::<specs::AddressStatus>("AddressStatus"),
         Definition::of::<specs::ControllerManagerConfig>("ControllerManagerConfig"),
         Definition::of::<specs::HostnameStatus>("HostnameStatus"),
+        Definition::of::<specs::KubePrismEndpoints>("KubePrismEndpoint"),
         Definition::of::<specs::NodeIpConfig>("NodeIPConfig"),
         Definition::of::<specs::Nodename>("Nodename"),
         Definition::of::<specs::PlatformMetadata>("PlatformMetadata"),
@@ -86,6 +90,7 @@ impl Resources {
             single(&specs::Nodename { nodename: nodename.clone() }, &json!({"nodename": nodename})),
             hostname(machine),
             node_ip_config(machine, ranges),
+            cluster_endpoint(),
         ];
         all.extend(machine.control_plane.then(|| controller_manager_config(ranges)));
         for address in &machine.addresses {
@@ -133,6 +138,14 @@ fn node_ip_config(machine: &Machine, ranges: &Ranges) -> Resource {
     let excluded = ranges.pods.iter().chain(&ranges.services).cloned().chain(vips);
     let spec = specs::NodeIpConfig { exclude_subnets: excluded.collect() };
     single(&spec, &json!({"excludeSubnets": spec.exclude_subnets}))
+}
+
+fn cluster_endpoint() -> Resource {
+    let endpoints = vec![specs::KubePrismEndpoint { host: CLUSTER_ENDPOINT.into() }];
+    single(
+        &specs::KubePrismEndpoints { endpoints },
+        &json!({"endpoints": [{"host": CLUSTER_ENDPOINT}]}),
+    )
 }
 
 fn controller_manager_config(Ranges { pods, services }: &Ranges) -> Resource {

@@ -1,0 +1,58 @@
+//! Reading and deciding certificate requests.
+
+use kube::api::ListParams;
+use reconciler_model::{Csr, Failure, Step};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use crate::Api;
+
+const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+
+/// The last word on a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "named as in the Kubernetes API")]
+pub enum Decision {
+    Approved,
+    Denied,
+}
+
+impl Api<'_> {
+    /// The request `name`, if it exists.
+    pub async fn csr(self, name: &str) -> Result<Option<Csr>, Failure> {
+        self.get(Step::ReadRequest, CSRS, &path_segment(name)).await
+    }
+
+    /// Every request for a kubelet's serving certificate that nobody has decided.
+    pub async fn pending_csrs(self) -> Result<Vec<Csr>, Failure> {
+        let params = ListParams::default().fields(&format!("spec.signerName={}", Csr::SIGNER));
+        self.list(CSRS, params, |csr: Csr| csr.is_pending().then_some(csr)).await
+    }
+
+    /// Decides `csr`, unless it has changed, or has been replaced, since it was read.
+    pub async fn decide(self, csr: &Csr, decision: Decision, message: &str) -> Result<(), Failure> {
+        let kind = match decision {
+            Decision::Approved => "Approved",
+            Decision::Denied => "Denied",
+        };
+        let mut conditions = csr.status.conditions.clone();
+        conditions.push(json!({"type": kind, "status": "True", "reason": format!("TalosReconciler{kind}"), "message": message}));
+        let patch = json!({
+            "metadata": {"resourceVersion": csr.metadata.resource_version},
+            "status": {"conditions": conditions},
+        });
+        let name = path_segment(&csr.metadata.name);
+        self.merge::<IgnoredAny>(Step::WriteDecision, (CSRS, &name, Some("approval")), &patch)
+            .await?;
+        Ok(())
+    }
+}
+
+/// A request's name is its maker's choice, and unlike a Node's it may hold `?` or `#`.
+fn path_segment(name: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b'0'..=b'9' | b'a'..=b'z' | b'-' => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    name.bytes().map(escape).collect()
+}

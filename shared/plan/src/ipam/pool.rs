@@ -1,0 +1,238 @@
+//! The ranges that a Node's pod CIDRs are cut from, and the arithmetic of cutting.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+use reconciler_model::{Failure, LinkAddress, Machine, Network, NodeAddress, Step};
+
+use super::Settings;
+use crate::addresses::{is_on_overlay, is_public, is_routable};
+
+/// A range, cut into blocks of one size.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pool {
+    pub(super) range: IpNet,
+    pub(super) size: u8,
+    /// What no block may overlap, besides other Nodes' ranges.
+    pub(super) reserved: Vec<IpNet>,
+    /// Whether machines have their own addresses in the range, which blocks must then leave out.
+    pub(super) is_inhabited: bool,
+}
+
+/// One pool for each of the cluster's families, in the cluster's order.
+///
+/// `machine` is given for the cloud allocator, with the addresses that its Node has or is getting.
+pub fn pools(
+    settings: &Settings,
+    network: &Network,
+    machine: Option<(&Machine, &[NodeAddress])>,
+) -> Result<Vec<Pool>, Failure> {
+    if network.pods.is_empty() {
+        return Err(Failure::lasting(
+            Step::Allocate,
+            "Talos names no pod range",
+            "give --cluster-cidr",
+        ));
+    }
+    let pool = |(range, size): (&IpNet, u8)| {
+        let reserved = network.services.clone();
+        let cluster = Pool { range: range.trunc(), size, reserved, is_inhabited: false };
+        match machine.filter(|_| range.addr().is_ipv6()) {
+            Some((machine, published)) => cluster.or_subnet_of(machine, published),
+            None => Ok(cluster),
+        }
+    };
+    network.pods.iter().zip(settings.sizes(&network.pods)?).map(pool).collect()
+}
+
+impl Pool {
+    /// The machine's own public IPv6 subnet in the place of this pool, if it has one to spare.
+    fn or_subnet_of(
+        mut self,
+        machine: &Machine,
+        published: &[NodeAddress],
+    ) -> Result<Self, Failure> {
+        let subnets = machine.addresses.iter().filter(|address| {
+            let ip = address.ip();
+            let is_public = ip.is_ipv6() && is_routable(ip) && is_public(ip);
+            is_public && !is_on_overlay(address) && address.flags & LinkAddress::DAD_FAILED == 0
+        });
+        let is_published = |ip: IpAddr| published.iter().any(|it| it.address.parse() == Ok(ip));
+        let best = subnets.filter_map(|address| Some((address, cut(address.prefix)?))).max_by_key(
+            |(address, _)| {
+                (address.is_usable(), is_published(address.ip()), address.is_permanent())
+            },
+        );
+        let Some((address, (range, size))) = best else { return Ok(self) };
+        if !address.is_usable() {
+            let cause = format!("the machine's address {} is still tentative", address.prefix);
+            return Err(Failure::passing(
+                Step::Allocate,
+                cause,
+                "wait for it; a pod range cannot be changed later",
+            ));
+        }
+        if !self.range.contains(&address.ip()) {
+            (self.range, self.size) = (range, size);
+        }
+        // A subnet that is given whole has to include the machine's own address.
+        self.is_inhabited = self.size > self.range.prefix_len();
+        if self.is_inhabited {
+            self.reserved.extend(machine.addresses.iter().map(|address| IpNet::from(address.ip())));
+        }
+        Ok(self)
+    }
+
+    /// Whether `range` is a block that may be given out.
+    pub(super) fn offers(&self, range: IpNet) -> bool {
+        self.range.contains(&range)
+            && range.prefix_len() == self.size
+            && !self.reserved.iter().any(|reserved| overlap(*reserved, range))
+    }
+
+    /// The first block that overlaps nothing `taken`, from block `start` on and then from the first.
+    ///
+    /// It steps from one taken range to the next, so a pool of 2^64 blocks costs no more than any.
+    pub(super) fn free_block(
+        &self,
+        taken: impl Iterator<Item = IpNet>,
+        start: u128,
+    ) -> Option<IpNet> {
+        let base = number(self.range.network());
+        let shift = u32::from(self.range.max_prefix_len() - self.size);
+        let block = |ip: IpAddr| number(ip).saturating_sub(base).unbounded_shr(shift);
+        let last = block(self.range.broadcast());
+
+        let inside =
+            taken.chain(self.reserved.iter().copied()).filter(|range| overlap(*range, self.range));
+        let mut spans: Vec<_> =
+            inside.map(|range| (block(range.network()), block(range.broadcast()))).collect();
+        spans.sort_unstable();
+        let first_from = |mut next: u128| {
+            for &(from, to) in &spans {
+                if (from..=to).contains(&next) {
+                    next = to.checked_add(1)?;
+                }
+            }
+            (next <= last).then_some(next)
+        };
+        // The number of blocks is a power of two, so `last` is a mask.
+        let first = base + first_from(start & last).or_else(|| first_from(0))?.unbounded_shl(shift);
+        let first = match self.range {
+            IpNet::V4(_) => IpAddr::from(Ipv4Addr::from_bits(first.try_into().ok()?)),
+            IpNet::V6(_) => IpAddr::from(Ipv6Addr::from_bits(first)),
+        };
+        IpNet::new(first, self.size).ok()
+    }
+}
+
+/// The part of a machine's subnet that pods may use, and the size of its blocks, as upstream's.
+fn cut(subnet: IpNet) -> Option<(IpNet, u8)> {
+    let length = subnet.prefix_len().max(64);
+    let size = match length {
+        ..=99 => length + 16,
+        100..=105 => length + 8,
+        106..=111 => length + 4,
+        112..=118 => length + 2,
+        119 => 120,
+        120..=123 => length,
+        _ => return None,
+    };
+    Some((IpNet::new(subnet.addr(), length).ok()?.trunc(), size))
+}
+
+/// Two prefixes are either apart, or one holds the other.
+pub(super) fn overlap(a: IpNet, b: IpNet) -> bool {
+    a.contains(&b.network()) || b.contains(&a.network())
+}
+
+fn number(ip: IpAddr) -> u128 {
+    match ip {
+        IpAddr::V4(ip) => ip.to_bits().into(),
+        IpAddr::V6(ip) => ip.to_bits(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::machine;
+
+    fn first_block(addresses: &[&str]) -> Result<String, Failure> {
+        let network = Network { pods: vec!["fd00::/64".parse().unwrap()], ..Network::default() };
+        let pools =
+            pools(&Settings::default(), &network, Some((&machine("metal", addresses), &[])))?;
+        Ok(pools[0].free_block(std::iter::empty(), 0).unwrap().to_string())
+    }
+
+    #[test]
+    fn a_machines_subnet_is_cut_by_its_size_and_around_its_address() {
+        for (address, block) in [
+            ("eth0 2001:db8:0:5::1/56", "2001:db8:0:5:1::/80"),
+            ("eth0 2001:db8::5:0:0:1/64", "2001:db8::/80"),
+            ("eth0 2001:db8::/96", "2001:db8::1:0/112"),
+            ("eth0 2001:db8::1/112", "2001:db8::4000/114"),
+            ("eth0 2001:db8::1/120", "2001:db8::/120"),
+        ] {
+            assert_eq!(first_block(&[address]).unwrap(), block);
+        }
+    }
+
+    #[test]
+    fn a_machine_with_no_subnet_to_spare_gets_the_clusters() {
+        let addresses = [
+            "eth0 2001:db8::1/128",
+            "eth0 fd11::1/64",
+            "eth0 fe80::1/64",
+            "dummy0 2001:db8:1::1/64",
+        ];
+        assert_eq!(first_block(&addresses).unwrap(), "fd00::/80");
+    }
+
+    #[test]
+    fn a_subnet_that_is_about_to_work_is_waited_for() {
+        assert!(first_block(&["eth0 2001:db8::1/64 tentative"]).unwrap_err().is_retryable());
+    }
+
+    #[test]
+    fn the_search_agrees_with_trying_every_block() {
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..5000 {
+            let is_v4 = random.bool();
+            // At the very top of the address space, where a careless sum overflows.
+            let mut prefix = |most_bits: u8| {
+                let (low, bits) = (random.u32(..4096), random.u8(..=most_bits));
+                let ip = if is_v4 {
+                    IpAddr::from(Ipv4Addr::from(!low))
+                } else {
+                    Ipv6Addr::from(!u128::from(low)).into()
+                };
+                IpNet::new(ip, IpNet::from(ip).max_prefix_len() - bits).unwrap().trunc()
+            };
+            let (range, taken) = (prefix(12), Vec::from_iter((0..12).map(|n| prefix(n + 1))));
+            let size = range.max_prefix_len().min(range.prefix_len() + random.u8(..7));
+            let pool = Pool { range, size, reserved: taken[..2].to_vec(), is_inhabited: false };
+
+            let blocks: Vec<_> = range.subnets(size).unwrap().collect();
+            let start = random.usize(..);
+            let mut from_start =
+                blocks.iter().cycle().skip(start % blocks.len()).take(blocks.len());
+            let expected = from_start.find(|block| !taken.iter().any(|it| overlap(*it, **block)));
+            let found = pool.free_block(taken[2..].iter().copied(), start as u128);
+            assert_eq!(found.as_ref(), expected, "{pool:?} less {taken:?} from {start}");
+        }
+    }
+
+    #[test]
+    fn the_widest_pools_do_not_overflow() {
+        let all: IpNet = "::/0".parse().unwrap();
+        for size in [0, 1, 128] {
+            let pool = Pool { range: all, size, reserved: vec![], is_inhabited: false };
+            assert_eq!(pool.free_block([all].into_iter(), u128::MAX), None);
+            assert_eq!(
+                pool.free_block(std::iter::empty(), u128::MAX).unwrap().broadcast(),
+                all.broadcast()
+            );
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! What the flags say about how to work.
+
+use reconciler_model::{Controller, Controllers};
+use reconciler_plan::ipam;
+
+/// How a reconciler works.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The jobs to do.
+    pub controllers: Controllers,
+    /// How many objects are worked on at once, over all runs.
+    pub concurrency: usize,
+    /// What certificate requests are checked against.
+    pub csr_verify: CsrVerify,
+    /// How pod CIDRs are given out.
+    pub ipam: ipam::Settings,
+    /// How many Nodes one run may delete.
+    pub max_node_deletions: u32,
+}
+
+/// What the names in a certificate request are checked against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CsrVerify {
+    /// What the machine says through Talos.
+    Talos,
+    /// The Node, which its kubelet can rewrite.
+    Node,
+}
+
+impl Options {
+    /// Whether any controller that runs has to ask Talos.
+    pub fn needs_talos(&self) -> bool {
+        self.controllers.iter().any(|controller| match controller {
+            Controller::CloudNode | Controller::Lifecycle => true,
+            Controller::CsrApproval => self.csr_verify == CsrVerify::Talos,
+            Controller::Ipam => {
+                self.ipam.allocator == ipam::Allocator::Cloud || self.ipam.lacks_ranges()
+            }
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! Whether a machine is gone, which is a stronger claim than that it could not be read.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use futures::future::join_all;
+use reconciler_model::{Machine, Needs};
+use tokio::time::{Instant, timeout, timeout_at};
+use tonic::transport::Channel;
+
+use crate::client::READ_TIMEOUT;
+use crate::connection::version;
+use crate::resources::Resources;
+use crate::{ReadError, Talos, facts};
+
+/// What an endpoint has, beyond the machine's time, to connect and to speak for itself.
+const MARGIN: Duration = Duration::from_secs(4);
+
+impl Talos {
+    /// The machine at `address`, asking every endpoint.
+    ///
+    /// `None` means that no endpoint reaches it, and that at least one of them gave it the full
+    /// time and then answered for itself. An outage on our side is an error.
+    pub async fn look_for(
+        &self,
+        address: IpAddr,
+        needs: Needs,
+        deadline: Instant,
+    ) -> Result<Option<Machine>, ReadError> {
+        let ask = |channel: Channel| async move {
+            let from = Resources {
+                channel: channel.clone(),
+                node: Some(address),
+                observer: &self.observer,
+            };
+            match timeout(READ_TIMEOUT, facts::machine(from, needs)).await {
+                Err(_) | Ok(Err(ReadError::Unavailable(_) | ReadError::Timeout)) => {
+                    version(channel).await.map(|_| None)
+                }
+                Ok(result) => result.map(Some),
+            }
+        };
+        let deadline = deadline.min(Instant::now() + READ_TIMEOUT + MARGIN);
+        let answers =
+            join_all(self.links.iter().map(|link| timeout_at(deadline, link.call(ask)))).await;
+        let answers = answers.into_iter().map(|answer| answer.unwrap_or(Err(ReadError::Timeout)));
+        let weight = |answer: &Result<_, _>| match answer {
+            Ok(Some(_)) => 0,
+            // Something is there, however oddly it answers.
+            Err(ReadError::Other(_)) => 1,
+            Ok(None) => 2,
+            Err(ReadError::Denied(_)) => 4,
+            Err(_) => 3,
+        };
+        answers.min_by_key(weight).unwrap_or(Err(ReadError::Timeout))
+    }
+}
