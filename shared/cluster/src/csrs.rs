@@ -20,7 +20,7 @@ pub enum Decision {
 impl Api<'_> {
     /// The request `name`, if it exists.
     pub async fn csr(self, name: &str) -> Result<Option<Csr>, Failure> {
-        self.get(Step::ReadRequest, CSRS, &path_segment(name)).await
+        self.get(Step::ReadRequest, CSRS, name).await
     }
 
     /// Every request for a kubelet's serving certificate that nobody has decided.
@@ -41,18 +41,12 @@ impl Api<'_> {
             "metadata": {"resourceVersion": csr.metadata.resource_version},
             "status": {"conditions": conditions},
         });
-        let name = path_segment(&csr.metadata.name);
-        self.merge::<IgnoredAny>(Step::WriteDecision, (CSRS, &name, Some("approval")), &patch)
-            .await?;
+        self.merge::<IgnoredAny>(
+            Step::WriteDecision,
+            (CSRS, &csr.metadata.name, Some("approval")),
+            &patch,
+        )
+        .await?;
         Ok(())
     }
-}
-
-/// A request's name is its maker's choice, and unlike a Node's it may hold `?` or `#`.
-fn path_segment(name: &str) -> String {
-    let escape = |byte: u8| match byte {
-        b'0'..=b'9' | b'a'..=b'z' | b'-' => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    name.bytes().map(escape).collect()
 }

@@ -141,7 +141,8 @@ async fn verify(
         CsrVerify::Talos => {
             // The Node only says where to ask. `reconciler.identity` has no say: its other proofs
             // are a kubelet's to forge.
-            let addresses = machine_addresses(&inputs.config, node).map_err(|it| Failure { step: Step::Verify, ..it })?;
+            let addresses = machine_addresses(&inputs.config, node)
+                .map_err(|it| Failure { step: Step::Verify, ..it })?;
             let needs = Needs { nodename: true, hostnames: true, system: false };
             let accept = |machine: &Machine| {
                 let remedy = "distrust this node, unless its kubelet has a hostname override; that needs --csr-verify=node";

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use sha2::{Digest, Sha512};
 use test_bed::programs::{self, Archive, ETCD, Finder, KUBE_SCHEDULER, KUBECTL};
-use test_bed::{CLOUD_NODE, Cluster, Process, Scratch, eventually, unique};
+use test_bed::{Cluster, Process, Scratch, eventually, unique};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
@@ -33,7 +33,7 @@ async fn a_kubelet_may_write_only_its_own_node_and_no_restricted_label() -> Resu
 #[tokio::test]
 async fn an_account_has_only_its_rights_and_its_requests_are_counted() -> Result<()> {
     let cluster = Cluster::shared().await?;
-    let (account, files) = (cluster.account(CLOUD_NODE).await?, Scratch::new()?);
+    let (account, files) = (cluster.account_for("cloud-node").await?, Scratch::new()?);
     let kubeconfig = files.write("kubeconfig", &account.kubeconfig)?;
     for (path, code) in [("/api/v1/nodes", 0), ("/api/v1/secrets", 1)] {
         let mut kubectl = Command::new(programs::find(&KUBECTL).await?);

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use futures::future::try_join_all;
+use reconciler_model::rights;
 use serde_json::json;
 use talos_sim::{Fault, Machine};
-use test_bed::{Right, UNINITIALIZED};
+use test_bed::UNINITIALIZED;
 
 use crate::world::{AWS_ID, PLATFORM, World, assert_mentions, aws};
 
@@ -93,7 +94,9 @@ async fn a_node_whose_addresses_are_right_takes_one_write() -> Result<()> {
 #[tokio::test]
 async fn a_node_stays_tainted_when_its_addresses_cannot_be_written() -> Result<()> {
     let world = World::new().await?;
-    let lacking = world.cluster.account(&[Right::new("", "nodes", &["get", "patch"])]).await?;
+    let mut rights = rights::to_reconcile(&"cloud-node".parse().unwrap());
+    rights.retain(|on, _| on.resource == "nodes");
+    let lacking = world.cluster.account(&rights).await?;
     world.product.home.write("kubeconfig", lacking.kubeconfig)?;
     assert_mentions(world.expect_failure(&world.join().await?).await?, &["nodes/status"]);
     Ok(())

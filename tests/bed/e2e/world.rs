@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use talos_sim::{Credentials, Fault, Machine, Simulator};
 use test_bed::{
-    Account, Api, CLOUD_NODE, Cluster, Kubelet, Node, Output, Product, Request, eventually, unique,
+    Account, Api, Cluster, Kubelet, Node, Output, Product, Request, eventually, unique,
 };
 
 /// The label that tells one test's Nodes from the others' in the shared cluster.
@@ -41,8 +41,18 @@ impl<'a> World<'a> {
     }
 
     pub async fn on(cluster: &'a Cluster) -> Result<Self> {
-        let (talos, account) = (Simulator::start().await?, cluster.account(CLOUD_NODE).await?);
-        let product = Product::new(&account.kubeconfig, &talos.talosconfig())?;
+        Self::running(cluster, "").await
+    }
+
+    /// With these controllers and only their rights. Empty leaves the product to its default.
+    pub async fn running(cluster: &'a Cluster, controllers: &str) -> Result<Self> {
+        let account =
+            cluster.account_for(if controllers.is_empty() { "*" } else { controllers }).await?;
+        let talos = Simulator::start().await?;
+        let mut product = Product::new(&account.kubeconfig, &talos.talosconfig())?;
+        if !controllers.is_empty() {
+            product.set("TALOS_RECONCILER_CONTROLLERS", controllers);
+        }
         let (api, id) = (cluster.admin()?, unique("node"));
         Ok(Self { cluster, api, talos, account, product, id, members: AtomicU32::new(0) })
     }

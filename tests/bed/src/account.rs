@@ -1,63 +1,16 @@
 //! Service accounts with no more rights than they are given.
 
 use anyhow::{Context, Result};
+use reconciler_model::rights::{self, Place, Resource, Rights};
 use serde_json::{Value, json};
 
-use crate::{Cluster, eventually, unique};
+use crate::{Api, Cluster, eventually, unique};
 
 const NAMESPACE: &str = "kube-system";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-/// One RBAC rule, valid in the whole cluster.
-#[derive(Clone, Copy, Debug)]
-pub struct Right {
-    /// The API group; empty for the core group.
-    pub group: &'static str,
-    /// The resource, or `resource/subresource`.
-    pub resource: &'static str,
-    /// The verbs allowed.
-    pub verbs: &'static [&'static str],
-    /// The only objects that it covers; empty for all.
-    pub names: &'static [&'static str],
-}
-
-/// All that the `cloud-node` controller needs.
-pub const CLOUD_NODE: &[Right] = &[
-    Right::new("", "nodes", &["get", "list", "patch"]),
-    Right::new("", "nodes/status", &["patch"]),
-    Right::new("", "events", &["create", "patch"]),
-];
-
-impl Right {
-    /// A right to every object of a resource.
-    pub const fn new(
-        group: &'static str,
-        resource: &'static str,
-        verbs: &'static [&'static str],
-    ) -> Self {
-        Self { group, resource, verbs, names: &[] }
-    }
-
-    fn rule(&self) -> Value {
-        json!({
-            "apiGroups": [self.group],
-            "resources": [self.resource],
-            "verbs": self.verbs,
-            "resourceNames": self.names,
-        })
-    }
-
-    fn review(&self, user: &str) -> Value {
-        let (resource, subresource) = self.resource.split_once('/').unwrap_or((self.resource, ""));
-        json!({"spec": {"user": user, "resourceAttributes": {
-            "group": self.group,
-            "resource": resource,
-            "subresource": subresource,
-            "verb": self.verbs.first(),
-            "name": self.names.first(),
-        }}})
-    }
-}
+/// The default of `--claim-namespace`.
+pub const CLAIM_NAMESPACE: &str = "talos-reconciler";
 
 /// A service account and its credentials.
 pub struct Account {
@@ -70,31 +23,29 @@ pub struct Account {
 }
 
 impl Cluster {
-    /// Makes a service account with these rights alone, and returns when they are in force.
-    pub async fn account(&self, rights: &[Right]) -> Result<Account> {
-        let (api, name) = (self.admin()?, unique("talos-reconciler"));
-        let metadata = json!({"name": name});
-        let rules: Vec<_> = rights.iter().map(Right::rule).collect();
-        let binding = json!({
-            "metadata": metadata,
-            "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": name},
-            "subjects": [{"kind": "ServiceAccount", "namespace": NAMESPACE, "name": name}],
-        });
-        let accounts = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts");
-        api.create(&accounts, &json!({"metadata": metadata})).await?;
-        let role = json!({"metadata": metadata, "rules": rules});
-        api.create(&format!("/apis/{RBAC}/v1/clusterroles"), &role).await?;
-        api.create(&format!("/apis/{RBAC}/v1/clusterrolebindings"), &binding).await?;
+    /// Makes a service account with the least rights for `controllers`, written as for the flag.
+    pub async fn account_for(&self, controllers: &str) -> Result<Account> {
+        self.account(&rights::to_reconcile(&controllers.parse().map_err(anyhow::Error::msg)?)).await
+    }
 
+    /// Makes a service account with these rights alone, and returns when they are in force.
+    pub async fn account(&self, rights: &Rights) -> Result<Account> {
+        let (api, name) = (self.admin()?, unique("talos-reconciler"));
+        let accounts = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts");
+        api.create(&accounts, &json!({"metadata": {"name": name}})).await?;
         let account = self.existing_account(NAMESPACE, &name).await?;
-        if let Some(review) = rights.first().map(|right| right.review(&account.user)) {
-            eventually("the authoriser to see the new role", async || {
-                let answer = api
-                    .create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)
-                    .await?;
-                Ok((answer["status"]["allowed"] == true).then_some(()))
-            })
-            .await?;
+        for (place, namespace) in
+            [(Place::Cluster, ""), (Place::Events, "default"), (Place::Claims, CLAIM_NAMESPACE)]
+        {
+            let here: Vec<_> =
+                rights.iter().filter(|(resource, _)| resource.place == place).collect();
+            let Some(&(resource, verbs)) = here.first() else { continue };
+            let rules = here.iter().map(|(it, verbs)| {
+                let names = Vec::from_iter(it.name);
+                json!({"apiGroups": [it.group], "resources": [it.resource], "verbs": verbs, "resourceNames": names})
+            });
+            grant(&api, namespace, &name, rules.collect()).await?;
+            until_allowed(&api, &account.user, namespace, resource, verbs.first().copied()).await?;
         }
         Ok(account)
     }
@@ -111,4 +62,47 @@ impl Cluster {
             kubeconfig: self.token_kubeconfig(token),
         })
     }
+}
+
+/// Binds `rules` to the account `name`: in `namespace`, or if that is empty in the whole cluster.
+async fn grant(api: &Api, namespace: &str, name: &str, rules: Value) -> Result<()> {
+    let (kind, roles) = match namespace {
+        "" => ("ClusterRole", format!("/apis/{RBAC}/v1/clusterrole")),
+        _ => {
+            // If it neither exists nor can be made, the role below says so.
+            _ = api.create("/api/v1/namespaces", &json!({"metadata": {"name": namespace}})).await;
+            ("Role", format!("/apis/{RBAC}/v1/namespaces/{namespace}/role"))
+        }
+    };
+    let binding = json!({
+        "metadata": {"name": name},
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
+        "subjects": [{"kind": "ServiceAccount", "namespace": NAMESPACE, "name": name}],
+    });
+    api.create(&format!("{roles}s"), &json!({"metadata": {"name": name}, "rules": rules})).await?;
+    api.create(&format!("{roles}bindings"), &binding).await.map(drop)
+}
+
+async fn until_allowed(
+    api: &Api,
+    user: &str,
+    namespace: &str,
+    on: &Resource,
+    verb: Option<&str>,
+) -> Result<()> {
+    let (resource, subresource) = on.resource.split_once('/').unwrap_or((on.resource, ""));
+    let review = json!({"spec": {"user": user, "resourceAttributes": {
+        "namespace": namespace,
+        "group": on.group,
+        "resource": resource,
+        "subresource": subresource,
+        "verb": verb,
+        "name": on.name,
+    }}});
+    eventually("the authoriser to see the new role", async || {
+        let answer =
+            api.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review).await?;
+        Ok((answer["status"]["allowed"] == true).then_some(()))
+    })
+    .await
 }

@@ -1,6 +1,8 @@
 //! What a kubelet does to the API, under its own identity, and a reader for the Node that results.
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rcgen::{CertificateParams, DnType, KeyPair};
 use serde_json::{Value, json};
 
 use crate::{Api, Cluster};
@@ -9,6 +11,9 @@ use crate::{Api, Cluster};
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 /// The annotation in which it passes on its `--node-ip`.
 pub const PROVIDED_IP: &str = "alpha.kubernetes.io/provided-node-ip";
+
+/// The path of certificate requests.
+pub const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 
 /// Stands in for the kubelet of one Node.
 pub struct Kubelet {
@@ -53,6 +58,30 @@ impl Kubelet {
     pub async fn register(&self) -> Result<Node> {
         self.api.create("/api/v1/nodes", &self.manifest).await.map(Node)
     }
+
+    /// A request for a serving certificate for these DNS names and addresses, not yet sent.
+    pub fn serving_request(&self, names: &[&str]) -> Result<Value> {
+        let node = text(&self.manifest["metadata"]["name"]);
+        let mut params =
+            CertificateParams::new(Vec::from_iter(names.iter().map(|&it| it.to_owned())))?;
+        params.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
+        params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
+        let pem = params.serialize_request(&KeyPair::generate()?)?.pem()?;
+        Ok(json!({
+            "metadata": {"generateName": "csr-"},
+            "spec": {
+                "request": BASE64_STANDARD.encode(pem),
+                "signerName": "kubernetes.io/kubelet-serving",
+                "usages": ["digital signature", "server auth"],
+            },
+        }))
+    }
+
+    /// Sends such a request, and gives its name.
+    pub async fn ask_for(&self, names: &[&str]) -> Result<String> {
+        let created = self.api.create(CSRS, &self.serving_request(names)?).await?;
+        Ok(text(&created["metadata"]["name"]).to_owned())
+    }
 }
 
 /// One version of a Node.
@@ -73,6 +102,11 @@ impl Node {
     /// The providerID, if set.
     pub fn provider_id(&self) -> Option<&str> {
         self.0["spec"]["providerID"].as_str()
+    }
+
+    /// The pod CIDRs.
+    pub fn pod_cidrs(&self) -> Vec<&str> {
+        items(&self.0["spec"]["podCIDRs"]).map(text).collect()
     }
 
     /// A label's value.

@@ -19,12 +19,12 @@ mod scratch;
 mod server;
 mod wait;
 
-pub use account::{Account, CLOUD_NODE, Right};
+pub use account::{Account, CLAIM_NAMESPACE};
 pub use api::Api;
 pub use audit::{Request, Webhook};
 pub use binaries::binary;
 pub use cluster::{Cluster, Options};
-pub use kubelet::{Kubelet, Node, PROVIDED_IP, UNINITIALIZED};
+pub use kubelet::{CSRS, Kubelet, Node, PROVIDED_IP, UNINITIALIZED};
 pub use pki::{Authority, KeyPair};
 pub use ports::free_address;
 pub use process::{Output, Process};

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use talos_sim::Simulator;
 use test_bed::programs::{self, KUBECTL};
-use test_bed::{CLOUD_NODE, Cluster, Options, Product, Server, Webhook, binary};
+use test_bed::{Cluster, Options, Product, Server, Webhook, binary};
 use tokio::signal::unix::{SignalKind, signal};
 
 use examples::Example;
@@ -77,7 +77,7 @@ impl Stage {
         let cluster = Cluster::start(options).await?;
 
         screen::step("Starting", &format!("{PRODUCT} serve, as the apiserver's audit webhook"))?;
-        let account = cluster.account(CLOUD_NODE).await?;
+        let account = cluster.account_for("cloud-node").await?;
         let product = Product::new(&account.kubeconfig, &talos.talosconfig())?;
         let server = product.serve_webhook(&webhook, &[]).await?;
         Ok(Self { server, product, cluster, talos })

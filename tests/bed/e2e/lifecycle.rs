@@ -1,0 +1,98 @@
+//! `cloud-node-lifecycle`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use serde_json::json;
+use talos_sim::{Fault, Machine};
+use test_bed::Cluster;
+
+use crate::world::{Member, World, assert_mentions, aws, outcomes};
+
+fn gcp(spot: bool) -> impl FnOnce(Machine) -> Machine {
+    move |machine| {
+        machine.platform(|it| {
+            (it.platform, it.provider_id, it.spot) = ("gcp".into(), "gce://a/b/c".into(), spot)
+        })
+    }
+}
+
+/// An initialised Node whose kubelet is no longer heard from, and whose machine is down.
+async fn lost(world: &World<'_>, machine: impl FnOnce(Machine) -> Machine) -> Result<Member> {
+    let member = world.join_as(machine).await?;
+    world.expect(&member, "initialized").await?;
+    let taint = json!({"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"});
+    world.patch(&member, json!({"spec": {"taints": [taint]}})).await?;
+    world.talos.set(&member.ip, Fault::Down);
+    Ok(member)
+}
+
+/// One test, because a Node's age cannot be set and each would wait the same 30 s.
+#[tokio::test]
+async fn only_a_gcp_spot_node_whose_machine_is_known_to_be_gone_is_deleted() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let (mut world, lifecycle) =
+        (World::new().await?, cluster.account_for("cloud-node-lifecycle").await?);
+    let (steady, other_cloud) = (lost(&world, gcp(false)).await?, lost(&world, aws).await?);
+    let spots = try_join_all((0..6).map(|_| lost(&world, gcp(true)))).await?;
+    let [alive, reborn, replaced, rest @ ..] = &spots[..] else { unreachable!() };
+    world.product.set("KUBECONFIG", world.product.home.write("lifecycle", &lifecycle.kubeconfig)?);
+    world.product.set("TALOS_RECONCILER_CONTROLLERS", "cloud-node-lifecycle");
+    world.expect(&lost_just_now(&world).await?, "unchanged").await?;
+    tokio::time::sleep(Duration::from_secs(31)).await;
+
+    for member in [&steady, &other_cloud] {
+        world.expect(member, "unchanged").await?;
+    }
+    world.talos.set(&alive.ip, Fault::None);
+    world.expect(alive, "unchanged").await?;
+
+    world.talos.stop().await;
+    assert_mentions(&world.expect_failure(reborn).await?["cause"], &["endpoint"]);
+    world.talos.restart().await;
+
+    // It registers again while the product waits for its machine: the new Node is not the one to go.
+    let again = async {
+        world.api.delete(&reborn.path()).await?;
+        world.talos.add(&reborn.ip, Machine::metal("somebody-else", &[]));
+        reborn.kubelet.register().await.map(drop)
+    };
+    world.interrupt(reborn, world.expect(reborn, "unchanged"), again).await?;
+
+    world.talos.add(&replaced.ip, Machine::metal("somebody-else", &[]));
+    world.expect(replaced, "deleted").await?;
+    let events = format!(
+        "/api/v1/events?fieldSelector=reason=DeletingNode,involvedObject.name={}",
+        replaced.name
+    );
+    assert_eq!(world.api.list(&events).await?.len(), 1);
+
+    let names = Vec::from_iter(rest.iter().map(|member| member.name.as_str()));
+    for flag in ["--dry-run", "--dry-run=false"] {
+        let report = world
+            .reconcile(&[&names[..], &[flag, "--max-node-deletions=2"]].concat())
+            .await?
+            .json()?;
+        let mut outcomes = outcomes(&report);
+        outcomes.sort_unstable();
+        assert_eq!(outcomes, ["deleted", "deleted", "skipped"]);
+    }
+    let left = world.api.list(&format!("/api/v1/nodes?labelSelector={}", world.selector())).await?;
+    assert_eq!(
+        left.len(),
+        ["steady", "other cloud", "alive", "reborn", "young", "above the cap"].len()
+    );
+    Ok(())
+}
+
+/// A Node that lacks nothing but the age to be deleted.
+async fn lost_just_now(world: &World<'_>) -> Result<Member> {
+    let member = world.join_as(gcp(true)).await?;
+    let labels = json!({crate::world::PLATFORM: "gcp", "node.cloudprovider.kubernetes.io/lifecycle": "spot"});
+    let taint = json!({"key": "node.kubernetes.io/not-ready", "effect": "NoExecute"});
+    let spec = json!({"providerID": "gce://a/b/c", "taints": [taint]});
+    world.patch(&member, json!({"metadata": {"labels": labels}, "spec": spec})).await?;
+    world.talos.set(&member.ip, Fault::Down);
+    Ok(member)
+}
