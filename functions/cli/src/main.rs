@@ -6,6 +6,7 @@
 mod output;
 mod progress;
 mod reconcile;
+mod relay;
 mod serve;
 mod signal;
 mod table;
@@ -33,6 +34,8 @@ enum Command {
     Reconcile(reconcile::Args),
     /// Run the HTTP function
     Serve(serve::Args),
+    /// Watch the cluster, and pass on what may need work or reconcile it in place
+    Relay(relay::Args),
 }
 
 // The work is waiting for other machines, and one thread starts sooner and takes less memory.
@@ -44,6 +47,7 @@ async fn main() -> ExitCode {
     let succeeded = match cli.command {
         Command::Reconcile(args) => reconcile::run(args).await,
         Command::Serve(args) => serve::run(args).await,
+        Command::Relay(args) => relay::run(args).await,
     };
     match succeeded {
         Ok(true) => ExitCode::SUCCESS,

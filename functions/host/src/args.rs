@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgAction, Command, Parser};
 use jiff::SignedDuration;
+use url::Url;
 
 /// Parses the command line and the environment, or exits with status 2.
 pub fn parse<T: Parser>() -> T {
@@ -51,6 +52,12 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed =
         parsed.ok_or("write a time above zero with its unit, such as 500ms, 90s or 1h30m")?;
     Ok(parsed.unsigned_abs().min(CENTURY))
+}
+
+/// Parses an http or https URL.
+pub fn url(text: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("write a URL that starts with https:// or http://")
 }
 
 #[cfg(test)]

@@ -2,12 +2,13 @@
 //!
 //! A host (the CLI, the HTTP server, Lambda) adds only the way in which requests reach it.
 
+mod admission;
 pub mod args;
 mod body;
 mod controllers;
 mod flags;
 mod logging;
-mod reply;
+pub mod reply;
 mod routes;
 mod tokens;
 
@@ -15,10 +16,11 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 
+pub use admission::{Admission, Handover};
 pub use flags::{ConfigFlag, KubeconfigFlag, ReconcilerFlags};
 pub use logging::LogFlags;
-pub use routes::{Access, Routes, WORK_TIME};
-pub use tokens::Tokens;
+pub use routes::{Access, Routes, WORK_TIME, request_for};
+pub use tokens::{Tokens, tokens_in};
 
 /// The cryptography behind all TLS: ring, which the first call makes this process's default.
 pub fn crypto() -> Arc<CryptoProvider> {

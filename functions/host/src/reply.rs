@@ -2,11 +2,12 @@
 
 use http::header::{ALLOW, CONTENT_TYPE, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
+use reconciler_events::Malformed;
 use reconciler_model::Report;
 use serde_json::{Value, json};
 
 /// An answer, whole.
-pub(crate) type Reply = http::Response<String>;
+pub type Reply = http::Response<String>;
 
 pub(crate) fn with_type(status: StatusCode, content_type: &'static str, body: String) -> Reply {
     let mut reply = Reply::new(body);
@@ -19,8 +20,17 @@ pub(crate) fn json(status: StatusCode, body: &Value) -> Reply {
     with_type(status, "application/json", format!("{body}\n"))
 }
 
-pub(crate) fn error(status: StatusCode, message: impl ToString) -> Reply {
+/// A refusal, as JSON.
+pub fn error(status: StatusCode, message: impl ToString) -> Reply {
     json(status, &json!({"error": message.to_string()}))
+}
+
+pub(crate) fn malformed(problem: Malformed) -> Reply {
+    error(StatusCode::BAD_REQUEST, problem)
+}
+
+pub(crate) fn not_found() -> Reply {
+    error(StatusCode::NOT_FOUND, "there is no such route")
 }
 
 pub(crate) fn ok() -> Reply {
@@ -51,6 +61,12 @@ pub(crate) fn report(report: &Report) -> Reply {
     let status =
         if report.is_worth_retrying() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
     json(status, &json!(report))
+}
+
+/// A [`receipt`] for a CloudEvent. Knative's brokers take any body in a success for a reply event,
+/// and count a failure if it is none.
+pub(crate) fn acknowledgement(report: &Report) -> Reply {
+    if report.is_worth_retrying() { receipt(report) } else { Reply::default() }
 }
 
 /// Only whether to send the event again. The caller may have no token, so no Node is named.

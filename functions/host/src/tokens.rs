@@ -1,9 +1,10 @@
 //! The tokens that open the POST routes.
 
 use reconciler_core::{Live, Source};
-use reconciler_model::{Failure, text};
+use reconciler_model::{Failure, Step, text};
 use sha2::{Digest, Sha256};
 use subtle::{Choice, ConstantTimeEq};
+use tokio::time::{Instant, timeout_at};
 
 /// A list of tokens, one a line, that follows its source so that they can be rotated.
 ///
@@ -26,13 +27,19 @@ impl Tokens {
     }
 
     /// Whether `token` is in the list.
-    pub async fn accept(&self, token: &str) -> Result<bool, Failure> {
-        if self.has(token).await? {
-            return Ok(true);
-        }
-        // The caller may have a newer list than the copy that we hold.
-        self.0.doubt();
-        self.has(token).await
+    pub async fn accept(&self, token: &str, deadline: Instant) -> Result<bool, Failure> {
+        let check = async {
+            if self.has(token).await? {
+                return Ok(true);
+            }
+            // The caller may have a newer list than the copy that we hold.
+            self.0.doubt();
+            self.has(token).await
+        };
+        timeout_at(deadline, check).await.unwrap_or_else(|_| {
+            let cause = "the tokens did not arrive in time";
+            Err(Failure::passing(Step::Load, cause, "check that their store can be reached"))
+        })
     }
 
     async fn has(&self, token: &str) -> Result<bool, Failure> {
@@ -43,14 +50,19 @@ impl Tokens {
 }
 
 fn parse(bytes: &[u8]) -> Result<Vec<[u8; 32]>, String> {
+    Ok(tokens_in(bytes)?.iter().map(|token| digest(token)).collect())
+}
+
+/// The tokens in a token file. Never empty.
+pub fn tokens_in(bytes: &[u8]) -> Result<Vec<String>, String> {
     let text = text::decode(bytes)?;
     // A comment must not become a token that anyone can guess.
     let tokens = text
         .split(['\n', '\r'])
         .map(str::trim)
         .filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let digests: Vec<_> = tokens.map(digest).collect();
-    if digests.is_empty() { Err("it holds no token".into()) } else { Ok(digests) }
+    let tokens: Vec<_> = tokens.map(str::to_owned).collect();
+    if tokens.is_empty() { Err("it holds no token".into()) } else { Ok(tokens) }
 }
 
 fn digest(token: &str) -> [u8; 32] {

@@ -25,7 +25,7 @@ const PAGE_SIZE: u32 = 500;
 
 /// A Kubernetes cluster. Keep it: it holds the connections.
 pub struct Cluster {
-    origin: String,
+    pub(crate) origin: String,
     config: kube::Config,
     not_after: Option<Timestamp>,
     client: Mutex<kube::Client>,
@@ -66,7 +66,7 @@ impl Cluster {
     }
 
     /// Drops every pooled connection, for they tend to die together, and reads key files again.
-    fn reconnect(&self) {
+    pub(crate) fn reconnect(&self) {
         match kube::Client::try_from(self.config.clone()) {
             Ok(client) => *self.client.lock() = client,
             Err(error) => tracing::warn!("{}: {}", self.origin, causes(&error)),
@@ -114,7 +114,10 @@ struct Page<T> {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct PageMetadata {
+    #[serde(default)]
+    resource_version: String,
     r#continue: Option<String>,
 }
 
@@ -137,6 +140,16 @@ impl Api<'_> {
         params: ListParams,
         keep: impl Fn(T) -> Option<U>,
     ) -> Result<Vec<U>, Failure> {
+        Ok(self.list_with_version(path, params, keep).await?.0)
+    }
+
+    /// The same, with the version from which a watch can go on.
+    pub(crate) async fn list_with_version<T: DeserializeOwned, U>(
+        self,
+        path: &str,
+        params: ListParams,
+        keep: impl Fn(T) -> Option<U>,
+    ) -> Result<(Vec<U>, String), Failure> {
         let (mut params, mut kept) = (params.limit(PAGE_SIZE), Vec::new());
         loop {
             let page: Page<T> =
@@ -144,7 +157,7 @@ impl Api<'_> {
             kept.extend(page.items.into_iter().flatten().filter_map(&keep));
             params.continue_token = page.metadata.r#continue.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(kept);
+                return Ok((kept, page.metadata.resource_version));
             }
         }
     }
@@ -230,7 +243,7 @@ impl Api<'_> {
 }
 
 /// What an error status means for the object and for the operator.
-fn explain(step: Step, status: StatusCode, body: &[u8], origin: &str) -> Failure {
+pub(crate) fn explain(step: Step, status: StatusCode, body: &[u8], origin: &str) -> Failure {
     #[derive(Deserialize)]
     struct Status {
         message: String,

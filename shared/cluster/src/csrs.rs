@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::Api;
 
-const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+pub(crate) const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 
 /// The last word on a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,9 @@ pub mod credentials;
 mod csrs;
 mod events;
 mod nodes;
+mod watch;
 
 pub use api::{Api, Cluster};
 pub use csrs::Decision;
 pub use events::Subject;
+pub use watch::{Collection, Seen, Watch};

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::Api;
 
-const NODES: &str = "/api/v1/nodes";
+pub(crate) const NODES: &str = "/api/v1/nodes";
 
 impl Api<'_> {
     /// The Node `name`, if it exists.

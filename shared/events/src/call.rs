@@ -1,4 +1,4 @@
-//! A direct call: the body of `POST /reconcile`.
+//! A direct call: the body of `POST /reconcile`, or a Lambda payload.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +10,7 @@ use crate::{Malformed, object};
 const EXPECTED: &str = r#"{"nodes": ["NAME"]} or {"all": true}, with an optional "dryRun""#;
 
 /// What a caller asked for.
-#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 // A misspelt `dryRun` must not turn into a real run.
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Call {

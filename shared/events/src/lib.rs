@@ -1,8 +1,11 @@
 //! Turns what triggers send into hints. Nothing here does I/O, and nothing here is believed: a
 //! decoder takes a name from an event, and the reconciler then reads the object itself.
 
+pub mod admission;
 pub mod audit;
 pub mod call;
+pub mod cloudevents;
+pub mod message;
 
 use serde::Deserialize;
 

@@ -25,7 +25,7 @@ pub use controllers::{Controller, Controllers};
 pub use csr::{Csr, CsrSpec, CsrStatus};
 pub use edit::{Change, Edit, Entries};
 pub use failure::{Failure, Retry, Step, causes};
-pub use hints::Hints;
+pub use hints::{Arrival, Hints};
 pub use machine::{LinkAddress, Machine, Needs, Network, Platform, System};
 pub use names::NodeName;
 pub use node::{AddressKind, Metadata, Node, NodeAddress, NodeInfo, NodeSpec, NodeStatus, Taint};

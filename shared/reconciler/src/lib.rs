@@ -9,6 +9,7 @@
 //! work on one cluster.
 
 mod csr;
+mod follow;
 mod inputs;
 mod ipam;
 mod job;

@@ -1,5 +1,6 @@
 //! `talos-reconciler serve`: the HTTP function.
 
+mod background;
 mod server;
 mod tls;
 
@@ -8,9 +9,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use reconciler_core::File;
-use reconciler_host::{Access, ReconcilerFlags, Routes, Tokens};
+use reconciler_host::{Access, Admission, ReconcilerFlags, Routes, Tokens};
 use tokio::net::TcpListener;
 
+use self::background::Background;
+use self::server::Shutdown;
 use self::tls::Tls;
 use crate::signal;
 
@@ -23,6 +26,10 @@ pub struct Args {
     /// The bearer tokens that open the POST routes, one a line
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+
+    /// The tokens that open /admission/TOKEN and nothing else, one a line
+    #[arg(long, value_name = "FILE")]
+    admission_token_file: Option<PathBuf>,
 
     /// Take events without a token. /reconcile still needs one
     #[arg(long)]
@@ -41,15 +48,17 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
-    if args.token_file.is_none() && !args.allow_unauthenticated {
+    if args.token_file.is_none()
+        && args.admission_token_file.is_none()
+        && !args.allow_unauthenticated
+    {
         bail!(
-            "give --token-file, or --allow-unauthenticated where only the cluster can reach this"
+            "give --token-file or --admission-token-file, or --allow-unauthenticated where only \
+             the cluster can reach this"
         );
     }
-    let tokens = match args.token_file {
-        Some(path) => Some(load_tokens(path).await?),
-        None => None,
-    };
+    let tokens = load_tokens(args.token_file).await?;
+    let admission_tokens = load_tokens(args.admission_token_file).await?;
     let tls = match args.tls_cert_file.zip(args.tls_private_key_file) {
         Some((certificate, key)) => Some(Tls::load(certificate, key).await?),
         None => None,
@@ -60,15 +69,20 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let stop = signal::stop()?;
     let listener = listen(args.listen).await?;
     tracing::info!(address = %listener.local_addr()?, tls = tls.is_some(), "listening");
-    let access = Access { tokens, allow_unauthenticated: args.allow_unauthenticated };
-    server::run(listener, tls, Routes::new(reconciler, access), stop).await;
+    let shutdown = Shutdown::default();
+    let handover = Box::new(Background::new(reconciler.clone(), shutdown.clone()));
+    let admission = admission_tokens.map(|tokens| Admission { tokens, handover });
+    let access = Access { tokens, admission, allow_unauthenticated: args.allow_unauthenticated };
+    let routes = Routes::new(reconciler, access).with_monitoring();
+    server::run(listener, tls, routes, shutdown, stop).await;
     Ok(true)
 }
 
-async fn load_tokens(path: PathBuf) -> anyhow::Result<Tokens> {
+async fn load_tokens(path: Option<PathBuf>) -> anyhow::Result<Option<Tokens>> {
+    let Some(path) = path else { return Ok(None) };
     let tokens = Tokens::new(Box::new(File(path)));
     tokens.load().await?;
-    Ok(tokens)
+    Ok(Some(tokens))
 }
 
 async fn listen(address: Option<String>) -> anyhow::Result<TcpListener> {

@@ -28,6 +28,13 @@ const BUFFER_BYTES: usize = 32 << 10;
 /// How long the rest of a refused body is read and thrown away.
 const LINGER: Duration = Duration::from_secs(5);
 
+/// The tasks that a stop waits for, and their notice of it.
+#[derive(Clone, Default)]
+pub struct Shutdown {
+    pub tasks: TaskTracker,
+    pub stopping: CancellationToken,
+}
+
 struct Server {
     tls: Option<Tls>,
     routes: Routes,
@@ -35,19 +42,15 @@ struct Server {
     stopping: CancellationToken,
 }
 
-/// Serves until `stop`, and then until the requests under way are answered.
+/// Serves until `stop`, and then until the work under way is done.
 pub async fn run(
     listener: TcpListener,
     tls: Option<Tls>,
     routes: Routes,
+    Shutdown { tasks, stopping }: Shutdown,
     stop: impl Future<Output = ()>,
 ) {
-    let server = Arc::new(Server {
-        tls,
-        routes,
-        tasks: TaskTracker::new(),
-        stopping: CancellationToken::new(),
-    });
+    let server = Arc::new(Server { tls, routes, tasks, stopping });
     tokio::select! {
         () = server.accept(listener) => {}
         () = stop => tracing::info!("stopping"),

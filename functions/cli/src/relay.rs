@@ -1,0 +1,67 @@
+//! `talos-reconciler relay`: the trigger for a cluster whose API server cannot be changed.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use reconciler_aws::{Aws, Queue};
+use reconciler_host::ReconcilerFlags;
+use reconciler_host::args::{duration, url};
+use reconciler_relay::{Destination, Function};
+use tokio::time::sleep;
+use url::Url;
+
+use crate::signal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Send CloudEvents to this URL
+    #[arg(long, value_name = "URL", value_parser = url, conflicts_with = "to_sqs")]
+    to: Option<Url>,
+
+    /// The bearer token for --to: the first in this file
+    #[arg(long, value_name = "FILE", requires = "to")]
+    token_file: Option<PathBuf>,
+
+    /// The certificates to trust for --to, instead of the system's
+    #[arg(long, value_name = "FILE", requires = "to")]
+    ca_file: Option<PathBuf>,
+
+    /// Send CloudEvents to this SQS queue, with the credentials in the AWS_* variables
+    #[arg(long, value_name = "URL", value_parser = url)]
+    to_sqs: Option<Url>,
+
+    /// Stop after this long
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+    time: Option<Duration>,
+
+    #[command(flatten)]
+    reconciler: ReconcilerFlags,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<bool> {
+    let signal = signal::stop()?;
+    let reconciler = args.reconciler.reconciler();
+    reconciler.cluster().await?;
+    let destination = match (args.to, args.to_sqs) {
+        (Some(url), _) => Destination::Function(Box::new(
+            Function::new(url, args.token_file, args.ca_file).await?,
+        )),
+        (None, Some(url)) => {
+            let queue = Aws::from_env().and_then(|aws| Queue::new(aws.into(), url));
+            Destination::Queue(Box::new(queue.map_err(|cause| anyhow!("--to-sqs: {cause}"))?))
+        }
+        (None, None) => {
+            reconciler.load().await?;
+            Destination::InPlace
+        }
+    };
+    let stop = async {
+        tokio::select! {
+            () = signal => {}
+            () = sleep(args.time.unwrap_or(Duration::MAX)) => {}
+        }
+    };
+    reconciler_relay::run(&reconciler, &destination, stop).await;
+    Ok(true)
+}

@@ -1,0 +1,99 @@
+//! The function's settings: those of `serve`, and secrets in place of files.
+
+use std::cell::LazyCell;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Parser;
+use reconciler_aws::{Aws, Queue};
+use reconciler_core::{File, Kubeconfig, Reconciler, Source};
+use reconciler_host::args::url;
+use reconciler_host::{Access, Admission, LogFlags, ReconcilerFlags, Tokens};
+use url::Url;
+
+use crate::queue::Outbox;
+use crate::secret::{Doubted, Secret};
+
+/// The reconciler as an AWS Lambda function, which is set up through the variables below
+#[derive(Parser)]
+#[command(name = "talos-reconciler-lambda", version)]
+pub struct Flags {
+    /// The bearer tokens that open the POST routes, one a line
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    /// The tokens that open /admission/TOKEN and nothing else, one a line
+    #[arg(long, value_name = "FILE")]
+    admission_token_file: Option<PathBuf>,
+
+    /// The SQS queue through which admitted objects come back to this function
+    #[arg(long, value_name = "URL", value_parser = url)]
+    queue_url: Option<Url>,
+
+    /// The secret, by name or ARN, that holds the kubeconfig
+    #[arg(long, value_name = "SECRET", conflicts_with = "kubeconfig")]
+    kubeconfig_secret: Option<String>,
+
+    /// The secret that holds the talosconfig
+    #[arg(long, value_name = "SECRET", conflicts_with = "talosconfig")]
+    talosconfig_secret: Option<String>,
+
+    /// The secret that holds the config
+    #[arg(long, value_name = "SECRET", conflicts_with = "cloud_config")]
+    cloud_config_secret: Option<String>,
+
+    /// The secret that holds the bearer tokens
+    #[arg(long, value_name = "SECRET", conflicts_with = "token_file")]
+    token_secret: Option<String>,
+
+    /// The secret that holds the admission tokens
+    #[arg(long, value_name = "SECRET", conflicts_with = "admission_token_file")]
+    admission_token_secret: Option<String>,
+
+    #[command(flatten)]
+    reconciler: ReconcilerFlags,
+
+    #[command(flatten)]
+    pub log: LogFlags,
+}
+
+impl Flags {
+    /// What the settings describe. Nothing is read yet.
+    pub fn build(self) -> Result<(Reconciler, Access), String> {
+        // With files alone, nothing of AWS is needed.
+        let aws = LazyCell::new(|| Aws::from_env().map(Arc::new));
+        let secret = |id: Option<String>, doubted| -> Result<Option<Box<dyn Source>>, String> {
+            let Some(id) = id else { return Ok(None) };
+            Ok(Some(Box::new(Secret::new(aws.clone()?, id, doubted))))
+        };
+        let tokens = |id, path: Option<PathBuf>| -> Result<_, String> {
+            let file = path.map(|path| Box::new(File(path)) as Box<dyn Source>);
+            Ok(secret(id, Doubted::ByAnyone)?.or(file).map(Tokens::new))
+        };
+
+        let mut sources = self.reconciler.sources();
+        if let Some(secret) = secret(self.kubeconfig_secret, Doubted::ByUs)? {
+            sources.kubeconfig = Kubeconfig::Document(secret);
+        }
+        if let Some(secret) = secret(self.talosconfig_secret, Doubted::ByUs)? {
+            sources.talosconfig = secret;
+        }
+        sources.config = secret(self.cloud_config_secret, Doubted::ByUs)?.or(sources.config);
+
+        let admission_tokens = tokens(self.admission_token_secret, self.admission_token_file)?;
+        let admission = match (admission_tokens, self.queue_url) {
+            (Some(tokens), Some(url)) => {
+                let handover = Box::new(Outbox(Queue::new(aws.clone()?, url)?));
+                Some(Admission { tokens, handover })
+            }
+            (Some(_), None) => {
+                tracing::error!("admission is closed: it needs TALOS_RECONCILER_QUEUE_URL");
+                None
+            }
+            (None, _) => None,
+        };
+        let tokens = tokens(self.token_secret, self.token_file)?;
+        let access = Access { tokens, admission, allow_unauthenticated: false };
+        Ok((Reconciler::new(sources, self.reconciler.options()), access))
+    }
+}

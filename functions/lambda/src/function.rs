@@ -1,0 +1,81 @@
+//! One invocation.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lambda_runtime::Diagnostic;
+use reconciler_core::Reconciler;
+use reconciler_host::{Routes, WORK_TIME, request_for};
+use reconciler_model::{Hints, Report};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use crate::flags::Flags;
+use crate::payload::{self, Payload};
+use crate::{errors, queue};
+
+/// What is kept while the sandbox is warm.
+pub struct Function {
+    reconciler: Arc<Reconciler>,
+    routes: Routes,
+}
+
+impl Function {
+    /// Reads all documents together. One that fails is asked for again by whoever needs it.
+    pub async fn start(flags: Flags) -> Result<Self, String> {
+        flags.log.start(std::io::stderr);
+        let (reconciler, access) = flags.build()?;
+        let reconciler = Arc::new(reconciler);
+        let routes = Routes::new(reconciler.clone(), access);
+        if let Err(failure) = routes.load().await {
+            tracing::error!("{failure}");
+        }
+        Ok(Self { reconciler, routes })
+    }
+
+    /// Answers `payload` within `time`.
+    pub async fn invoke(
+        &self,
+        payload: Box<RawValue>,
+        request_id: &str,
+        time: Duration,
+    ) -> Result<Value, Diagnostic> {
+        let answer = async {
+            let answer = self.answer(payload, time).await;
+            answer.inspect_err(|error| {
+                tracing::error!(r#type = error.error_type, "{}", error.error_message);
+            })
+        };
+        answer.instrument(tracing::info_span!("invocation", request_id)).await
+    }
+
+    async fn answer(&self, raw: Box<RawValue>, time: Duration) -> Result<Value, Diagnostic> {
+        let (started, payload) = (Instant::now(), payload::decode(raw.get()));
+        drop(raw);
+        let deadline = started + time;
+        Ok(match payload.map_err(errors::bad_payload)? {
+            Payload::Http(request) => {
+                request.answer(&self.routes, started + time.min(WORK_TIME)).await
+            }
+            Payload::Queue(records) => {
+                json!(queue::consume(&self.reconciler, &records, deadline).await?)
+            }
+            // An object that fails has its Event and the next sweep. Failing the invocation for it
+            // would make Lambda sweep twice more, for as long as one machine is down.
+            Payload::Schedule => {
+                let sweep = Hints { sweep: true, ..Hints::default() };
+                let report = self.reconciler.follow(&sweep, deadline).await;
+                errors::unless_listed(&report)?;
+                json!(report)
+            }
+            Payload::Call(call) => {
+                let report = self.reconciler.run(&request_for(call, deadline), &()).await;
+                errors::unless_done(&report)?;
+                json!(report)
+            }
+            Payload::Ignored => json!(Report::default()),
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! The reconciler as an AWS Lambda function.
+//!
+//! One function takes every trigger: [`payload`] tells them apart, and [`function`] gives each the
+//! answer that its sender understands. All work ends before the answer, since the sandbox is then
+//! frozen.
+
+mod deadline;
+mod errors;
+mod flags;
+mod function;
+mod gateway;
+mod payload;
+mod queue;
+mod secret;
+
+use std::env;
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use clap::FromArgMatches;
+use lambda_runtime::{Diagnostic, LambdaEvent, Runtime, service_fn};
+use serde_json::value::RawValue;
+
+use crate::flags::Flags;
+use crate::function::Function;
+
+/// What Lambda sets, and its runtime library cannot start without.
+const RUNTIME_VARIABLES: [&str; 4] = [
+    "AWS_LAMBDA_RUNTIME_API",
+    "AWS_LAMBDA_FUNCTION_NAME",
+    "AWS_LAMBDA_FUNCTION_VERSION",
+    "AWS_LAMBDA_FUNCTION_MEMORY_SIZE",
+];
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let matches = reconciler_host::args::command::<Flags>().try_get_matches();
+    let flags = match matches.and_then(|matches| Flags::from_arg_matches(&matches)) {
+        Err(help) if !help.use_stderr() => help.exit(),
+        flags => flags.map_err(|error| first_paragraph(&error.to_string())),
+    };
+    if let Some(name) = RUNTIME_VARIABLES.into_iter().find(|name| env::var_os(name).is_none()) {
+        complain(&format!("{name} is not set; this program runs in AWS Lambda"));
+        return ExitCode::from(2);
+    }
+    reconciler_host::crypto();
+    // Bad settings fail each invocation with their name. An exit would only be restarted.
+    let function = match flags {
+        Ok(flags) => Function::start(flags).await,
+        Err(problem) => Err(problem),
+    };
+    let function = function.inspect_err(|problem| complain(problem));
+    let invoke = async |event: LambdaEvent<Box<RawValue>>| -> Result<_, Diagnostic> {
+        let function = function.as_ref().map_err(errors::bad_settings)?;
+        let time = deadline::time_left(event.context.deadline, SystemTime::now());
+        function.invoke(event.payload, &event.context.request_id, time).await
+    };
+    if let Err(error) = Runtime::new(service_fn(&invoke)).run().await {
+        complain(&format!("the Lambda runtime API failed: {error}"));
+    }
+    ExitCode::FAILURE
+}
+
+/// A usage error without the advice that is meant for a terminal.
+fn first_paragraph(error: &str) -> String {
+    let paragraph = error.split("\n\n").next().unwrap_or_default();
+    paragraph.trim_start_matches("error: ").trim().to_owned()
+}
+
+/// For when there may be no log.
+fn complain(problem: &str) {
+    _ = writeln!(std::io::stderr(), "error: {problem}");
+}

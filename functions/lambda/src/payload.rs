@@ -1,0 +1,79 @@
+//! Tells payloads apart by a key that only one kind has, so that an error is the real one.
+
+use aws_lambda_events::sqs::{SqsEvent, SqsMessage};
+use reconciler_events::call::{self, Call};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::gateway::Request;
+
+const EXPECTED: &str = "expected an HTTP request from a Function URL, API Gateway or an ALB, \
+    an SQS batch, an EventBridge event, {\"nodes\": [\"NAME\"]} or {\"all\": true}";
+
+pub enum Payload {
+    Http(Box<Request>),
+    Queue(Vec<SqsMessage>),
+    Schedule,
+    /// An EventBridge event of another type.
+    Ignored,
+    Call(Call),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Keys {
+    request_context: Option<ContextKeys>,
+    http_method: Option<IgnoredAny>,
+    #[serde(rename = "Records")]
+    records: Option<Vec<RecordKeys>>,
+    #[serde(rename = "detail-type")]
+    detail_type: Option<String>,
+    nodes: Option<IgnoredAny>,
+    all: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct ContextKeys {
+    elb: Option<IgnoredAny>,
+    http: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RecordKeys {
+    event_source: Option<String>,
+}
+
+pub fn decode(json: &str) -> Result<Payload, String> {
+    if !json.starts_with('{') {
+        return Err(format!("{EXPECTED}: the payload is not a JSON object"));
+    }
+    let keys: Keys = serde_json::from_str(json).map_err(|error| format!("{EXPECTED}: {error}"))?;
+    let is_sqs = |record: &RecordKeys| record.event_source.as_deref() == Some("aws:sqs");
+    let http = |request| Ok(Payload::Http(Box::new(request)));
+    match keys {
+        Keys { request_context: Some(ContextKeys { elb: Some(_), .. }), .. } => {
+            http(Request::from_alb(parse("an ALB request", json)?))
+        }
+        Keys { request_context: Some(ContextKeys { http: Some(_), .. }), .. } => {
+            http(Request::from_v2(parse("an HTTP request of version 2.0", json)?))
+        }
+        Keys { http_method: Some(_), .. } => {
+            http(Request::from_v1(parse("an HTTP request of version 1.0", json)?))
+        }
+        Keys { records: Some(records), .. } if records.iter().all(is_sqs) => {
+            Ok(Payload::Queue(parse::<SqsEvent>("an SQS batch", json)?.records))
+        }
+        Keys { detail_type: Some(kind), .. } => {
+            Ok(if kind == "Scheduled Event" { Payload::Schedule } else { Payload::Ignored })
+        }
+        Keys { nodes: Some(_), .. } | Keys { all: Some(_), .. } => {
+            call::decode(json.as_bytes()).map(Payload::Call).map_err(|error| error.to_string())
+        }
+        _ => Err(format!("{EXPECTED}: the payload is none of these")),
+    }
+}
+
+fn parse<T: DeserializeOwned>(expected: &str, json: &str) -> Result<T, String> {
+    serde_json::from_str(json).map_err(|error| format!("expected {expected}: {error}"))
+}

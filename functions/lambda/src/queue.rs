@@ -1,0 +1,100 @@
+//! SQS: working through a batch, and sending admitted objects round to a later invocation.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_lambda_events::sqs::{SqsBatchResponse, SqsMessage};
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
+use lambda_runtime::Diagnostic;
+use reconciler_aws::Queue;
+use reconciler_core::Reconciler;
+use reconciler_events::cloudevents;
+use reconciler_events::message::{self, Message};
+use reconciler_host::{Handover, request_for};
+use reconciler_model::Arrival;
+use tokio::time::Instant;
+
+use crate::errors;
+
+/// The queue that this function also reads.
+pub struct Outbox(pub Queue);
+
+impl Handover for Outbox {
+    fn take(&self, arrival: Arrival) -> BoxFuture<'_, Result<(), String>> {
+        async move { self.0.send(&cloudevents::arrival(&arrival)).await }.boxed()
+    }
+}
+
+/// Works on all messages at once, and names those that are to come again.
+pub async fn consume(
+    reconciler: &Reconciler,
+    records: &[SqsMessage],
+    deadline: Instant,
+) -> Result<SqsBatchResponse, Diagnostic> {
+    // Messages that ask for the same are done once.
+    let (mut asked, mut failed) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+    for (index, record) in records.iter().enumerate() {
+        let body = record.body.as_deref().unwrap_or_default();
+        match message::decode(body.as_bytes(), &reconciler.options().controllers) {
+            Ok(message) => asked.entry(message).or_default().push(index),
+            Err(problem) => {
+                // It will never do better, but failing it leads it to the dead-letter queue.
+                tracing::warn!(id = record.message_id, "a message is malformed: {problem}");
+                failed.insert(index);
+            }
+        }
+    }
+    let work = asked.into_iter().map(async |(message, indices)| match message {
+        Message::Hints(hints) => (reconciler.follow(&hints, deadline).await, indices),
+        Message::Call(call) => (reconciler.run(&request_for(call, deadline), &()).await, indices),
+    });
+    for (report, indices) in join_all(work).await {
+        errors::unless_loaded(&report)?;
+        if report.is_worth_retrying() {
+            failed.extend(indices);
+        }
+    }
+    response(records, &failed)
+}
+
+fn response(
+    records: &[SqsMessage],
+    failed: &BTreeSet<usize>,
+) -> Result<SqsBatchResponse, Diagnostic> {
+    let (mut response, mut stopped) = (SqsBatchResponse::default(), BTreeSet::new());
+    for (index, record) in records.iter().enumerate() {
+        // A FIFO queue must also get back all that follows a failure in its group.
+        let is_fifo = record.event_source_arn.as_ref().is_some_and(|arn| arn.ends_with(".fifo"));
+        let group = is_fifo.then(|| record.attributes.get("MessageGroupId"));
+        if failed.contains(&index) || group.is_some_and(|group| stopped.contains(&group)) {
+            stopped.extend(group);
+            let id = record.message_id.as_ref().filter(|id| !id.is_empty());
+            response.add_failure(id.ok_or_else(|| errors::bad_payload("a message has no id"))?);
+        }
+    }
+    Ok(response)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_failure_in_a_fifo_queue_takes_the_rest_of_its_group_with_it() {
+        for (queue, expected) in [("hints", &["1"][..]), ("hints.fifo", &["1", "3"])] {
+            let records = [("0", "a"), ("1", "a"), ("2", "b"), ("3", "a")].map(|(id, group)| {
+                let attributes = json!({"MessageGroupId": group});
+                let record =
+                    json!({"messageId": id, "eventSourceARN": queue, "attributes": attributes});
+                serde_json::from_value(record).unwrap()
+            });
+            let failures = response(&records, &[1].into()).unwrap().batch_item_failures;
+            assert!(
+                failures.iter().map(|failure| &failure.item_identifier).eq(expected),
+                "{queue}"
+            );
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Where hints go.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use reconciler_aws::Queue;
+use reconciler_core::{File, Live, Reconciler};
+use reconciler_events::cloudevents::{self, STRUCTURED};
+use reconciler_host::{WORK_TIME, tokens_in};
+use reconciler_model::names::quoted;
+use reconciler_model::{Failure, Hints, Step, causes};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::redirect::Policy;
+use reqwest::{Certificate, Client, Url};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::backlog::Subject;
+
+const CONNECT_TIME: Duration = Duration::from_secs(5);
+/// The function's own limit, and time for it to start from zero.
+const ANSWER_TIME: Duration = WORK_TIME.saturating_add(Duration::from_secs(10));
+/// Shorter than any server or NAT keeps an idle connection, so that a kept one is still alive.
+const IDLE_TIME: Duration = Duration::from_secs(4);
+
+/// Where hints go.
+pub enum Destination {
+    /// To an HTTP function, or a broker in front of one.
+    Function(Box<Function>),
+    /// To a queue that Lambda reads.
+    Queue(Box<Queue>),
+    /// To the reconciler in this process.
+    InPlace,
+}
+
+impl Destination {
+    pub(crate) async fn deliver(
+        &self,
+        reconciler: &Reconciler,
+        subject: &Subject,
+    ) -> Result<(), String> {
+        let (nodes, csrs) = match subject {
+            Subject::Node(name) => ([name.clone()].into(), false),
+            Subject::Csrs => (BTreeSet::new(), true),
+        };
+        match self {
+            Self::Function(function) => function.post(&cloudevents::hint(nodes, csrs)).await,
+            Self::Queue(queue) => queue.send(&cloudevents::hint(nodes, csrs)).await,
+            Self::InPlace => {
+                let hints = Hints { nodes, csrs, ..Hints::default() };
+                let report = reconciler.follow(&hints, Instant::now() + WORK_TIME).await;
+                if report.is_worth_retrying() { Err("not all is done yet".into()) } else { Ok(()) }
+            }
+        }
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            // The rest of a URL may be a secret.
+            Self::Function(function) => f.write_str(&function.url.origin().ascii_serialization()),
+            Self::Queue(_) => f.write_str("SQS"),
+            Self::InPlace => f.write_str("this process"),
+        }
+    }
+}
+
+/// A URL that takes CloudEvents. Its token and its certificates follow their files.
+pub struct Function {
+    url: Url,
+    token: Option<Live<String>>,
+    trust: Trust,
+}
+
+enum Trust {
+    System(Arc<Client>),
+    File(Live<Client>),
+}
+
+impl Function {
+    /// Reads the files, so that a mistake in them shows at once.
+    pub async fn new(
+        url: Url,
+        token_file: Option<PathBuf>,
+        ca_file: Option<PathBuf>,
+    ) -> Result<Self, Failure> {
+        let token = token_file.map(|path| {
+            Live::new("token file", Box::new(File(path)), |bytes| {
+                let first = tokens_in(bytes).map(|mut tokens| tokens.swap_remove(0));
+                first.map_err(|cause| (cause, "write one of the function's tokens in it"))
+            })
+        });
+        let trust = match ca_file {
+            Some(path) => Trust::File(Live::new("CA file", Box::new(File(path)), |pem| {
+                let roots = Certificate::from_pem_bundle(pem).ok().filter(|all| !all.is_empty());
+                let roots = roots.ok_or_else(|| "it holds no PEM certificate".to_owned());
+                let client = roots.and_then(|roots| client(Some(roots)));
+                client.map_err(|cause| (cause, "give the CA of the function's certificate"))
+            })),
+            None => {
+                let client = client((url.scheme() == "http").then(Vec::new));
+                let remedy = "install the system's CA certificates, or give --ca-file";
+                let client = client.map_err(|cause| Failure::lasting(Step::Load, cause, remedy))?;
+                Trust::System(client.into())
+            }
+        };
+        let function = Self { url, token, trust };
+        function.current().await?;
+        Ok(function)
+    }
+
+    async fn current(&self) -> Result<(Arc<Client>, Option<Arc<String>>), Failure> {
+        let client = match &self.trust {
+            Trust::System(client) => client.clone(),
+            Trust::File(live) => live.current().await?,
+        };
+        let Some(token) = &self.token else { return Ok((client, None)) };
+        Ok((client, Some(token.current().await?)))
+    }
+
+    /// Any refusal is a failure to try again: a 401 or a 404 ends when somebody mends the set-up.
+    async fn post(&self, event: &Value) -> Result<(), String> {
+        let (client, token) = self.current().await.map_err(|failure| failure.to_string())?;
+        let mut request =
+            client.post(self.url.clone()).header(CONTENT_TYPE, STRUCTURED).body(event.to_string());
+        if let Some(token) = &token {
+            request = request.bearer_auth(token);
+        }
+        let mut response = request.send().await.map_err(|error| causes(&error.without_url()))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(());
+        }
+        let start = response.chunk().await.ok().flatten().unwrap_or_default();
+        let mut text = String::from_utf8_lossy(&start).into_owned();
+        if let Some(token) = &token {
+            text = text.replace(token.as_str(), "...");
+        }
+        Err(format!("the answer was {status}: {}", quoted(text.trim())))
+    }
+}
+
+/// A client that trusts `roots` alone, or else the system's.
+fn client(roots: Option<Vec<Certificate>>) -> Result<Client, String> {
+    let builder = Client::builder()
+        .user_agent(concat!("talos-reconciler/", env!("CARGO_PKG_VERSION")))
+        .redirect(Policy::none())
+        .connect_timeout(CONNECT_TIME)
+        .timeout(ANSWER_TIME)
+        .pool_idle_timeout(IDLE_TIME);
+    let builder = match roots {
+        Some(roots) => builder.tls_certs_only(roots),
+        None => builder,
+    };
+    builder.build().map_err(|error| causes(&error))
+}

@@ -1,0 +1,204 @@
+//! Signed calls in AWS's JSON protocol.
+
+use std::env;
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
+
+use aws_credential_types::Credentials;
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::sign::v4::SigningParams;
+use reconciler_model::causes;
+use reqwest::redirect::Policy;
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// For each of two attempts. Both fit in the 10 s that Lambda allows a start.
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+/// What differs from one service to another.
+pub(crate) struct Service {
+    /// Its name in signatures and host names.
+    pub(crate) name: &'static str,
+    /// The variable that replaces its endpoint.
+    pub(crate) variable: &'static str,
+    pub(crate) content_type: &'static str,
+}
+
+/// Where a call goes.
+pub(crate) struct Endpoint {
+    service: &'static Service,
+    region: String,
+    url: Url,
+}
+
+/// The credentials in the environment, and a client for them.
+pub struct Aws {
+    credentials: Credentials,
+    /// Made at the first call, because reading the system's certificates takes time.
+    client: OnceLock<Result<Client, String>>,
+}
+
+struct Fault {
+    cause: String,
+    is_passing: bool,
+}
+
+impl Endpoint {
+    /// The endpoint that the variables name, else `url`, else the region's. `region` is the
+    /// resource's own, where its name shows one.
+    pub(crate) fn find(
+        service: &'static Service,
+        region: Option<&str>,
+        url: Option<Url>,
+    ) -> Result<Self, String> {
+        let region = region.map(str::to_owned);
+        let region = region
+            .or_else(|| variable("AWS_REGION").or_else(|| variable("AWS_DEFAULT_REGION")))
+            .ok_or("AWS_REGION is not set")?;
+        let named = [service.variable, "AWS_ENDPOINT_URL"]
+            .into_iter()
+            .find_map(|name| Some((name, variable(name)?)));
+        let url = match (named, url) {
+            (Some((name, url)), _) => url.parse().map_err(|_| format!("{name} is not a URL"))?,
+            (None, Some(url)) => url,
+            (None, None) => regional(service.name, &region)?,
+        };
+        Ok(Self { service, region, url })
+    }
+}
+
+fn regional(service: &str, region: &str) -> Result<Url, String> {
+    let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+    let is_plain = region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    let url = format!("https://{service}.{region}.{domain}").parse().ok();
+    url.filter(|_| is_plain).ok_or_else(|| format!("{region:?} is not a region"))
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+impl Aws {
+    /// Takes the credentials that Lambda, or the user, has put in the environment.
+    pub fn from_env() -> Result<Self, String> {
+        let needed = |name| variable(name).ok_or_else(|| format!("{name} is not set"));
+        let (id, key) = (needed("AWS_ACCESS_KEY_ID")?, needed("AWS_SECRET_ACCESS_KEY")?);
+        let session = variable("AWS_SESSION_TOKEN");
+        let credentials = Credentials::new(id, key, session, None, "environment");
+        Ok(Self { credentials, client: OnceLock::new() })
+    }
+
+    /// Calls `target`, and once more after a failure that may pass.
+    pub(crate) async fn call<T: DeserializeOwned>(
+        &self,
+        endpoint: &Endpoint,
+        target: &str,
+        input: &Value,
+    ) -> Result<T, String> {
+        let attempt = async || Ok::<_, String>(send(self.signed(endpoint, target, input)?).await);
+        let answer = match attempt().await? {
+            Err(fault) if fault.is_passing => attempt().await?,
+            answer => answer,
+        };
+        answer.map_err(|fault| {
+            // A complaint about a signature quotes the request's headers.
+            let cause = match self.credentials.session_token() {
+                Some(token) => fault.cause.replace(token, "..."),
+                None => fault.cause,
+            };
+            let cause: String = cause.replace('\n', " ").chars().take(500).collect();
+            format!("{} at {}: {cause}", endpoint.service.name, endpoint.url.authority())
+        })
+    }
+
+    fn signed(
+        &self,
+        Endpoint { service, region, url }: &Endpoint,
+        target: &str,
+        input: &Value,
+    ) -> Result<RequestBuilder, String> {
+        let (identity, body) = (self.credentials.clone().into(), input.to_string());
+        let params = SigningParams::builder()
+            .identity(&identity)
+            .region(region)
+            .name(service.name)
+            .time(SystemTime::now())
+            .settings(SigningSettings::default())
+            .build()
+            .map_err(|error| causes(&error))?;
+        let headers = [("content-type", service.content_type), ("x-amz-target", target)];
+        let signable = SignableBody::Bytes(body.as_bytes());
+        let signature = SignableRequest::new("POST", url.as_str(), headers.into_iter(), signable)
+            .and_then(|request| sign(request, &params.into()))
+            .map_err(|error| causes(&error))?;
+        let request = self.client()?.post(url.clone()).body(body);
+        let headers = headers.into_iter().chain(signature.output().headers());
+        Ok(headers.fold(request, |request, (name, value)| request.header(name, value)))
+    }
+
+    fn client(&self) -> Result<&Client, String> {
+        // No connection is kept: calls are rare, and one that a freeze has killed would hang.
+        let builder = || {
+            Client::builder().pool_max_idle_per_host(0).redirect(Policy::none()).timeout(TIMEOUT)
+        };
+        // Without the system's certificates, an endpoint with plain http can still be reached.
+        let build = || builder().build().or_else(|_| builder().tls_certs_only([]).build());
+        let client = self.client.get_or_init(|| build().map_err(|error| causes(&error)));
+        client.as_ref().map_err(Clone::clone)
+    }
+}
+
+async fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Fault> {
+    let unreachable =
+        |error: reqwest::Error| Fault { cause: causes(&error.without_url()), is_passing: true };
+    let response = request.send().await.map_err(unreachable)?;
+    let (status, body) = (response.status(), response.bytes().await.map_err(unreachable)?);
+    if !status.is_success() {
+        return Err(refusal(status, &body));
+    }
+    // The parser's error could quote a secret.
+    serde_json::from_slice(&body)
+        .map_err(|_| Fault { cause: "the answer makes no sense".into(), is_passing: false })
+}
+
+fn refusal(status: StatusCode, body: &[u8]) -> Fault {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Error {
+        #[serde(rename = "__type")]
+        kind: String,
+        #[serde(alias = "Message")]
+        message: String,
+    }
+    let Error { kind, message } = serde_json::from_slice(body).unwrap_or_default();
+    let kind = kind.rsplit('#').next().unwrap_or_default();
+    Fault {
+        cause: format!("answered {} {kind} {message}", status.as_u16()).trim_end().to_owned(),
+        is_passing: status.is_server_error() || kind.contains("Throttl"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_region_gives_its_partitions_host_and_no_other() {
+        let host = |region| regional("sqs", region).map(|url| url.authority().to_owned());
+        assert_eq!(host("eu-west-1").unwrap(), "sqs.eu-west-1.amazonaws.com");
+        assert_eq!(host("cn-north-1").unwrap(), "sqs.cn-north-1.amazonaws.com.cn");
+        assert!(host("example.com/").is_err());
+    }
+
+    #[test]
+    fn throttling_is_tried_again_and_a_missing_right_is_not() {
+        let fault = |kind| {
+            let body = format!(r#"{{"__type": "com.amazonaws#{kind}", "Message": "no"}}"#);
+            refusal(StatusCode::BAD_REQUEST, body.as_bytes())
+        };
+        assert!(fault("ThrottlingException").is_passing && !fault("AccessDenied").is_passing);
+        assert_eq!(fault("AccessDenied").cause, "answered 400 AccessDenied no");
+    }
+}

@@ -1,0 +1,266 @@
+//! CloudEvents 1.0 over HTTP: those of Knative's ApiServerSource and PingSource, and our own.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::HeaderMap;
+use percent_encoding::percent_decode;
+use reconciler_model::{Arrival, Controllers, Csr, Hints, Node, NodeName};
+use reconciler_plan::may_need_work;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::{Malformed, object};
+
+/// The media type of the events that we make.
+pub const STRUCTURED: &str = "application/cloudevents+json";
+const BATCHED: &str = "application/cloudevents-batch+json";
+
+// These wait in queues across upgrades, so a change of their data needs a new version.
+const HINT: &str = "talos-reconciler.hint.v1";
+const ARRIVAL: &str = "talos-reconciler.arrival.v1";
+
+const EXPECTED: &str = "a CloudEvent in binary, structured or batched form";
+const EXPECTED_DATA: &str = "the data that goes with the event's type";
+
+/// The data of our relay's events.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Hint {
+    nodes: BTreeSet<NodeName>,
+    csrs: bool,
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(rename = "specversion")]
+    _version: String,
+    r#type: String,
+    #[serde(borrow)]
+    data: Option<&'a RawValue>,
+    data_base64: Option<String>,
+}
+
+/// What a reference and a whole object have in common, or nearly.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reference {
+    api_version: String,
+    kind: String,
+    name: Option<String>,
+    metadata: Option<Named>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+/// Our event that points at `nodes`, and at the pending certificate requests if `csrs`.
+pub fn hint(nodes: BTreeSet<NodeName>, csrs: bool) -> Value {
+    envelope(HINT, "/talos-reconciler/relay", &Hint { nodes, csrs })
+}
+
+/// Our event for an object that is being admitted.
+pub fn arrival(arrival: &Arrival) -> Value {
+    envelope(ARRIVAL, "/talos-reconciler/admission", arrival)
+}
+
+fn envelope(kind: &str, source: &str, data: &impl Serialize) -> Value {
+    json!({
+        "specversion": "1.0",
+        "id": format!("{:032x}", fastrand::u128(..)),
+        "source": source,
+        "type": kind,
+        "datacontenttype": "application/json",
+        "data": data,
+    })
+}
+
+/// The hints in one request, for a reconciler that runs `controllers`.
+pub fn decode(
+    headers: &HeaderMap,
+    body: &[u8],
+    controllers: &Controllers,
+) -> Result<Hints, Malformed> {
+    let header =
+        |name| headers.get(name).map(|value| percent_decode(value.as_bytes()).decode_utf8_lossy());
+    let content_type = header("content-type").unwrap_or_default().to_lowercase();
+    let mut reader = Reader { hints: Hints::default(), controllers };
+    match content_type.split(';').next().unwrap_or_default().trim() {
+        STRUCTURED => reader.structured(body)?,
+        BATCHED => {
+            let batch: Vec<&RawValue> =
+                serde_json::from_slice(body).map_err(|error| Malformed::new(EXPECTED, error))?;
+            // One odd event does not spoil its batch.
+            batch.into_iter().for_each(|event| _ = reader.structured(event.get().as_bytes()));
+        }
+        _ => {
+            let kind = header("ce-specversion").and(header("ce-type")).ok_or_else(|| {
+                let problem = format!(
+                    "it has neither the headers ce-specversion and ce-type, nor the content type \
+                     {STRUCTURED} or {BATCHED}"
+                );
+                Malformed::new(EXPECTED, problem)
+            })?;
+            reader.event(&kind, body)?;
+        }
+    }
+    Ok(reader.hints)
+}
+
+/// The hints in one structured event.
+pub(crate) fn decode_one(body: &[u8], controllers: &Controllers) -> Result<Hints, Malformed> {
+    let mut reader = Reader { hints: Hints::default(), controllers };
+    reader.structured(body).map(|()| reader.hints)
+}
+
+struct Reader<'a> {
+    hints: Hints,
+    controllers: &'a Controllers,
+}
+
+impl Reader<'_> {
+    fn structured(&mut self, body: &[u8]) -> Result<(), Malformed> {
+        let event: Envelope<'_> = object(EXPECTED, body)?;
+        let text = event.data.map_or("", RawValue::get);
+        let data = match (event.data_base64, serde_json::from_str::<String>(text)) {
+            (Some(encoded), _) => BASE64_STANDARD
+                .decode(encoded)
+                .map_err(|_| Malformed::new(EXPECTED, "data_base64 is not base64"))?
+                .into(),
+            // A sender that does not know its data to be JSON puts it in a string.
+            (None, Ok(inner)) => inner.into_bytes().into(),
+            (None, Err(_)) => Cow::from(text.as_bytes()),
+        };
+        self.event(&event.r#type, &data)
+    }
+
+    fn event(&mut self, kind: &str, data: &[u8]) -> Result<(), Malformed> {
+        match kind {
+            HINT => {
+                let hint: Hint = object(EXPECTED_DATA, data)?;
+                self.hints.nodes.extend(hint.nodes);
+                self.hints.csrs |= hint.csrs;
+            }
+            ARRIVAL => _ = self.hints.arrivals.insert(object(EXPECTED_DATA, data)?),
+            "dev.knative.sources.ping" => self.hints.sweep = true,
+            _ => {
+                let change = kind.strip_prefix("dev.knative.apiserver.");
+                if let Some((mode @ ("ref" | "resource"), verb @ ("add" | "update"))) =
+                    change.and_then(|change| change.split_once('.'))
+                {
+                    self.change(mode == "resource", verb == "add", data)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// An ApiServerSource's event, with the whole object or only a reference to it.
+    fn change(&mut self, is_whole: bool, is_new: bool, data: &[u8]) -> Result<(), Malformed> {
+        let reference: Reference = object(EXPECTED_DATA, data)?;
+        match (&*reference.api_version, &*reference.kind) {
+            ("v1", "Node") => {
+                let name = reference.metadata.map(|named| named.name).or(reference.name);
+                let name = NodeName::try_from(name.unwrap_or_default())
+                    .map_err(|problem| Malformed::new(EXPECTED_DATA, problem))?;
+                if !is_new && !is_whole {
+                    self.hints.changed.insert(name);
+                } else if is_new
+                    || may_need_work(self.controllers, &object::<Node>(EXPECTED_DATA, data)?)
+                {
+                    self.hints.nodes.insert(name);
+                }
+            }
+            ("certificates.k8s.io/v1", "CertificateSigningRequest") => {
+                self.hints.csrs |= !is_whole || object::<Csr>(EXPECTED_DATA, data)?.is_pending();
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use reconciler_model::keys;
+
+    use super::*;
+
+    fn sent(headers: &[(&'static str, &str)], body: &Value) -> Result<Hints, Malformed> {
+        let headers = headers.iter().map(|(k, v)| (k.parse().unwrap(), v.parse().unwrap()));
+        decode(&headers.collect(), body.to_string().as_bytes(), &"*".parse().unwrap())
+    }
+
+    fn event(change: &str, data: Value) -> Value {
+        envelope(&format!("dev.knative.apiserver.{change}"), "/test", &data)
+    }
+
+    fn hints(change: &str, data: Value) -> Hints {
+        sent(&[("content-type", STRUCTURED)], &event(change, data)).unwrap()
+    }
+
+    fn reference(name: &str) -> Value {
+        json!({"apiVersion": "v1", "kind": "Node", "name": name})
+    }
+
+    fn only_a() -> Hints {
+        Hints { nodes: ["a".parse().unwrap()].into(), ..Hints::default() }
+    }
+
+    #[test]
+    fn every_form_gives_the_same_hint() {
+        let (plain, data) = (event("ref.add", reference("a")), reference("a").to_string());
+        let encoded = json!({"specversion": "1.0", "type": plain["type"], "data_base64": BASE64_STANDARD.encode(&data)});
+        let binary = [("ce-specversion", "1.0"), ("ce-type", "dev.knative.apiserver.ref%2Eadd")];
+        let structured = [("content-type", "Application/CloudEvents+JSON; charset=utf-8")];
+        assert_eq!(sent(&binary, &reference("a")).unwrap(), only_a());
+        assert_eq!(sent(&[("content-type", BATCHED)], &json!([plain])).unwrap(), only_a());
+        for body in [plain, encoded, event("ref.add", data.into()), hint(only_a().nodes, false)] {
+            assert_eq!(sent(&structured, &body).unwrap(), only_a(), "{body}");
+        }
+    }
+
+    #[test]
+    fn an_update_is_a_hint_only_if_it_may_mean_work() {
+        let mut node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}});
+        assert!(hints("resource.update", node.clone()).is_empty());
+        assert_eq!(hints("resource.add", node.clone()), only_a());
+        node["spec"]["taints"] = json!([{"key": keys::UNINITIALIZED}]);
+        assert_eq!(hints("resource.update", node), only_a());
+        let changed = Hints { changed: only_a().nodes, ..Hints::default() };
+        assert_eq!(hints("ref.update", reference("a")), changed);
+    }
+
+    #[test]
+    fn a_certificate_request_is_a_hint_unless_it_shows_that_it_is_decided() {
+        let mut csr =
+            json!({"apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest"});
+        assert!(hints("ref.add", csr.clone()).csrs);
+        csr["spec"]["signerName"] = Csr::SIGNER.into();
+        assert!(hints("resource.add", csr.clone()).csrs);
+        csr["status"]["conditions"] = json!([{"type": "Approved"}]);
+        assert!(!hints("resource.update", csr).csrs);
+    }
+
+    #[test]
+    fn deletes_other_kinds_and_other_types_are_no_hints() {
+        assert!(hints("ref.delete", reference("a")).is_empty());
+        assert!(hints("other", json!(1)).is_empty());
+        let longhorn = json!({"apiVersion": "longhorn.io/v1beta2", "kind": "Node", "name": "a"});
+        assert!(hints("ref.add", longhorn).is_empty());
+    }
+
+    #[test]
+    fn an_odd_event_is_malformed_alone_and_passed_over_in_a_batch() {
+        for odd in [json!(null), json!({"type": "a"}), event("ref.add", reference("../x"))] {
+            assert!(sent(&[("content-type", STRUCTURED)], &odd).is_err(), "{odd}");
+            let batch = json!([odd, event("ref.add", reference("a"))]);
+            assert_eq!(sent(&[("content-type", BATCHED)], &batch).unwrap(), only_a());
+        }
+        assert!(sent(&[], &json!({})).unwrap_err().to_string().contains("ce-type"));
+    }
+}

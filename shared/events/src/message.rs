@@ -1,0 +1,53 @@
+//! The body of a message in a queue.
+
+use reconciler_model::{Controllers, Hints};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::call::{self, Call};
+use crate::{Malformed, cloudevents, object};
+
+const EXPECTED: &str = r#"a structured CloudEvent, {"nodes": ["NAME"]} or {"all": true}"#;
+
+/// What a message asks for.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Message {
+    /// A CloudEvent, such as the relay's.
+    Hints(Hints),
+    /// A direct call.
+    Call(Call),
+}
+
+#[derive(Deserialize)]
+struct Keys {
+    specversion: Option<IgnoredAny>,
+    nodes: Option<IgnoredAny>,
+    all: Option<IgnoredAny>,
+}
+
+/// The message in `body`, for a reconciler that runs `controllers`.
+pub fn decode(body: &[u8], controllers: &Controllers) -> Result<Message, Malformed> {
+    let keys: Keys = object(EXPECTED, body)?;
+    if keys.specversion.is_some() {
+        cloudevents::decode_one(body, controllers).map(Message::Hints)
+    } else if keys.nodes.or(keys.all).is_some() {
+        call::decode(body).map(Message::Call)
+    } else {
+        Err(Malformed::new(EXPECTED, "it has none of the keys specversion, nodes and all"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use reconciler_model::Arrival;
+
+    use super::*;
+
+    #[test]
+    fn a_queued_arrival_of_the_first_version_is_still_read() {
+        let body = br#"{"specversion": "1.0", "type": "talos-reconciler.arrival.v1",
+            "data": {"kind": "Node", "name": "a", "uid": "1"}}"#;
+        let arrival = Arrival::Node { name: "a".parse().unwrap(), uid: "1".into() };
+        assert_eq!(decode(body, &"*".parse().unwrap()).unwrap(), Message::Hints(arrival.into()));
+    }
+}
