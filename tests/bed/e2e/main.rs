@@ -19,4 +19,5 @@ mod scheduler;
 mod settings;
 mod simulator;
 mod sweep;
+mod triggers;
 mod world;

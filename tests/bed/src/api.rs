@@ -84,11 +84,15 @@ pub(crate) fn loopback_client(ca: Option<&str>) -> Result<ClientBuilder> {
     Ok(client().no_proxy().tls_certs_only(roots))
 }
 
-#[expect(deprecated, reason = "ring is the one provider that the workspace builds")]
 pub(crate) fn client() -> ClientBuilder {
     // Fails only when a provider is already installed.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crypto().install_default();
     Client::builder()
+}
+
+#[expect(deprecated, reason = "ring is the one provider that the workspace builds")]
+pub(crate) fn crypto() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 /// A kubeconfig with one context; `user` is its `user` stanza.

@@ -2,6 +2,7 @@
 
 mod conda;
 mod envtest;
+mod python;
 
 use std::env;
 use std::fs::{self, File};
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 pub use envtest::Archive;
+pub use python::python;
 
 /// A program, and where it can be had.
 #[derive(Clone, Copy, Debug)]

@@ -1,0 +1,169 @@
+//! The Lambda binary with all its documents in Secrets Manager.
+
+use anyhow::Result;
+use serde_json::json;
+use test_bed::{Cluster, Lambda, Moto, Options, Webhook, Wire, unique};
+
+use super::payloads::{assert_allows, event_bridge, function_url, review, sqs};
+use super::{fence, logged};
+use crate::world::{World, assert_mentions, batch};
+
+const TOKEN: &str = "the-bearer-token";
+
+/// Moves the world's credentials from files to secrets, and adds a config and `token`.
+async fn store(world: &mut World<'_>, moto: &Moto, token: &str) -> Result<()> {
+    let config = fence(world) + "global: {clusterName: from-a-secret}";
+    for (name, content) in [
+        ("KUBECONFIG", world.account.kubeconfig.clone()),
+        ("TALOSCONFIG", world.talos.talosconfig()),
+        ("CLOUD_CONFIG", config),
+        ("TOKEN", token.to_owned()),
+    ] {
+        world.product.env.remove(name);
+        world.product.set(&variable(name), moto.secret(&content).await?);
+    }
+    moto.serve(&mut world.product);
+    Ok(())
+}
+
+fn variable(name: &str) -> String {
+    format!("TALOS_RECONCILER_{name}_SECRET")
+}
+
+async fn stored() -> Result<(World<'static>, &'static Moto)> {
+    let (mut world, moto) = (World::new().await?, Moto::shared().await?);
+    store(&mut world, moto, TOKEN).await?;
+    Ok((world, moto))
+}
+
+async fn initialises_a_node(world: &World<'_>, lambda: &Lambda) -> Result<()> {
+    let member = world.join().await?;
+    lambda.invoke(&json!({"nodes": [member.name]})).await?;
+    assert!(world.node(&member).await?.is_released());
+    Ok(())
+}
+
+async fn status(lambda: &Lambda, token: &str) -> Result<serde_json::Value> {
+    Ok(lambda.invoke(&function_url("/audit", token, &batch([]))?).await?["statusCode"].take())
+}
+
+#[tokio::test]
+async fn the_real_audit_webhook_initialises_a_node_through_a_function_url() -> Result<()> {
+    let webhook = Webhook::new()?;
+    let cluster = Cluster::start(Options { webhook: Some(&webhook), ..Options::default() }).await?;
+    let mut world = World::on(&cluster).await?;
+    store(&mut world, Moto::shared().await?, &webhook.token).await?;
+    let lambda = world.product.lambda().await?;
+    let _url = lambda.function_url(&webhook).await?;
+
+    let node = world.api.released(&world.join().await?.name).await?;
+    assert_eq!(node.label("node.cloudprovider.kubernetes.io/clustername"), Some("from-a-secret"));
+    assert_eq!(world.writes()?, ["nodes/status", "nodes"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn secrets_are_fetched_once_and_wrong_tokens_cost_next_to_nothing() -> Result<()> {
+    let (mut world, moto) = stored().await?;
+    // Each fetch has a connection of its own.
+    let fetches = Wire::to(moto.address).await?;
+    world.product.set("AWS_ENDPOINT_URL_SECRETS_MANAGER", format!("http://{}", fetches.address));
+    let lambda = world.product.lambda().await?;
+    for _ in 0..3 {
+        initialises_a_node(&world, &lambda).await?;
+        assert_eq!(status(&lambda, TOKEN).await?, 200);
+    }
+    assert_eq!(fetches.connections(), 4);
+    for _ in 0..100 {
+        assert_eq!(status(&lambda, "wrong").await?, 401);
+    }
+    assert!(fetches.connections() < 10, "{} fetches", fetches.connections());
+    Ok(())
+}
+
+#[tokio::test]
+async fn rotated_tokens_and_credentials_are_picked_up_within_the_invocation() -> Result<()> {
+    let (world, moto) = stored().await?;
+    let rotate =
+        async |name, content: &str| moto.rotate(&world.product.env[&variable(name)], content).await;
+    let lambda = world.product.lambda().await?;
+    initialises_a_node(&world, &lambda).await?;
+
+    rotate("TOKEN", "the-next-token").await?;
+    assert_eq!(status(&lambda, "the-next-token").await?, 200);
+    assert_eq!(status(&lambda, TOKEN).await?, 401);
+    for _ in 0..2 {
+        world.talos.rotate_ca();
+        rotate("TALOSCONFIG", &world.talos.talosconfig()).await?;
+        initialises_a_node(&world, &lambda).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_refused_kubeconfig_is_fetched_again() -> Result<()> {
+    let (world, moto) = stored().await?;
+    let secret = &world.product.env[&variable("KUBECONFIG")];
+    moto.rotate(secret, &world.cluster.token_kubeconfig("revoked")).await?;
+    let lambda = world.product.lambda().await?;
+    assert_eq!(status(&lambda, TOKEN).await?, 200);
+    moto.rotate(secret, &world.account.kubeconfig).await?;
+    initialises_a_node(&world, &lambda).await
+}
+
+#[tokio::test]
+async fn a_missing_secret_is_named_by_each_invocation_until_it_is_there() -> Result<()> {
+    let ((mut world, moto), name) = (stored().await?, unique("missing"));
+    world.product.set(&variable("TALOSCONFIG"), &name);
+    let (lambda, call) = (world.product.lambda().await?, json!({"nodes": ["a"]}));
+    for payload in [sqs(&[&call]), event_bridge("Scheduled Event"), call] {
+        assert_mentions(lambda.failure(&payload).await?, &["LoadFailed", &name, "NotFound"]);
+    }
+    moto.named_secret(&name, &world.talos.talosconfig()).await?;
+    initialises_a_node(&world, &lambda).await
+}
+
+#[tokio::test]
+async fn missing_tokens_give_503_and_are_named_in_the_log_alone() -> Result<()> {
+    let ((mut world, _), name) = (stored().await?, unique("missing"));
+    world.product.set(&variable("TOKEN"), &name);
+    let mut lambda = world.product.lambda().await?;
+    let answer = lambda.invoke(&function_url("/audit", TOKEN, &batch([]))?).await?;
+    assert!(answer["statusCode"] == 503 && !answer.to_string().contains(&name), "{answer}");
+    logged(&mut lambda.process, &["token list", &name]).await?;
+    initialises_a_node(&world, &lambda).await
+}
+
+#[tokio::test]
+async fn a_secret_that_makes_no_sense_is_named_and_never_quoted() -> Result<()> {
+    for name in ["KUBECONFIG", "TALOSCONFIG"] {
+        let (world, moto) = stored().await?;
+        let secret = &world.product.env[&variable(name)];
+        moto.rotate(secret, "users: s3cret\ncontexts: s3cret").await?;
+        let lambda = world.product.lambda().await?;
+        let error = lambda.failure(&json!({"all": true})).await?.to_string();
+        assert_mentions(&error, &["LoadFailed", secret]);
+        assert!(!(error + &lambda.process.stderr()).contains("s3cret"));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn calls_are_signed_and_need_two_actions_alone() -> Result<()> {
+    let (mut world, moto) = (World::new().await?, Moto::start().await?);
+    store(&mut world, &moto, TOKEN).await?;
+    world.product.set(&variable("ADMISSION_TOKEN"), moto.secret("to-admit").await?);
+    world.product.set("TALOS_RECONCILER_QUEUE_URL", moto.queue(".fifo").await?);
+    moto.restrict(&mut world.product, &["secretsmanager:GetSecretValue", "sqs:SendMessage"])
+        .await?;
+    let lambda = world.product.lambda().await?;
+    initialises_a_node(&world, &lambda).await?;
+    let answer = lambda.invoke(&function_url("/admission/to-admit", "", &review("a"))?).await?;
+    assert_allows(answer["body"].as_str().unwrap_or_default());
+    assert!(!lambda.process.stderr().contains("ERROR"), "{}", lambda.process.stderr());
+
+    world.product.set("AWS_SECRET_ACCESS_KEY", "another");
+    let error = world.product.lambda().await?.failure(&json!({"all": true})).await?;
+    assert_mentions(error, &["LoadFailed", "403"]);
+    Ok(())
+}

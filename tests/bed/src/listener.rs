@@ -1,0 +1,88 @@
+//! A small HTTP server on loopback, for what stands in front of or behind the product.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Result;
+use http::{Request, Response, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::{Bytes, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{KeyPair, Webhook};
+
+/// Serves until it is dropped.
+pub struct Listener {
+    /// Where it listens.
+    pub address: SocketAddr,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Listener {
+    /// Answers each request with `answer`: over https where `webhook` says, or else over http on
+    /// a free port. An error becomes a 502.
+    pub async fn start<F>(
+        webhook: Option<&Webhook>,
+        answer: impl Fn(Request<Bytes>) -> F + Clone + Send + Sync + 'static,
+    ) -> Result<Self>
+    where
+        F: Future<Output = Result<Response<String>>> + Send,
+    {
+        let tls = webhook.map(|webhook| acceptor(&webhook.authority.server()?)).transpose()?;
+        let address = webhook.map_or(([127, 0, 0, 1], 0).into(), |webhook| webhook.address);
+        let listener = TcpListener::bind(address).await?;
+        let address = listener.local_addr()?;
+        let service = service_fn(move |request: Request<Incoming>| {
+            let answer = answer.clone();
+            async move {
+                let (head, body) = request.into_parts();
+                let answer = async {
+                    answer(Request::from_parts(head, body.collect().await?.to_bytes())).await
+                };
+                Ok::<_, Infallible>(answer.await.unwrap_or_else(bad_gateway))
+            }
+        });
+        let accept = async move {
+            let mut connections = JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                let (tls, service) = (tls.clone(), service.clone());
+                connections.spawn(async move {
+                    stream.set_nodelay(true)?;
+                    let stream = match tls {
+                        Some(tls) => Either::Left(tls.accept(stream).await?),
+                        None => Either::Right(stream),
+                    };
+                    let connection =
+                        http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+                    anyhow::Ok(connection.await?)
+                });
+            }
+        };
+        Ok(Self { address, _task: AbortOnDropHandle::new(tokio::spawn(accept)) })
+    }
+}
+
+fn bad_gateway(error: anyhow::Error) -> Response<String> {
+    let mut response = Response::new(format!("{error:#}"));
+    *response.status_mut() = StatusCode::BAD_GATEWAY;
+    response
+}
+
+fn acceptor(pair: &KeyPair) -> Result<TlsAcceptor> {
+    let chain = vec![CertificateDer::from_pem_slice(pair.certificate.as_bytes())?];
+    let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes())?;
+    let builder = ServerConfig::builder_with_provider(crate::api::crypto().into())
+        .with_safe_default_protocol_versions()?;
+    Ok(Arc::new(builder.with_no_client_auth().with_single_cert(chain, key)?).into())
+}

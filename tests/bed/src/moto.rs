@@ -1,0 +1,143 @@
+//! Secrets Manager, SQS and IAM, as moto imitates them on loopback.
+
+use std::net::SocketAddr;
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::RequestBuilder;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use crate::api::loopback_client;
+use crate::{Process, Product, Reply, free_address, programs, unique};
+
+const REGION: &str = "eu-west-1";
+
+/// A running moto. Dropping it stops it.
+pub struct Moto {
+    /// Where it listens.
+    pub address: SocketAddr,
+    _process: Process,
+}
+
+impl Moto {
+    /// The one that all tests of this process share.
+    pub async fn shared() -> Result<&'static Self> {
+        static SHARED: OnceCell<Result<Moto>> = OnceCell::const_new();
+        SHARED.get_or_init(Self::start).await.as_ref().map_err(|error| anyhow!("{error:#}"))
+    }
+
+    /// Starts a private one.
+    pub async fn start() -> Result<Self> {
+        let (mut command, address) = (Command::new(programs::python().await?), free_address()?);
+        command.args(["-m", "moto.server", "-H", "127.0.0.1", "-p", &address.port().to_string()]);
+        let mut process = Process::spawn(command.env("AWS_EC2_METADATA_DISABLED", "true"))?;
+        process.ready(async |_| tokio::net::TcpStream::connect(address).await.ok()).await?;
+        let moto = Self { address, _process: process };
+        // The first call to a service loads it, which takes longer than the product waits.
+        moto.secret("first").await?;
+        moto.queue("").await?;
+        Ok(moto)
+    }
+
+    /// Points `product` here, with dummy credentials.
+    pub fn serve(&self, product: &mut Product) {
+        product.set("AWS_ENDPOINT_URL", format!("http://{}", self.address));
+        product.set("AWS_REGION", REGION);
+        product.set("AWS_ACCESS_KEY_ID", "testing");
+        product.set("AWS_SECRET_ACCESS_KEY", "testing");
+        product.set("AWS_EC2_METADATA_DISABLED", "true");
+    }
+
+    /// Stores a new secret, and gives its ARN.
+    pub async fn secret(&self, content: &str) -> Result<String> {
+        self.named_secret(&unique("secret"), content).await
+    }
+
+    /// The same, under `name`.
+    pub async fn named_secret(&self, name: &str, content: &str) -> Result<String> {
+        let input = json!({"Name": name, "SecretString": content});
+        text(&self.call("secretsmanager", "secretsmanager.CreateSecret", input).await?["ARN"])
+    }
+
+    /// Gives a secret a new version.
+    pub async fn rotate(&self, id: &str, content: &str) -> Result<()> {
+        let input = json!({"SecretId": id, "SecretString": content});
+        self.call("secretsmanager", "secretsmanager.PutSecretValue", input).await.map(drop)
+    }
+
+    /// Makes a queue whose name ends in `suffix`, which may be `.fifo`, and gives its URL.
+    pub async fn queue(&self, suffix: &str) -> Result<String> {
+        let mut input = json!({"QueueName": unique("queue") + suffix});
+        if suffix == ".fifo" {
+            input["Attributes"] = json!({"FifoQueue": "true"});
+        }
+        text(&self.call("sqs", "AmazonSQS.CreateQueue", input).await?["QueueUrl"])
+    }
+
+    /// The bodies of the messages that wait in a queue, up to ten.
+    pub async fn receive(&self, queue: &str) -> Result<Vec<String>> {
+        let input = json!({"QueueUrl": queue, "MaxNumberOfMessages": 10, "VisibilityTimeout": 600});
+        let output = self.call("sqs", "AmazonSQS.ReceiveMessage", input).await?;
+        output["Messages"].as_array().into_iter().flatten().map(|it| text(&it["Body"])).collect()
+    }
+
+    /// From now on checks every signature, and lets `product` alone do these `actions` alone.
+    pub async fn restrict(&self, product: &mut Product, actions: &[&str]) -> Result<()> {
+        let statement = json!({"Effect": "Allow", "Action": actions, "Resource": "*"});
+        let policy = json!({"Version": "2012-10-17", "Statement": [statement]}).to_string();
+        self.iam("CreateUser", &[]).await?;
+        self.iam("PutUserPolicy", &[("PolicyName", "least"), ("PolicyDocument", &policy)]).await?;
+        let key = self.iam("CreateAccessKey", &[]).await?;
+        for (variable, tag) in
+            [("AWS_ACCESS_KEY_ID", "<AccessKeyId>"), ("AWS_SECRET_ACCESS_KEY", "<SecretAccessKey>")]
+        {
+            let value = key.split_once(tag).and_then(|(_, rest)| rest.split('<').next());
+            product.set(variable, value.with_context(|| format!("no {tag} in {key}"))?);
+        }
+        send(
+            self.post("iam", "/moto-api/reset-auth")?
+                .header("content-type", "text/plain")
+                .body("0"),
+        )
+        .await
+        .map(drop)
+    }
+
+    async fn iam(&self, action: &str, more: &[(&str, &str)]) -> Result<String> {
+        let mut form = url::form_urlencoded::Serializer::new(String::new());
+        form.extend_pairs([
+            ("Action", action),
+            ("Version", "2010-05-08"),
+            ("UserName", "function"),
+        ]);
+        let request = self.post("iam", "/")?.body(form.extend_pairs(more).finish());
+        send(request.header("content-type", "application/x-www-form-urlencoded")).await
+    }
+
+    async fn call(&self, service: &str, target: &str, input: Value) -> Result<Value> {
+        let request = self.post(service, "/")?.header("x-amz-target", target);
+        let request = request.header("content-type", "application/x-amz-json-1.0");
+        Ok(serde_json::from_str(&send(request.body(input.to_string())).await?)?)
+    }
+
+    /// moto takes the service and the region from a signature, which it does not check.
+    fn post(&self, service: &str, path: &str) -> Result<RequestBuilder> {
+        let scope = format!("testing/20260101/{REGION}/{service}/aws4_request");
+        let signature =
+            format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0");
+        let request =
+            loopback_client(None)?.build()?.post(format!("http://{}{path}", self.address));
+        Ok(request.header("authorization", signature))
+    }
+}
+
+async fn send(request: RequestBuilder) -> Result<String> {
+    let reply = Reply::to(request).await?;
+    ensure!(reply.status == 200, "moto refused: {reply:?}");
+    Ok(reply.body)
+}
+
+fn text(value: &Value) -> Result<String> {
+    value.as_str().map(str::to_owned).context("moto's answer lacks a field")
+}
