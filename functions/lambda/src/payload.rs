@@ -75,5 +75,26 @@ pub fn decode(json: &str) -> Result<Payload, String> {
 }
 
 fn parse<T: DeserializeOwned>(expected: &str, json: &str) -> Result<T, String> {
-    serde_json::from_str(json).map_err(|error| format!("expected {expected}: {error}"))
+    serde_json::from_str(json).map_err(|error| {
+        // The parser quotes a value that it refuses, which may be a header with a token.
+        let problem = error.to_string();
+        match (problem.split_once('"'), problem.rsplit_once('"')) {
+            (Some((before, _)), Some((_, after))) => {
+                format!("expected {expected}: {before}...{after}")
+            }
+            _ => format!("expected {expected}: {problem}"),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_that_is_refused_is_not_quoted() {
+        let json = r#"{"httpMethod": "POST", "headers": {"authorization": "Bearer s3cret\n"}}"#;
+        let error = decode(json).err().unwrap();
+        assert!(error.contains("version 1.0") && !error.contains("s3cret"), "{error}");
+    }
 }

@@ -66,7 +66,7 @@ impl Relay<'_> {
     /// Watches what the controllers work on. It never ends.
     async fn watch(&self) {
         let nodes = async {
-            if self.controllers.iter().any(|controller| controller != Controller::CsrApproval) {
+            if self.controllers.work_on_nodes() {
                 self.follow(|seen| self.saw_node(seen)).await;
             }
         };

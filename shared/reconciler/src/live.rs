@@ -71,7 +71,11 @@ impl<T> Live<T> {
                 tracing::error!("keeping the last good one: {}", self.failure(fault));
                 Ok(good.clone())
             }
-            (Err(fault), None) => Err(self.failure(fault)),
+            (Err(fault), None) => {
+                // A kept copy that is of no use must not hide its correction.
+                self.source.doubt();
+                Err(self.failure(fault))
+            }
         }
     }
 
