@@ -81,6 +81,7 @@ async fn the_webhook_alone_initialises_a_node_and_nodes_register_when_it_hangs_o
     install(&world, &webhook, true).await?;
     world.assert_nothing_was_called();
     world.api.released(&world.join().await?.name).await?;
+    assert!(world.requests()?.len() < 17, "the wait ends when the Node is there, not at its limit");
 
     server.process.signal(Signal::STOP)?;
     assert!(!world.node(&world.join().await?).await?.is_released());

@@ -8,13 +8,6 @@ use super::payloads::{PING, change, cloud_event, event_bridge, post_event, refer
 use super::{admission, fence, forwarder, relay_in_place};
 use crate::world::{Member, World, aws, registrations};
 
-const RULES: &str = "
-transformations:
-- labels: {example.com/zone: '{{ .Zone }}'}
-  annotations: {example.com/type: '{{ .InstanceType }}'}
-  taints: {example.com/spot: 'true:NoSchedule'}
-";
-
 /// All of a Node that does not tell one registration from another.
 fn substance(Node(mut node): Node) -> Value {
     for key in ["uid", "resourceVersion", "creationTimestamp", "managedFields"] {
@@ -40,12 +33,15 @@ async fn outcome<T>(
 #[tokio::test]
 async fn every_trigger_gives_the_same_node() -> Result<()> {
     let mut world = World::new().await?;
-    world.product.configure(&(fence(&world) + RULES))?;
+    world.product.configure(&(fence(&world) + "global: {clusterName: alike}"))?;
     admission::open(&mut world)?;
     let (member, server) = (world.boot(aws)?, world.product.serve(&[]).await?);
     let (lambda, call) = (world.product.lambda().await?, json!({"nodes": [member.name]}));
     let expected = outcome(&world, &member, world.expect(&member, "initialized")).await?;
-    assert_eq!(expected["metadata"]["labels"]["example.com/zone"], "eu-west-1a");
+    assert_eq!(
+        expected["metadata"]["labels"]["node.cloudprovider.kubernetes.io/clustername"],
+        "alike"
+    );
 
     let audit = registrations(&[&member]);
     assert_eq!(outcome(&world, &member, server.post("/audit", &audit)).await?, expected);

@@ -149,6 +149,17 @@ async fn a_secret_that_makes_no_sense_is_named_and_never_quoted() -> Result<()> 
 }
 
 #[tokio::test]
+async fn a_config_that_is_corrected_is_used_by_the_next_invocation() -> Result<()> {
+    let (world, moto) = stored().await?;
+    let secret = &world.product.env[&variable("CLOUD_CONFIG")];
+    moto.rotate(secret, "global: [").await?;
+    let lambda = world.product.lambda().await?;
+    assert_mentions(lambda.failure(&json!({"nodes": ["a"]})).await?, &["LoadFailed", secret]);
+    moto.rotate(secret, &fence(&world)).await?;
+    initialises_a_node(&world, &lambda).await
+}
+
+#[tokio::test]
 async fn calls_are_signed_and_need_two_actions_alone() -> Result<()> {
     let (mut world, moto) = (World::new().await?, Moto::start().await?);
     store(&mut world, &moto, TOKEN).await?;
