@@ -4,7 +4,7 @@ use std::env;
 use std::path::PathBuf;
 
 use clap::Args;
-use reconciler_core::{File, Kubeconfig, Options, Overrides, Reconciler, Source, Sources};
+use reconciler_core::{File, Kubeconfig, Options, Overrides, Pipe, Reconciler, Source, Sources};
 
 use crate::controllers::ControllerFlags;
 
@@ -63,7 +63,6 @@ impl ReconcilerFlags {
 
     /// The files which the flags and the environment name.
     pub fn sources(&self) -> Sources {
-        let file = |path| Box::new(File(path)) as Box<dyn Source>;
         let endpoints = self.talos_endpoints.clone().or_else(|| env::var("TALOS_ENDPOINTS").ok());
         Sources {
             config: self.config.cloud_config.clone().map(file),
@@ -86,7 +85,11 @@ impl KubeconfigFlag {
     /// Looks where kubectl does.
     pub fn find(&self) -> Kubeconfig {
         if let Some(path) = &self.kubeconfig {
-            return Kubeconfig::Files(vec![path.clone()]);
+            return if Pipe::is_at(path) {
+                Kubeconfig::Document(file(path.clone()))
+            } else {
+                Kubeconfig::Files(vec![path.clone()])
+            };
         }
         if let Some(list) = path_in("KUBECONFIG") {
             let (found, missing): (Vec<_>, _) =
@@ -94,19 +97,27 @@ impl KubeconfigFlag {
             return Kubeconfig::Files(if found.is_empty() { missing } else { found });
         }
         let usual = home().join(".kube/config");
-        if !usual.exists() && env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
+        if !usual.exists() && is_in_pod() {
             return Kubeconfig::InCluster;
         }
         Kubeconfig::Files(vec![usual])
     }
 }
 
-/// As talosctl, the first that exists. If none does, the first, for the error to name.
+fn file(path: PathBuf) -> Box<dyn Source> {
+    if Pipe::is_at(&path) { Box::new(Pipe::new(path)) } else { Box::new(File(path)) }
+}
+
+/// As talosctl, the first that exists. If none does, the likeliest, for the error to name.
 fn find_talosconfig() -> PathBuf {
     let usual = path_in("TALOS_HOME").unwrap_or_else(|| home().join(".talos")).join("config");
-    let mut paths = Vec::from_iter(path_in("TALOSCONFIG"));
-    paths.extend([usual, POD_TALOSCONFIG.into()]);
-    paths.swap_remove(paths.iter().position(|path| path.exists()).unwrap_or(0))
+    let (named, pods) = (path_in("TALOSCONFIG"), PathBuf::from(POD_TALOSCONFIG));
+    let found = named.iter().chain([&usual, &pods]).find(|path| path.exists()).cloned();
+    found.or(named).unwrap_or(if is_in_pod() { pods } else { usual })
+}
+
+fn is_in_pod() -> bool {
+    env::var_os("KUBERNETES_SERVICE_HOST").is_some()
 }
 
 fn path_in(variable: &str) -> Option<PathBuf> {

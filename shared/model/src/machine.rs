@@ -23,6 +23,9 @@ pub struct Machine {
     /// Its host name, alone and with its domain.
     #[serde(skip)]
     pub hostnames: Vec<String>,
+    /// The addresses that Talos gives its kubelet.
+    #[serde(skip)]
+    pub node_ips: Vec<IpAddr>,
     /// The ranges that its kubelet's address is never taken from: those of pods and Services, at least.
     #[serde(skip)]
     pub excluded_ranges: Vec<IpNet>,
@@ -46,8 +49,8 @@ pub struct Needs {
     pub nodename: bool,
     /// [`Machine::system`].
     pub system: bool,
-    /// [`Machine::hostnames`].
-    pub hostnames: bool,
+    /// [`Machine::hostnames`] and [`Machine::node_ips`].
+    pub own_names: bool,
 }
 
 /// Talos's `PlatformMetadata`.

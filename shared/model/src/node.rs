@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::keys;
 
@@ -54,6 +54,22 @@ pub struct NodeSpec {
 pub struct NodeStatus {
     pub addresses: Vec<NodeAddress>,
     pub node_info: NodeInfo,
+    /// When the kubelet last reported its conditions.
+    #[serde(rename = "conditions", deserialize_with = "last_heartbeat")]
+    pub last_heartbeat: Option<Timestamp>,
+}
+
+fn last_heartbeat<'de, D: Deserializer<'de>>(conditions: D) -> Result<Option<Timestamp>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Condition {
+        r#type: Option<String>,
+        last_heartbeat_time: Option<String>,
+    }
+    // Other agents report other conditions. A time that we cannot hold must not spoil a whole list.
+    let mut conditions = Option::<Vec<Condition>>::deserialize(conditions)?.into_iter().flatten();
+    let ready = conditions.find(|condition| condition.r#type.as_deref() == Some("Ready"));
+    Ok(ready.and_then(|ready| ready.last_heartbeat_time?.parse().ok()))
 }
 
 /// What the kubelet says of its machine.

@@ -10,8 +10,14 @@ use crate::scope::sort_by_family;
 
 /// Platforms whose metadata does not list public addresses, or not all of them.
 const DISCOVERING: [&str; 4] = ["metal", "nocloud", "openstack", "oracle"];
-/// Links that never carry an address by which the world reaches the machine.
-const OVERLAYS: [&str; 5] = ["lo", "kubespan", "siderolink", "cilium_host", "dummy*"];
+/// Links that lead nowhere.
+const DUMMIES: [&str; 2] = ["lo", "dummy*"];
+/// Talos's own tunnels.
+const TUNNELS: [&str; 2] = ["kubespan", "siderolink"];
+/// Links on which a CNI or a proxy puts addresses that are not the machine's. IPVS, for one, gives
+/// every machine the address of every load balancer.
+const CLUSTER_LINKS: [&str; 6] =
+    ["cilium_host", "cni0", "kube-bridge", "kube-dummy-if", "kube-ipvs0", "nodelocaldns"];
 
 /// The search for a machine's ExternalIPs.
 pub(crate) struct Search<'a> {
@@ -61,10 +67,8 @@ impl<'a> Search<'a> {
             Some("it is an InternalIP")
         } else if is_on_overlay(address) {
             Some("its link is a loopback, an overlay or a dummy")
-        } else if settings.exclude_links.iter().any(|pattern| is_on(address, pattern)) {
-            Some("its link is in excludeLinks")
-        } else if settings.exclude_cidrs.iter().any(|range| range.contains(&ip)) {
-            Some("it is in excludeCIDRs")
+        } else if let Some(reason) = exclusion(self.config, address) {
+            Some(reason)
         } else if self.machine.vips.contains(&ip) {
             Some("it is a VIP, which moves between machines")
         } else if !address.is_usable() {
@@ -122,8 +126,29 @@ pub(crate) fn is_guest_of(address: &LinkAddress, wider: &LinkAddress) -> bool {
         && wider.prefix.contains(&address.ip())
 }
 
+/// Whether the link never carries an address by which the world reaches the machine.
 pub(crate) fn is_on_overlay(address: &LinkAddress) -> bool {
-    OVERLAYS.into_iter().any(|pattern| is_on(address, pattern))
+    is_on_dummy(address) || is_on_cluster_link(address) || TUNNELS.contains(&address.link.as_str())
+}
+
+pub(crate) fn is_on_dummy(address: &LinkAddress) -> bool {
+    DUMMIES.into_iter().any(|pattern| is_on(address, pattern))
+}
+
+pub(crate) fn is_on_cluster_link(address: &LinkAddress) -> bool {
+    CLUSTER_LINKS.contains(&address.link.as_str())
+}
+
+/// Why the config keeps `address` off the Node, if it does.
+pub(crate) fn exclusion(config: &Config, address: &LinkAddress) -> Option<&'static str> {
+    let settings = &config.reconciler.external_ip;
+    if settings.exclude_links.iter().any(|pattern| is_on(address, pattern)) {
+        Some("its link is in excludeLinks")
+    } else if settings.exclude_cidrs.iter().any(|range| range.contains(&address.ip())) {
+        Some("it is in excludeCIDRs")
+    } else {
+        None
+    }
 }
 
 /// Whether the link's name is `pattern`, in which a final `*` matches any rest.
@@ -186,6 +211,12 @@ mod tests {
     fn unusable_addresses_are_never_published() {
         let addresses =
             ["eth0 2001:db8::1/64 tentative", "eth0 2001:db8::2/64 failed", "eth0 169.254.0.1/16"];
+        assert_eq!(external("", &machine("metal", &addresses)), "[]");
+    }
+
+    #[test]
+    fn a_load_balancers_or_a_pod_networks_address_is_not_the_machines() {
+        let addresses = ["cni0 2001:db8::1/80 permanent", "kube-ipvs0 192.0.2.1/32 permanent"];
         assert_eq!(external("", &machine("metal", &addresses)), "[]");
     }
 

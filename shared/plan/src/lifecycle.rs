@@ -12,6 +12,8 @@ use crate::check_identity;
 
 /// Every Node is not ready for a while after it registers.
 const YOUTH: SignedDuration = SignedDuration::from_secs(30);
+/// A Talos endpoint can take 15 s to notice that a machine is back. Its kubelet says so sooner.
+const SILENCE: SignedDuration = SignedDuration::from_secs(20);
 
 /// Whether `node` is an initialised GCP spot Node whose pods are being evicted.
 ///
@@ -32,7 +34,10 @@ pub(crate) fn is_lost_spot(node: &Node) -> bool {
 /// Whether `node` is to be deleted unless its machine still answers.
 pub fn looks_preempted(node: &Node, now: Timestamp) -> bool {
     let created = node.metadata.creation_timestamp;
-    is_lost_spot(node) && created.is_some_and(|created| now.duration_since(created) > YOUTH)
+    let is_recent = |heard| now.duration_since(heard).abs() < SILENCE;
+    is_lost_spot(node)
+        && !node.status.last_heartbeat.is_some_and(is_recent)
+        && created.is_some_and(|created| now.duration_since(created) > YOUTH)
 }
 
 /// Whether `machine`, which answered at the address of `node`, could be that Node's. One that is
@@ -62,6 +67,8 @@ mod tests {
     fn every_condition_is_needed() {
         assert!(after(31, |_| {}));
         assert!(!after(30, |_| {}));
+        assert!(after(31, |node| node.status.last_heartbeat = Timestamp::from_second(5).ok()));
+        assert!(!after(31, |node| node.status.last_heartbeat = Timestamp::from_second(25).ok()));
         assert!(
             !after(31, |node| _ = node.metadata.labels.insert(keys::PLATFORM.into(), "aws".into()))
         );

@@ -1,10 +1,12 @@
 //! The work on one certificate request.
 
+use jiff::{SignedDuration, Timestamp};
 use reconciler_cluster::Decision;
 use reconciler_config::Identity;
 use reconciler_model::names::quoted;
 use reconciler_model::{
-    Csr, Failure, Kind, Machine, Metadata, Needs, Network, Node, NodeName, Outcome, Step, Verdict,
+    Csr, Failure, Kind, Machine, Metadata, Needs, Network, Node, NodeName, Outcome, Retry, Step,
+    Verdict,
 };
 use reconciler_plan::csr::{Evidence, Names, inspect};
 use reconciler_plan::{Scope, check_identity, machine_addresses, runs_talos, scope};
@@ -14,6 +16,10 @@ use crate::job::Job;
 use crate::run::Run;
 use crate::slots::Slot;
 use crate::{CsrVerify, Target};
+
+/// A request this much older than any Node of its name is left over from one that was deleted, and
+/// no trigger should be asked to come back for it.
+const EARLY: SignedDuration = SignedDuration::from_mins(1);
 
 /// One request, as it was last read.
 pub(crate) struct CsrJob {
@@ -90,11 +96,11 @@ impl Job for CsrJob {
         };
         let node = node.ok_or_else(|| {
             let cause = format!("its requester, the Node {requester}, does not exist");
-            Failure::passing(
-                Step::ReadNode,
-                cause,
-                "wait for the kubelet to register, or restart it",
-            )
+            let created = self.csr.metadata.creation_timestamp;
+            let is_early =
+                created.is_some_and(|created| Timestamp::now().duration_since(created) < EARLY);
+            Failure::passing(Step::Verify, cause, "restart its kubelet, or delete the request")
+                .retried(if is_early { Retry::Later } else { Retry::Never })
         })?;
         let witness = verify(run, inputs, slot, &node, &names).await?;
         let reason = format!("{witness} confirms that its names are those of {requester}");
@@ -143,7 +149,7 @@ async fn verify(
             // are a kubelet's to forge.
             let addresses = machine_addresses(&inputs.config, node)
                 .map_err(|it| Failure { step: Step::Verify, ..it })?;
-            let needs = Needs { nodename: true, hostnames: true, system: false };
+            let needs = Needs { nodename: true, own_names: true, system: false };
             let accept = |machine: &Machine| {
                 let remedy = "distrust this node, unless its kubelet has a hostname override; that needs --csr-verify=node";
                 check_identity(Identity::Name, node, machine)

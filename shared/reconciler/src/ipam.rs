@@ -31,7 +31,7 @@ impl Run<'_> {
         let (settings, uid) = (&self.options.ipam, node.metadata.uid.as_str());
         let network =
             if settings.lacks_ranges() { self.network(inputs).await? } else { Network::default() };
-        let pools = pools(settings, &settings.over(network), machine)?;
+        let pools = pools(&inputs.config, settings, &settings.over(network), machine)?;
 
         // An old ledger is good enough for a first guess, since every guess is checked. A dry run
         // keeps its first, which remembers what it would have given out.
@@ -58,7 +58,7 @@ impl Run<'_> {
         Err(Failure::passing(Step::Allocate, cause, "try again").retried(Retry::Conflict))
     }
 
-    /// Gives `work` a ledger whose reading began after `since`.
+    /// Gives `work` a ledger whose reading began after `since`, or with `None` any of this run.
     pub(crate) async fn with_ledger<T>(
         &self,
         inputs: &Current,
@@ -66,7 +66,8 @@ impl Run<'_> {
         work: impl FnOnce(&mut Ledger) -> T,
     ) -> Result<T, Failure> {
         let mut latest = self.surveys.lock().await;
-        let survey = match latest.take().filter(|(began, _)| Some(*began) > since) {
+        let is_fresh = |(began, _): &(Instant, _)| since.is_none_or(|since| *began > since);
+        let survey = match latest.take().filter(is_fresh) {
             Some(survey) => survey,
             None => (Instant::now(), self.survey(inputs).await?),
         };

@@ -33,7 +33,7 @@ pub use options::{CsrVerify, Options};
 pub use reconciler_plan::ipam::{Allocator, Settings as IpamSettings};
 pub use reconciler_talos::Overrides;
 pub use request::{Progress, Request, Target};
-pub use source::{File, Source};
+pub use source::{File, Pipe, Source};
 
 use crate::inputs::Inputs;
 use crate::metrics::Metrics;

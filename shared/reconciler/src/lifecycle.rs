@@ -1,6 +1,7 @@
 //! Deleting the Node of a preempted spot machine.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -8,11 +9,15 @@ use reconciler_cluster::Subject;
 use reconciler_model::{Failure, Kind, Node, Outcome, Retry, Verdict};
 use reconciler_plan::lifecycle::{looks_preempted, may_be_its_machine};
 use reconciler_plan::machine_addresses;
+use tokio::time::{Instant, sleep_until};
 
 use crate::inputs::Current;
 use crate::run::Run;
 use crate::slots::Slot;
 
+/// A kubelet that has just restarted writes to its Node within this time, which makes the delete a
+/// conflict. It is that very restart that the audit webhook tells us of.
+const SECOND_LOOK: Duration = Duration::from_secs(2);
 const REASON: &str =
     "its GCP spot machine no longer answers, and will register afresh if it returns";
 
@@ -43,11 +48,13 @@ impl Run<'_> {
         }
         if !self.request.dry_run {
             let api = inputs.cluster.until(self.deadline);
-            // After any other failure the Node may be gone all the same, so it still counts.
-            let refused = |failure: &Failure| {
-                _ = self.deletions.fetch_sub((failure.retry == Retry::Conflict).into(), Relaxed)
-            };
-            api.delete_node(node).await.inspect_err(refused)?;
+            if let Err(failure) = api.delete_node(node).await {
+                // After any failure but a conflict the Node may be gone all the same, so it counts.
+                if failure.retry == Retry::Conflict {
+                    self.deletions.fetch_sub(1, Relaxed);
+                }
+                return Err(failure);
+            }
             let subject = Subject { kind: Kind::Node, metadata: &node.metadata };
             if let Err(failure) =
                 api.announce(subject, "DeletingNode", &format!("deleted: {REASON}")).await
@@ -58,8 +65,19 @@ impl Run<'_> {
         Ok(Some(verdict(Outcome::Deleted).because(REASON)))
     }
 
-    /// Whether the Node's machine answers at any of its addresses. Not knowing is a failure.
+    /// Whether the Node's machine answers now, or does so within a moment.
     async fn still_answers(&self, inputs: &Current, node: &Node) -> Result<bool, Failure> {
+        let again = Instant::now() + SECOND_LOOK;
+        let answers = self.answers(inputs, node).await?;
+        if answers || Instant::now() >= again {
+            return Ok(answers);
+        }
+        sleep_until(again.min(self.deadline)).await;
+        self.answers(inputs, node).await
+    }
+
+    /// Whether the Node's machine answers at any of its addresses. Not knowing is a failure.
+    async fn answers(&self, inputs: &Current, node: &Node) -> Result<bool, Failure> {
         let (config, talos) = (&inputs.config, inputs.talos()?);
         let ask = |address| async move {
             let machine = talos

@@ -1,10 +1,12 @@
 //! Where a config, credentials or tokens are kept.
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::sync::OnceCell;
 
 /// Far above any real file, and low enough that a wrong path cannot exhaust memory.
 const MOST_BYTES: u64 = 4 << 20;
@@ -43,6 +45,31 @@ impl Source for File {
             Ok(bytes)
         };
         std::future::ready(read().map_err(|error| error.to_string())).boxed()
+    }
+}
+
+/// A pipe, as from `<(sops -d FILE)`. It can be read only once, so its content is kept.
+pub struct Pipe(File, OnceCell<Result<Vec<u8>, String>>);
+
+impl Pipe {
+    /// The pipe at `path`.
+    pub fn new(path: PathBuf) -> Self {
+        Self(File(path), OnceCell::new())
+    }
+
+    /// Whether `path` names a pipe.
+    pub fn is_at(path: &Path) -> bool {
+        path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo())
+    }
+}
+
+impl Source for Pipe {
+    fn name(&self) -> String {
+        self.0.name()
+    }
+
+    fn read(&self) -> BoxFuture<'_, Result<Vec<u8>, String>> {
+        self.1.get_or_init(|| self.0.read()).map(Clone::clone).boxed()
     }
 }
 

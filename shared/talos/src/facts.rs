@@ -12,12 +12,13 @@ use crate::resources::Resources;
 /// Reads a machine. All calls go out together, so this costs one round trip.
 pub(crate) async fn machine(from: Resources<'_>, needs: Needs) -> Result<Machine, ReadError> {
     // Every call is heard out, so that each is counted and no stream is reset.
-    let (platform, addresses, nodename, system, hostname, held, configured) = tokio::join!(
+    let (platform, addresses, nodename, system, hostname, node_ips, held, configured) = tokio::join!(
         from.get::<specs::PlatformMetadata>("platformmetadata"),
         from.list::<specs::AddressStatus>("addresses"),
         only_if(needs.nodename, from.get::<specs::Nodename>("nodename")),
         only_if(needs.system, from.get::<specs::SystemInformation>("systeminformation")),
-        only_if(needs.hostnames, from.get::<specs::HostnameStatus>("hostname")),
+        only_if(needs.own_names, from.get::<specs::HostnameStatus>("hostname")),
+        only_if(needs.own_names, from.get::<specs::NodeIp>("nodeips")),
         from.list::<specs::AddressSpec>("addressspecs"),
         from.get::<specs::NodeIpConfig>("nodeipconfig"),
     );
@@ -29,6 +30,12 @@ pub(crate) async fn machine(from: Resources<'_>, needs: Needs) -> Result<Machine
         nodename: nodename?.unwrap_or_default().nodename,
         system: system?.map(to_system).unwrap_or_default(),
         hostnames: hostname?.map(to_hostnames).unwrap_or_default(),
+        node_ips: if_known(node_ips)?
+            .unwrap_or_default()
+            .addresses
+            .iter()
+            .filter_map(specs::Addr::to_ip)
+            .collect(),
         excluded_ranges: ranges(&configured.exclude_subnets),
         vips: vips(if_known(held)?, configured),
     })

@@ -19,8 +19,8 @@ const MARGIN: Duration = Duration::from_secs(4);
 impl Talos {
     /// The machine at `address`, asking every endpoint.
     ///
-    /// `None` means that no endpoint reaches it, and that at least one of them gave it the full
-    /// time and then answered for itself. An outage on our side is an error.
+    /// `None` means that no endpoint reaches it, and that at least one of them, having said so or
+    /// waited the full time, then answered for itself. An outage on our side is an error.
     pub async fn look_for(
         &self,
         address: IpAddr,

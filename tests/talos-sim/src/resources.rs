@@ -57,13 +57,14 @@ impl Definition {
     }
 }
 
-static DEFINITIONS: LazyLock<[Definition; 10]> = LazyLock::new(|| {
+static DEFINITIONS: LazyLock<[Definition; 11]> = LazyLock::new(|| {
     [
         Definition::of::<specs::AddressSpec>("AddressSpec"),
         Definition::of::<specs::AddressStatus>("AddressStatus"),
         Definition::of::<specs::ControllerManagerConfig>("ControllerManagerConfig"),
         Definition::of::<specs::HostnameStatus>("HostnameStatus"),
         Definition::of::<specs::KubePrismEndpoints>("KubePrismEndpoint"),
+        Definition::of::<specs::NodeIp>("NodeIP"),
         Definition::of::<specs::NodeIpConfig>("NodeIPConfig"),
         Definition::of::<specs::Nodename>("Nodename"),
         Definition::of::<specs::PlatformMetadata>("PlatformMetadata"),
@@ -90,6 +91,7 @@ impl Resources {
             single(&specs::Nodename { nodename: nodename.clone() }, &json!({"nodename": nodename})),
             hostname(machine),
             node_ip_config(machine, ranges),
+            node_ip(machine),
             cluster_endpoint(),
         ];
         all.extend(machine.control_plane.then(|| controller_manager_config(ranges)));
@@ -131,6 +133,15 @@ fn hostname(machine: &Machine) -> Resource {
     let (hostname, domain) = full.split_once('.').unwrap_or((full, ""));
     let spec = specs::HostnameStatus { hostname: hostname.into(), domainname: domain.into() };
     single(&spec, &json!({"hostname": hostname, "domainname": domain}))
+}
+
+/// The machine's first address stands for the one that Talos would choose.
+fn node_ip(machine: &Machine) -> Resource {
+    let ips = Vec::from_iter(machine.addresses.first().map(|address| address.cidr.addr()));
+    single(
+        &specs::NodeIp { addresses: ips.iter().map(|&ip| ip.into()).collect() },
+        &json!({"addresses": ips}),
+    )
 }
 
 fn node_ip_config(machine: &Machine, ranges: &Ranges) -> Resource {

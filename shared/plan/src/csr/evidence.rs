@@ -8,13 +8,8 @@ use reconciler_model::{Failure, LinkAddress, Machine, Network, Node, Retry, Step
 
 use super::Names;
 use super::request::normal;
-use crate::addresses::{is_guest_of, is_routable};
+use crate::addresses::{is_guest_of, is_on_cluster_link, is_on_dummy, is_routable};
 use crate::scope::provided_ips;
-
-/// Links on which a CNI or a proxy puts addresses that are not the machine's. IPVS, for one, gives
-/// every machine the address of every load balancer.
-const CLUSTER_LINKS: [&str; 6] =
-    ["cilium_host", "cni0", "kube-bridge", "kube-dummy-if", "kube-ipvs0", "nodelocaldns"];
 
 /// What is known of the requester.
 pub struct Evidence<'a> {
@@ -96,8 +91,11 @@ impl Evidence<'_> {
             Some("is not one of the machine's")
         } else if machine.vips.contains(&ip) || held.iter().any(looks_shared) {
             Some("is a VIP, which moves between machines")
-        } else if held.iter().all(|address| CLUSTER_LINKS.contains(&address.link.as_str())) {
+        } else if held.iter().all(|address| is_on_cluster_link(address)) {
             Some("belongs to a pod network or a Service")
+        } else if held.iter().all(|address| is_on_dummy(address)) && !machine.node_ips.contains(&ip)
+        {
+            Some("is on a loopback or dummy link, where shared addresses are announced from")
         } else {
             None
         }
@@ -152,8 +150,11 @@ mod tests {
                 "external 203.0.113.1/32",
                 "kube-ipvs0 198.51.100.1/32 permanent",
                 "lo 127.0.0.1/8",
+                "lo 192.0.2.1/32 permanent",
+                "lo 192.0.2.2/32 permanent",
             ],
         );
+        machine.node_ips.push("192.0.2.1".parse().unwrap());
         machine.vips.push("192.0.2.100".parse().unwrap());
         machine.hostnames =
             ["Node-1.example.com", "localhost", "api.example.com"].map(Into::into).to_vec();
@@ -173,7 +174,9 @@ mod tests {
 
     #[test]
     fn a_machines_own_names_pass() {
-        for name in ["node-1", "node-1.example.com", "10.0.0.1", "fd00::1", "203.0.113.1"] {
+        for name in
+            ["node-1", "node-1.example.com", "10.0.0.1", "fd00::1", "203.0.113.1", "192.0.2.1"]
+        {
             assert_eq!(objection(name, true), None);
         }
     }
@@ -187,6 +190,7 @@ mod tests {
             ("192.0.2.100", "VIP"),
             ("10.244.0.1", "pod or service"),
             ("198.51.100.1", "Service"),
+            ("192.0.2.2", "loopback"),
             ("node-2", "not one that Talos"),
         ] {
             assert!(objection(name, true).is_some_and(|cause| cause.contains(word)), "{name}");

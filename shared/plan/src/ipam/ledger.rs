@@ -141,8 +141,14 @@ impl Ledger {
         {
             Some(range) => Ok(Choice { range, is_claimed: false }),
             None => {
-                let cause =
+                let mut cause =
                     format!("the pod range {} is full: it has no free /{}", pool.range, pool.size);
+                // A kubelet may give its own Node any range at all.
+                let is_wide =
+                    |range: &IpNet| overlap(*range, pool.range) && range.prefix_len() < pool.size;
+                if let Some(wide) = held().filter(is_wide).min_by_key(IpNet::prefix_len) {
+                    cause = format!("{cause}, and one Node holds all of {wide}");
+                }
                 let remedy = "delete Nodes that are gone, or widen the cluster's pod range";
                 // A claim that is not yet on its Node may be given up.
                 let retry = if pool.free_block(for_good(), 0).is_some() {

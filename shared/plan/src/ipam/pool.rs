@@ -3,10 +3,11 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
+use reconciler_config::Config;
 use reconciler_model::{Failure, LinkAddress, Machine, Network, NodeAddress, Step};
 
 use super::Settings;
-use crate::addresses::{is_on_overlay, is_public, is_routable};
+use crate::addresses::{exclusion, is_on_overlay, is_public, is_routable};
 
 /// A range, cut into blocks of one size.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,22 +24,23 @@ pub struct Pool {
 ///
 /// `machine` is given for the cloud allocator, with the addresses that its Node has or is getting.
 pub fn pools(
+    config: &Config,
     settings: &Settings,
     network: &Network,
     machine: Option<(&Machine, &[NodeAddress])>,
 ) -> Result<Vec<Pool>, Failure> {
-    if network.pods.is_empty() {
+    if network.pods.is_empty() || network.services.is_empty() {
         return Err(Failure::lasting(
             Step::Allocate,
-            "Talos names no pod range",
-            "give --cluster-cidr",
+            "Talos does not say what the pod and service ranges are",
+            "use a control plane machine as endpoint, or give --cluster-cidr and --service-cluster-ip-range",
         ));
     }
     let pool = |(range, size): (&IpNet, u8)| {
         let reserved = network.services.clone();
         let cluster = Pool { range: range.trunc(), size, reserved, is_inhabited: false };
         match machine.filter(|_| range.addr().is_ipv6()) {
-            Some((machine, published)) => cluster.or_subnet_of(machine, published),
+            Some((machine, published)) => cluster.or_subnet_of(config, machine, published),
             None => Ok(cluster),
         }
     };
@@ -49,13 +51,15 @@ impl Pool {
     /// The machine's own public IPv6 subnet in the place of this pool, if it has one to spare.
     fn or_subnet_of(
         mut self,
+        config: &Config,
         machine: &Machine,
         published: &[NodeAddress],
     ) -> Result<Self, Failure> {
         let subnets = machine.addresses.iter().filter(|address| {
             let ip = address.ip();
             let is_public = ip.is_ipv6() && is_routable(ip) && is_public(ip);
-            is_public && !is_on_overlay(address) && address.flags & LinkAddress::DAD_FAILED == 0
+            let is_left_out = is_on_overlay(address) || exclusion(config, address).is_some();
+            is_public && !is_left_out && address.flags & LinkAddress::DAD_FAILED == 0
         });
         let is_published = |ip: IpAddr| published.iter().any(|it| it.address.parse() == Ok(ip));
         let best = subnets.filter_map(|address| Some((address, cut(address.prefix)?))).max_by_key(
@@ -156,12 +160,20 @@ fn number(ip: IpAddr) -> u128 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::machine;
+    use crate::fixtures::{config, machine};
 
     fn first_block(addresses: &[&str]) -> Result<String, Failure> {
-        let network = Network { pods: vec!["fd00::/64".parse().unwrap()], ..Network::default() };
-        let pools =
-            pools(&Settings::default(), &network, Some((&machine("metal", addresses), &[])))?;
+        let network = Network {
+            pods: vec!["fd00::/64".parse().unwrap()],
+            services: vec!["fd01::/108".parse().unwrap()],
+            ..Network::default()
+        };
+        let pools = pools(
+            &config("reconciler: {externalIP: {excludeLinks: [wg0]}}"),
+            &Settings::default(),
+            &network,
+            Some((&machine("metal", addresses), &[])),
+        )?;
         Ok(pools[0].free_block(std::iter::empty(), 0).unwrap().to_string())
     }
 
@@ -185,6 +197,7 @@ mod tests {
             "eth0 fd11::1/64",
             "eth0 fe80::1/64",
             "dummy0 2001:db8:1::1/64",
+            "wg0 2001:db8:2::1/64",
         ];
         assert_eq!(first_block(&addresses).unwrap(), "fd00::/80");
     }
