@@ -3,6 +3,7 @@
 //! Results go to standard output, logs and progress to standard error. The exit status is 0 when
 //! all is well, 1 when an object failed or time ran out, and 2 for bad usage or config.
 
+mod completions;
 mod output;
 mod progress;
 mod reconcile;
@@ -36,6 +37,8 @@ enum Command {
     Serve(serve::Args),
     /// Watch the cluster, and pass on what may need work or reconcile it in place
     Relay(relay::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 // The work is waiting for other machines, and one thread starts sooner and takes less memory.
@@ -48,6 +51,7 @@ async fn main() -> ExitCode {
         Command::Reconcile(args) => reconcile::run(args).await,
         Command::Serve(args) => serve::run(args).await,
         Command::Relay(args) => relay::run(args).await,
+        Command::Completions(args) => completions::run(&args),
     };
     match succeeded {
         Ok(true) => ExitCode::SUCCESS,
