@@ -1,0 +1,135 @@
+{{/* What all containers share. Takes (list $ ARGS), where ARGS are the command and its own flags. */}}
+{{- define "reconciler.container" -}}
+{{- $ := first . }}
+{{- $controllers := include "reconciler.controllers" $ | fromJsonArray }}
+{{- $extra := include "reconciler.extraArgs" $ | fromJson }}
+{{- $repository := required "image.repository is needed: push the image to a registry of yours, as docs/install/artifacts.md shows" $.Values.image.repository }}
+{{- if hasSuffix "talos-cloud-controller-manager" (toString $repository) }}
+  {{- fail "image.repository names upstream's image; give the one to which you pushed talos-reconciler" }}
+{{- end }}
+{{- /* toJson writes a number in full, where printing it would give an exponent. */}}
+{{- $tag := $.Values.image.tag | default $.Chart.AppVersion | toJson | trimAll "\"" -}}
+name: talos-reconciler
+image: {{ print $repository ":" $tag | quote }}
+imagePullPolicy: {{ $.Values.image.pullPolicy }}
+args:
+  {{- toYaml (last .) | nindent 2 }}
+  - --controllers={{ join "," $controllers }}
+  {{- if has "node-csr-approval" $controllers }}
+  - --csr-verify={{ $.Values.csrVerify }}
+  {{- end }}
+  {{- if has "node-ipam-controller" $controllers }}
+  - --claim-namespace={{ $.Values.claimNamespace.name }}
+  {{- end }}
+  - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
+  {{- if include "reconciler.talosSecret" $ }}
+  - --talosconfig=/var/run/secrets/talos.dev/config
+  {{- end }}
+  - --log-format={{ $.Values.logFormat }}
+  - --log-level={{ ge (int $.Values.logVerbosityLevel) 4 | ternary "debug" "info" }}
+  {{- with $extra.kept }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+  {{- range $extra.dropped }}
+  # {{ . }} is left out: only upstream has that flag.
+  {{- end }}
+{{- with $.Values.securityContext }}
+securityContext:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $.Values.resources }}
+resources:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+volumeMounts:
+  - {name: config, mountPath: /etc/talos-reconciler, readOnly: true}
+  {{- if include "reconciler.talosSecret" $ }}
+  - {name: talos, mountPath: /var/run/secrets/talos.dev, readOnly: true}
+  {{- end }}
+{{- end }}
+
+{{/* What all pod specs share. It ends in the volumes, so that a caller can add to them. */}}
+{{- define "reconciler.podBase" -}}
+serviceAccountName: {{ include "reconciler.serviceAccount" . | quote }}
+enableServiceLinks: false
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+volumes:
+  - name: config
+    configMap:
+      name: {{ include "reconciler.name" . | quote }}
+  {{- with include "reconciler.talosSecret" . }}
+  - name: talos
+    secret:
+      secretName: {{ quote . }}
+  {{- end }}
+{{- end }}
+
+{{/* A pod's metadata. Takes (list $ COMPONENT ANNOTATIONS). */}}
+{{- define "reconciler.podMetadata" -}}
+{{- $ := first . }}
+{{- $labels := include "reconciler.selectorLabels" $ | fromYaml }}
+{{- $_ := set $labels "app.kubernetes.io/component" (index . 1) }}
+{{- $annotations := set (last .) "checksum/config" (include "reconciler.config" $ | sha256sum) -}}
+labels:
+  {{- merge $labels ($.Values.podLabels | default dict) | toYaml | nindent 2 }}
+annotations:
+  {{- merge $annotations ($.Values.podAnnotations | default dict) | toYaml | nindent 2 }}
+{{- end }}
+
+{{/*
+A pod that starts while every Node is tainted and there is no CNI or DNS.
+Takes (list $ COMPONENT RESTART_POLICY ARGS).
+*/}}
+{{- define "reconciler.pod" -}}
+{{- $ := first . -}}
+metadata:
+  {{- include "reconciler.podMetadata" (list $ (index . 1) dict) | nindent 2 }}
+spec:
+  restartPolicy: {{ index . 2 }}
+  priorityClassName: {{ $.Values.priorityClassName | default "system-cluster-critical" | quote }}
+  {{- if $.Values.hostNetwork }}
+  hostNetwork: true
+  dnsPolicy: Default
+  {{- end }}
+  {{- range $key := list "nodeSelector" "affinity" }}
+  {{- with get $.Values $key }}
+  {{ $key }}:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- end }}
+  tolerations:
+    - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+    - {key: node.kubernetes.io/not-ready, operator: Exists}
+    - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+    {{- with $.Values.tolerations }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+  {{- with $.Values.podSecurityContext }}
+  securityContext:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+  containers:
+    - {{ include "reconciler.container" (list $ (last .)) | indent 6 | trim }}
+      {{- if $.Values.hostNetwork }}
+      env:
+        - name: KUBERNETES_SERVICE_HOST
+          value: {{ $.Values.daemonSet.k8s.serviceHost | default "127.0.0.1" | quote }}
+        - name: KUBERNETES_SERVICE_PORT
+          value: {{ $.Values.daemonSet.k8s.servicePort | quote }}
+        # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
+        - name: TALOS_ENDPOINTS
+          valueFrom:
+            fieldRef:
+              fieldPath: status.podIP
+      {{- end }}
+  {{- include "reconciler.podBase" $ | nindent 2 }}
+{{- end }}
+
+{{/* The pod of a sweep. Takes (list $ COMPONENT RESTART_POLICY). */}}
+{{- define "reconciler.sweepPod" -}}
+{{- $timeout := printf "--timeout=%ds" (int (first .).Values.sweep.timeoutSeconds) }}
+{{- include "reconciler.pod" (append . (list "reconcile" "--all" $timeout)) }}
+{{- end }}

@@ -1,0 +1,17 @@
+{{- if .Values.bootstrap.enabled }}
+{{- /*
+A Job's pod cannot be changed, so each revision and each pod gets a Job of another name, and Helm
+deletes the last one. It is no hook: Helm would wait for that, and before the first Node is
+registered nothing can run it.
+*/}}
+{{- $pod := include "reconciler.sweepPod" (list . "bootstrap" "OnFailure") }}
+{{- $digest := print .Release.Revision $pod | sha256sum | trunc 8 }}
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "reconciler.metadata" (list . (print "-bootstrap-" $digest)) | nindent 2 }}
+spec:
+  backoffLimit: 6
+  template:
+    {{- $pod | nindent 4 }}
+{{- end }}

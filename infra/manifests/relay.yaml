@@ -1,0 +1,408 @@
+# Made from infra/chart by infra/generate. Put your own image in place of the example's.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "talos-reconciler"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "talos-reconciler"
+    app.kubernetes.io/instance: "talos-reconciler"
+    app.kubernetes.io/version: "0.1.0"
+---
+# Talos answers with a Secret of the same name, and renews it.
+apiVersion: talos.dev/v1alpha1
+kind: ServiceAccount
+metadata:
+  name: "talos-reconciler-talos"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "talos-reconciler"
+    app.kubernetes.io/instance: "talos-reconciler"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  roles: ["os:reader"]
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: "talos-reconciler"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "talos-reconciler"
+    app.kubernetes.io/instance: "talos-reconciler"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  ccm-config.yaml: |
+    global:
+      preferIPv6: false
+    reconciler:
+      enforce: []
+      externalIP:
+        excludeCIDRs: []
+        excludeLinks: []
+        includeCIDRs: []
+      identity: name
+      nodeSelector: ""
+      version: 1
+      waitForMetadata: true
+    transformations: []
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/instance: talos-reconciler
+    app.kubernetes.io/name: talos-reconciler
+    app.kubernetes.io/version: 0.1.0
+  name: talos-reconciler:kube-system
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, patch, watch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: ["certificates.k8s.io"]
+    resources: [certificatesigningrequests]
+    verbs: [get, list, watch]
+  - apiGroups: ["certificates.k8s.io"]
+    resources: [certificatesigningrequests/approval]
+    verbs: [patch]
+  - apiGroups: ["certificates.k8s.io"]
+    resources: [signers]
+    resourceNames: [kubernetes.io/kubelet-serving]
+    verbs: [approve]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: talos-reconciler
+    app.kubernetes.io/name: talos-reconciler
+    app.kubernetes.io/version: 0.1.0
+  name: talos-reconciler:kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "talos-reconciler:kube-system"
+subjects:
+  - kind: ServiceAccount
+    name: "talos-reconciler"
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: talos-reconciler
+    app.kubernetes.io/name: talos-reconciler
+    app.kubernetes.io/version: 0.1.0
+  name: talos-reconciler:kube-system:events
+  namespace: default
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: talos-reconciler
+    app.kubernetes.io/name: talos-reconciler
+    app.kubernetes.io/version: 0.1.0
+  name: talos-reconciler:kube-system:events
+  namespace: default
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "talos-reconciler:kube-system:events"
+subjects:
+  - kind: ServiceAccount
+    name: "talos-reconciler"
+    namespace: "kube-system"
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: "talos-reconciler-relay"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "talos-reconciler"
+    app.kubernetes.io/instance: "talos-reconciler"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 1
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 1
+    type: RollingUpdate
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "talos-reconciler"
+      app.kubernetes.io/instance: "talos-reconciler"
+      app.kubernetes.io/component: relay
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: relay
+        app.kubernetes.io/instance: talos-reconciler
+        app.kubernetes.io/name: talos-reconciler
+      annotations:
+        checksum/config: 76b1770c6fbad3c42820f96bd5b251c9c6fae818f94816e1d03d81bcf4c907fc
+    spec:
+      restartPolicy: Always
+      priorityClassName: "system-cluster-critical"
+      hostNetwork: true
+      dnsPolicy: Default
+      nodeSelector:
+        node-role.kubernetes.io/control-plane: ""
+      tolerations:
+        - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+        - {key: node.kubernetes.io/not-ready, operator: Exists}
+        - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+        - effect: NoSchedule
+          key: node-role.kubernetes.io/control-plane
+          operator: Exists
+        - key: node.cilium.io/agent-not-ready
+          operator: Exists
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+      containers:
+        - name: talos-reconciler
+          image: "registry.example.com/talos-reconciler:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - relay
+            - --controllers=cloud-node,node-csr-approval
+            - --csr-verify=talos
+            - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
+            - --talosconfig=/var/run/secrets/talos.dev/config
+            - --log-format=text
+            - --log-level=info
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            seccompProfile:
+              type: RuntimeDefault
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          volumeMounts:
+            - {name: config, mountPath: /etc/talos-reconciler, readOnly: true}
+            - {name: talos, mountPath: /var/run/secrets/talos.dev, readOnly: true}
+          env:
+            - name: KUBERNETES_SERVICE_HOST
+              value: "127.0.0.1"
+            - name: KUBERNETES_SERVICE_PORT
+              value: "6443"
+            # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
+            - name: TALOS_ENDPOINTS
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+      serviceAccountName: "talos-reconciler"
+      enableServiceLinks: false
+      volumes:
+        - name: config
+          configMap:
+            name: "talos-reconciler"
+        - name: talos
+          secret:
+            secretName: "talos-reconciler-talos"
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: "talos-reconciler-bootstrap-d8c1989b"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "talos-reconciler"
+    app.kubernetes.io/instance: "talos-reconciler"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  backoffLimit: 6
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: bootstrap
+        app.kubernetes.io/instance: talos-reconciler
+        app.kubernetes.io/name: talos-reconciler
+      annotations:
+        checksum/config: 76b1770c6fbad3c42820f96bd5b251c9c6fae818f94816e1d03d81bcf4c907fc
+    spec:
+      restartPolicy: OnFailure
+      priorityClassName: "system-cluster-critical"
+      hostNetwork: true
+      dnsPolicy: Default
+      nodeSelector:
+        node-role.kubernetes.io/control-plane: ""
+      tolerations:
+        - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+        - {key: node.kubernetes.io/not-ready, operator: Exists}
+        - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+        - effect: NoSchedule
+          key: node-role.kubernetes.io/control-plane
+          operator: Exists
+        - key: node.cilium.io/agent-not-ready
+          operator: Exists
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+      containers:
+        - name: talos-reconciler
+          image: "registry.example.com/talos-reconciler:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - reconcile
+            - --all
+            - --timeout=120s
+            - --controllers=cloud-node,node-csr-approval
+            - --csr-verify=talos
+            - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
+            - --talosconfig=/var/run/secrets/talos.dev/config
+            - --log-format=text
+            - --log-level=info
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            seccompProfile:
+              type: RuntimeDefault
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          volumeMounts:
+            - {name: config, mountPath: /etc/talos-reconciler, readOnly: true}
+            - {name: talos, mountPath: /var/run/secrets/talos.dev, readOnly: true}
+          env:
+            - name: KUBERNETES_SERVICE_HOST
+              value: "127.0.0.1"
+            - name: KUBERNETES_SERVICE_PORT
+              value: "6443"
+            # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
+            - name: TALOS_ENDPOINTS
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+      serviceAccountName: "talos-reconciler"
+      enableServiceLinks: false
+      volumes:
+        - name: config
+          configMap:
+            name: "talos-reconciler"
+        - name: talos
+          secret:
+            secretName: "talos-reconciler-talos"
+---
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: "talos-reconciler-sweep"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "talos-reconciler"
+    app.kubernetes.io/instance: "talos-reconciler"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  schedule: "* * * * *"
+  concurrencyPolicy: Forbid
+  startingDeadlineSeconds: 60
+  successfulJobsHistoryLimit: 1
+  failedJobsHistoryLimit: 1
+  jobTemplate:
+    spec:
+      # The next sweep is the retry, so a Node that keeps failing leaves one failed pod.
+      backoffLimit: 0
+      # A minute more than the sweep's own limit. A pod that cannot start must not block the next.
+      activeDeadlineSeconds: 180
+      template:
+        metadata:
+          labels:
+            app.kubernetes.io/component: sweep
+            app.kubernetes.io/instance: talos-reconciler
+            app.kubernetes.io/name: talos-reconciler
+          annotations:
+            checksum/config: 76b1770c6fbad3c42820f96bd5b251c9c6fae818f94816e1d03d81bcf4c907fc
+        spec:
+          restartPolicy: Never
+          priorityClassName: "system-cluster-critical"
+          hostNetwork: true
+          dnsPolicy: Default
+          nodeSelector:
+            node-role.kubernetes.io/control-plane: ""
+          tolerations:
+            - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+            - {key: node.kubernetes.io/not-ready, operator: Exists}
+            - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+            - effect: NoSchedule
+              key: node-role.kubernetes.io/control-plane
+              operator: Exists
+            - key: node.cilium.io/agent-not-ready
+              operator: Exists
+          securityContext:
+            runAsGroup: 65532
+            runAsNonRoot: true
+            runAsUser: 65532
+          containers:
+            - name: talos-reconciler
+              image: "registry.example.com/talos-reconciler:0.1.0"
+              imagePullPolicy: IfNotPresent
+              args:
+                - reconcile
+                - --all
+                - --timeout=120s
+                - --controllers=cloud-node,node-csr-approval
+                - --csr-verify=talos
+                - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
+                - --talosconfig=/var/run/secrets/talos.dev/config
+                - --log-format=text
+                - --log-level=info
+              securityContext:
+                allowPrivilegeEscalation: false
+                capabilities:
+                  drop:
+                  - ALL
+                readOnlyRootFilesystem: true
+                runAsNonRoot: true
+                seccompProfile:
+                  type: RuntimeDefault
+              resources:
+                requests:
+                  cpu: 10m
+                  memory: 32Mi
+              volumeMounts:
+                - {name: config, mountPath: /etc/talos-reconciler, readOnly: true}
+                - {name: talos, mountPath: /var/run/secrets/talos.dev, readOnly: true}
+              env:
+                - name: KUBERNETES_SERVICE_HOST
+                  value: "127.0.0.1"
+                - name: KUBERNETES_SERVICE_PORT
+                  value: "6443"
+                # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
+                - name: TALOS_ENDPOINTS
+                  valueFrom:
+                    fieldRef:
+                      fieldPath: status.podIP
+          serviceAccountName: "talos-reconciler"
+          enableServiceLinks: false
+          volumes:
+            - name: config
+              configMap:
+                name: "talos-reconciler"
+            - name: talos
+              secret:
+                secretName: "talos-reconciler-talos"
