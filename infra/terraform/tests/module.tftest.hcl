@@ -1,0 +1,133 @@
+# The provider checks the form of an ARN, which a made-up string does not have.
+mock_provider "aws" {
+  mock_resource "aws_iam_role" {
+    defaults = { arn = "arn:aws:iam::123456789012:role/role" }
+  }
+  mock_resource "aws_sqs_queue" {
+    defaults = { arn = "arn:aws:sqs:eu-west-1:123456789012:queue" }
+  }
+  mock_resource "aws_lambda_function" {
+    defaults = { arn = "arn:aws:lambda:eu-west-1:123456789012:function:function" }
+  }
+  mock_resource "aws_lambda_function_url" {
+    defaults = { function_url = "https://function.example.com/" }
+  }
+  mock_data "aws_subnet" {
+    defaults = { cidr_block = "10.200.0.0/26", ipv6_cidr_block = "2001:db8:200::/64" }
+  }
+}
+
+variables {
+  package              = "versions.tf" # Any file will do.
+  talos_version        = "1.12"
+  subnet_ids           = ["subnet-1"]
+  control_plane_cidrs  = ["10.0.1.0/24"]
+  create_vpc_endpoints = false
+}
+
+run "the_patches_lead_to_the_function" {
+  assert {
+    condition = alltrue([
+      for text in ["https://function.example.com/audit", aws_secretsmanager_secret_version.token["token"].secret_string] :
+      strcontains(join("", output.control_plane_patches), text)
+    ])
+    error_message = "The audit webhook lacks the function's URL or its token."
+  }
+  assert {
+    condition     = issensitive(output.control_plane_patches) && issensitive(output.token) && !strcontains(join("", output.worker_patches), output.token)
+    error_message = "The token is shown."
+  }
+  assert {
+    condition     = [for patch in output.firewall_patches : yamldecode(patch).ingress[*].subnet] == [for _ in range(2) : ["10.200.0.0/26"]]
+    error_message = "The firewall does not admit exactly the functions' subnet."
+  }
+  assert {
+    condition     = !strcontains(aws_iam_role_policy.function["http"].policy, "sqs:")
+    error_message = "Without admission, the public function has no use for the queue."
+  }
+}
+
+run "only_the_public_function_has_tokens_and_only_the_worker_reads_the_queue" {
+  variables {
+    admission_webhook = true
+    cloud_config      = "global: {clusterName: a}"
+  }
+
+  assert {
+    condition = {
+      for name, function in aws_lambda_function.this :
+      name => join(" ", [for key in keys(function.environment[0].variables) : trimprefix(key, "TALOS_RECONCILER_")])
+      } == {
+      http   = "ADMISSION_TOKEN_SECRET CLOUD_CONFIG_SECRET CONTROLLERS KUBECONFIG_SECRET LOG_FORMAT QUEUE_URL TALOSCONFIG_SECRET TOKEN_SECRET"
+      worker = "CLOUD_CONFIG_SECRET CONTROLLERS KUBECONFIG_SECRET LOG_FORMAT TALOSCONFIG_SECRET"
+    }
+    error_message = "A function has the wrong variables."
+  }
+  assert {
+    condition = alltrue([
+      for name, policy in aws_iam_role_policy.function :
+      toset(one([for it in jsondecode(policy.policy).Statement : it.Resource if it.Sid == "Secrets"])) ==
+      toset([for key, value in aws_lambda_function.this[name].environment[0].variables : value if endswith(key, "_SECRET")])
+    ])
+    error_message = "A role does not read exactly its function's secrets."
+  }
+  assert {
+    condition     = flatten(regexall("sqs:[A-Z]\\w+", aws_iam_role_policy.function["http"].policy)) == ["sqs:SendMessage"]
+    error_message = "The public function may do more than send hints."
+  }
+  assert {
+    condition     = output.admission_token != output.token
+    error_message = "The admission token, which the apiserver logs, opens the other routes."
+  }
+  assert {
+    condition     = aws_lambda_event_source_mapping.hints.scaling_config[0].maximum_concurrency < aws_lambda_function.this["worker"].reserved_concurrent_executions
+    error_message = "The queue can crowd out the sweep."
+  }
+}
+
+run "a_sweep_ends_before_the_next" {
+  variables {
+    sweep_minutes = 1
+  }
+
+  assert {
+    condition     = aws_scheduler_schedule.sweep.schedule_expression == "rate(1 minute)" && aws_lambda_function.this["worker"].timeout < 60
+    error_message = "Sweeps overlap."
+  }
+}
+
+run "with_endpoints_the_functions_reach_the_control_plane_and_those_alone" {
+  variables {
+    create_vpc_endpoints = true
+    admission_webhook    = true
+    control_plane_cidrs  = ["10.0.1.0/24", "2001:db8:1::/64"]
+  }
+
+  assert {
+    condition = toset([for rule in aws_vpc_security_group_egress_rule.cluster : "${coalesce(rule.cidr_ipv4, rule.cidr_ipv6)} ${rule.to_port}"]) == toset(
+      ["10.0.1.0/24 6443", "10.0.1.0/24 50000", "2001:db8:1::/64 6443", "2001:db8:1::/64 50000"]
+    )
+    error_message = "The routes to the cluster are wrong."
+  }
+  assert {
+    condition     = aws_vpc_security_group_egress_rule.aws.cidr_ipv4 == null && keys(aws_vpc_endpoint.this) == ["secretsmanager", "sqs"]
+    error_message = "The functions do not go through the endpoints."
+  }
+  assert {
+    condition     = strcontains(output.firewall_patches[0], "2001:db8:200::/64")
+    error_message = "The firewall does not admit the functions over IPv6."
+  }
+}
+
+run "mistakes_are_refused" {
+  command = plan
+
+  variables {
+    controllers          = ["cloudnode"]
+    control_plane_cidrs  = ["10.0.1.5"]
+    sweep_minutes        = 0.5
+    reserved_concurrency = { worker = 2 }
+  }
+
+  expect_failures = [var.controllers, var.control_plane_cidrs, var.sweep_minutes, var.reserved_concurrency]
+}

@@ -1,0 +1,156 @@
+variable "name" {
+  description = "The start of every resource's name. Use one for each cluster."
+  type        = string
+  default     = "talos-reconciler"
+
+  validation {
+    condition     = can(regex("^[a-z][a-z0-9-]{0,49}$", var.name))
+    error_message = "Use at most 50 lower-case letters, digits and dashes, starting with a letter."
+  }
+}
+
+variable "package" {
+  description = "The path of the Lambda zip."
+  type        = string
+}
+
+variable "architecture" {
+  description = "What the zip was built for: x86_64 or arm64."
+  type        = string
+  default     = "x86_64"
+
+  validation {
+    condition     = contains(["x86_64", "arm64"], var.architecture)
+    error_message = "Use x86_64 or arm64."
+  }
+}
+
+variable "subnet_ids" {
+  description = "Private subnets of one VPC, at most one in each zone, with a route to the control plane."
+  type        = list(string)
+
+  validation {
+    condition     = length(var.subnet_ids) > 0
+    error_message = "Give at least one subnet."
+  }
+}
+
+variable "control_plane_cidrs" {
+  description = "The ranges that hold the Kubernetes and Talos endpoints. The functions reach no other part of the cluster."
+  type        = list(string)
+
+  validation {
+    condition     = length(var.control_plane_cidrs) > 0 && alltrue([for cidr in var.control_plane_cidrs : can(cidrhost(cidr, 0))])
+    error_message = "Give at least one range, such as 10.0.1.0/24."
+  }
+}
+
+variable "kubernetes_port" {
+  description = "The port in the kubeconfig's server URL, if a load balancer listens on another than the apiserver."
+  type        = number
+  default     = 6443
+}
+
+variable "source_cidrs" {
+  description = "The functions' addresses as the control plane sees them, if a NAT is in between. By default, the subnets' ranges."
+  type        = list(string)
+  default     = null
+}
+
+variable "create_vpc_endpoints" {
+  description = "Whether to reach Secrets Manager and SQS through new interface endpoints, which are billed by the hour. With false, the subnets need a NAT gateway or endpoints of their own."
+  type        = bool
+}
+
+variable "controllers" {
+  description = "The controllers to run."
+  type        = list(string)
+  default     = ["cloud-node"]
+
+  validation {
+    condition = length(var.controllers) > 0 && length(setsubtract(
+      var.controllers, ["cloud-node", "node-csr-approval", "node-ipam-controller", "cloud-node-lifecycle"]
+    )) == 0
+    error_message = "Name one or more of cloud-node, node-csr-approval, node-ipam-controller and cloud-node-lifecycle."
+  }
+}
+
+variable "cloud_config" {
+  description = "The text of ccm-config.yaml."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.cloud_config != ""
+    error_message = "A secret cannot be empty: leave cloud_config out instead."
+  }
+}
+
+variable "environment" {
+  description = "More variables for both functions, such as TALOS_RECONCILER_CSR_VERIFY."
+  type        = map(string)
+  default     = {}
+}
+
+variable "audit_webhook" {
+  description = "Whether the control plane's patches send audit events to the function. They narrow the audit log, and need a reboot."
+  type        = bool
+  default     = true
+}
+
+variable "admission_webhook" {
+  description = "Whether the function takes admission requests."
+  type        = bool
+  default     = false
+}
+
+variable "talos_version" {
+  description = "The Talos version that the machine config was generated for, such as 1.12."
+  type        = string
+}
+
+variable "sweep_minutes" {
+  description = "The time between sweeps."
+  type        = number
+  default     = 5
+
+  validation {
+    condition     = contains(range(1, 61), var.sweep_minutes)
+    error_message = "Use a whole number from 1 to 60."
+  }
+}
+
+variable "memory_mb" {
+  description = "Each function's memory. Lambda gives CPU in proportion."
+  type        = number
+  default     = 256
+}
+
+variable "reserved_concurrency" {
+  description = "The most copies of each function, or -1 to reserve none. One of the worker's is kept for the sweep."
+  type        = object({ http = optional(number, 10), worker = optional(number, 3) })
+  default     = {}
+
+  validation {
+    condition     = var.reserved_concurrency.worker == -1 || var.reserved_concurrency.worker >= 3
+    error_message = "The worker needs at least 3: SQS takes two, and the sweep one."
+  }
+}
+
+variable "log_retention_days" {
+  description = "How long logs are kept."
+  type        = number
+  default     = 30
+}
+
+variable "alarm_actions" {
+  description = "The ARNs, such as an SNS topic's, to tell when an alarm starts or ends."
+  type        = list(string)
+  default     = []
+}
+
+variable "tags" {
+  description = "Tags for every resource that takes them."
+  type        = map(string)
+  default     = {}
+}
