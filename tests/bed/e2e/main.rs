@@ -2,11 +2,13 @@
 //!
 //! A test starts from a [`world::World`].
 
+mod artifacts;
 mod audit;
 mod bad_files;
 mod bed;
 mod cases;
 mod certificates;
+mod chart;
 mod cli;
 mod credentials;
 mod failover;
@@ -19,5 +21,6 @@ mod scheduler;
 mod settings;
 mod simulator;
 mod sweep;
+mod terraform;
 mod triggers;
 mod world;

@@ -1,5 +1,7 @@
 //! The Lambda binary, behind a stand-in for the Runtime API.
 
+use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -12,7 +14,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::timeout;
 
 use crate::wait::PATIENCE;
-use crate::{Listener, Process, Product, Webhook, unique};
+use crate::{Listener, Process, Product, Webhook, binary, unique};
 
 /// The function's response, or the error that it reported.
 pub type Answer = Result<Value, Value>;
@@ -42,6 +44,11 @@ struct RuntimeApi {
 impl Product {
     /// Starts `talos-reconciler-lambda` and returns at once, so that the first invocation is cold.
     pub async fn lambda(&self) -> Result<Lambda> {
+        self.lambda_at(&binary("talos-reconciler-lambda")?).await
+    }
+
+    /// The same, for a copy of that binary.
+    pub async fn lambda_at(&self, bootstrap: &Path) -> Result<Lambda> {
         let (sender, waiting) = mpsc::unbounded_channel();
         let state = Arc::new(Mutex::new(RuntimeApi { waiting, running: None }));
         let api = Listener::start(None, move |request| {
@@ -49,7 +56,8 @@ impl Product {
             async move { state.lock().await.answer(&request).await }
         })
         .await?;
-        let mut command = self.command("talos-reconciler-lambda")?;
+        let mut command = Command::new(bootstrap);
+        command.current_dir(self.home.path()).envs(&self.env);
         command.env("AWS_LAMBDA_RUNTIME_API", api.address.to_string()).envs([
             ("AWS_LAMBDA_FUNCTION_NAME", "talos-reconciler"),
             ("AWS_LAMBDA_FUNCTION_VERSION", "$LATEST"),

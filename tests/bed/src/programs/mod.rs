@@ -38,6 +38,16 @@ pub const KUBE_CONTROLLER_MANAGER: Program =
 pub const KUBECTL: Program = Program { name: "kubectl", packages: &["kubernetes-client=1.34"] };
 /// The Talos client.
 pub const TALOSCTL: Program = Program { name: "talosctl", packages: &["talosctl=1.12"] };
+/// Renders and installs the chart.
+pub const HELM: Program = Program { name: "helm", packages: &["kubernetes-helm=4.2"] };
+/// Evaluates the Terraform module.
+pub const TOFU: Program = Program { name: "tofu", packages: &["opentofu=1.11"] };
+/// Pushes and pulls images, and serves a registry.
+pub const CRANE: Program = Program { name: "crane", packages: &["crane=0.21"] };
+/// Packs the Lambda function.
+pub const ZIP: Program = Program { name: "zip", packages: &["zip"] };
+/// Unpacks it.
+pub const UNZIP: Program = Program { name: "unzip", packages: &["unzip"] };
 
 /// The path of `program`, from the places that [`Finder::from_env`] names.
 pub async fn find(program: &Program) -> Result<PathBuf> {

@@ -1,0 +1,119 @@
+//! The Helm chart, through the real `helm`.
+
+mod pod;
+mod rendering;
+mod values;
+mod workloads;
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use test_bed::programs::{self, HELM, KUBECTL, Program};
+use test_bed::{Cluster, Output, Process, Scratch, eventually, unique};
+
+const INFRA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../infra");
+const ADMISSION_TOKEN: &str = "0123456789abcdef";
+
+/// A release in `kube-system`, and the values that it is given besides an image.
+struct Release {
+    name: String,
+    values: String,
+}
+
+impl Release {
+    fn new(values: impl ToString) -> Self {
+        Self { name: unique("test"), values: values.to_string() }
+    }
+
+    /// Runs `helm VERB` for this release.
+    async fn helm(&self, verb: &str, flags: &[&str]) -> Result<Output> {
+        let files = Scratch::new()?;
+        let image = files.write("image", "image: {repository: registry.example.com/reconciler}")?;
+        let (chart, values) = (format!("{INFRA}/chart"), files.write("values", &self.values)?);
+        let release = if verb == "lint" { vec![verb] } else { vec![verb, &self.name] };
+        let rest = [&chart, "--namespace", "kube-system", "-f", &image, "-f", &values];
+        run(&HELM, &[&release, &rest[..], flags].concat()).await
+    }
+
+    async fn manifests(&self) -> Result<String> {
+        Ok(self.helm("template", &[]).await?.exited(0)?.stdout)
+    }
+
+    async fn objects(&self) -> Result<Vec<Value>> {
+        Ok(serde_saphyr::from_multiple(&self.manifests().await?)?)
+    }
+
+    async fn object(&self, kind: &str) -> Result<Value> {
+        let found = self.objects().await?.into_iter().find(|object| object["kind"] == kind);
+        found.with_context(|| format!("the chart gives no {kind}"))
+    }
+
+    /// Installs or upgrades it, and gives Helm's notes.
+    async fn install(&self, cluster: &Cluster) -> Result<String> {
+        define_foreign_kinds(cluster).await?;
+        let flags = ["--install", "--kubeconfig", &cluster.admin_kubeconfig()?];
+        Ok(self.helm("upgrade", &flags).await?.exited(0)?.stdout)
+    }
+}
+
+async fn run(program: &Program, args: &[&str]) -> Result<Output> {
+    let home = Scratch::new()?;
+    let mut command = Command::new(programs::find(program).await?);
+    Process::spawn(command.env("HOME", home.path()).args(args))?.wait().await
+}
+
+/// Has the apiserver check `manifests` strictly, and store nothing.
+async fn assert_accepted(cluster: &Cluster, manifests: &str) -> Result<()> {
+    define_foreign_kinds(cluster).await?;
+    let files = Scratch::new()?;
+    let (file, kubeconfig) = (files.write("all.yaml", manifests)?, cluster.admin_kubeconfig()?);
+    let strictly = ["--dry-run=server", "--validate=strict", "--warnings-as-errors"];
+    let args = [&["create", "--kubeconfig", &kubeconfig, "-f", &file], &strictly[..]].concat();
+    run(&KUBECTL, &args).await?.exited(0).map(drop)
+}
+
+/// Stand-ins for Talos's and Knative's definitions, which check an object's metadata alone.
+async fn define_foreign_kinds(cluster: &Cluster) -> Result<()> {
+    const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    let api = cluster.admin()?;
+    for (group, version, kind) in [
+        ("talos.dev", "v1alpha1", "ServiceAccount"),
+        ("serving.knative.dev", "v1", "Service"),
+        ("sources.knative.dev", "v1", "ApiServerSource"),
+        ("sources.knative.dev", "v1", "PingSource"),
+    ] {
+        let plural = format!("{}s", kind.to_lowercase());
+        let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+        let definition = json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [
+                {"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": anything}},
+            ],
+        }});
+        // Another test may have made it. If none has, the wait fails.
+        _ = api.create(DEFINITIONS, &definition).await;
+        eventually(&format!("{plural}.{group} to be served"), async || {
+            let served = api.get(&format!("/apis/{group}/{version}")).await.unwrap_or_default();
+            Ok(items(&served["resources"]).any(|it| it["kind"] == kind).then_some(()))
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The pod spec of a workload of any kind.
+fn pod_spec(workload: &Value) -> &Value {
+    let job = workload.pointer("/spec/jobTemplate").unwrap_or(workload);
+    &job["spec"]["template"]["spec"]
+}

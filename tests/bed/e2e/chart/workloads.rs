@@ -1,0 +1,177 @@
+//! Each workload does its job, with nothing but what `helm install` gave it.
+
+use anyhow::{Context, Result};
+use reqwest::Method;
+use serde_json::{Value, json};
+use test_bed::{CSRS, Cluster, Options, Reply, Server, Webhook, eventually};
+
+use super::pod::Pod;
+use super::{ADMISSION_TOKEN, Release, pod_spec};
+use crate::world::World;
+
+const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+const JOBS: &str = "/apis/batch/v1/namespaces/kube-system/jobs";
+
+/// Installs the chart in the world's cluster, and prepares the pod of its workload of this kind.
+async fn installed(world: &World<'_>, kind: &str, mut values: Value) -> Result<Pod> {
+    values["daemonSet"]["k8s"]["servicePort"] = world.cluster.url().rsplit(':').next().into();
+    let release = Release::new(values);
+    release.install(world.cluster).await?;
+    Pod::prepare(world, pod_spec(&release.object(kind).await?)).await
+}
+
+async fn approved(world: &World<'_>, request: &str) -> Result<()> {
+    eventually("the request to be approved", async || {
+        let request = world.api.get(&format!("{CSRS}/{request}")).await?;
+        Ok((request["status"]["conditions"][0]["type"] == "Approved").then_some(()))
+    })
+    .await
+}
+
+#[tokio::test]
+async fn both_jobs_initialise_a_node_and_approve_its_certificate() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let world = World::on(&cluster).await?;
+    for kind in ["Job", "CronJob"] {
+        let member = world.join().await?;
+        let request = member.kubelet.ask_for(&[&member.name, &member.ip]).await?;
+        let output = installed(&world, kind, json!({})).await?.start()?.wait().await?.exited(0)?;
+
+        assert_eq!(world.node(&member).await?.provider_id(), Some(&*member.metal_id()));
+        approved(&world, &request).await?;
+        assert!(!output.stderr.contains("WARN"), "{output:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn both_relays_do_the_work_of_every_controller_as_it_comes() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let world = World::on(&cluster).await?;
+    for kind in ["Deployment", "DaemonSet"] {
+        let values = json!({
+            "relay": {"enabled": true},
+            "useDaemonSet": kind == "DaemonSet",
+            "enabledControllers": ["*", "node-csr-approval", "nodeipam", "cloud-node-lifecycle"],
+            "extraArgs": ["--allocate-node-cidrs", "--cluster-cidr", "10.244.0.0/16"],
+            "claimNamespace": {"name": "claims", "create": kind == "Deployment"},
+        });
+        let pod = installed(&world, kind, values).await?;
+        let _relay = pod.start()?;
+
+        let member = world.join().await?;
+        assert_eq!(world.api.released(&member.name).await?.pod_cidrs().len(), 1);
+        approved(&world, &member.kubelet.ask_for(&[&member.ip]).await?).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn approving_against_the_node_needs_nothing_of_talos() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let world = World::on(&cluster).await?;
+    let member = world.join().await?;
+    let request = member.kubelet.ask_for(&[&member.ip]).await?;
+    let values = json!({"enabledControllers": ["node-csr-approval"], "csrVerify": "node"});
+    assert!(!Release::new(&values).manifests().await?.contains("talos.dev"));
+
+    installed(&world, "Job", values).await?.start()?.wait().await?.exited(0)?;
+    approved(&world, &request).await
+}
+
+#[tokio::test]
+async fn the_knative_service_takes_its_sources_events_without_a_token() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let world = World::on(&cluster).await?;
+    let mut pod = installed(&world, "Service", json!({"knative": {"enabled": true}})).await?;
+    pod.product.set("TALOS_RECONCILER_LISTEN", "127.0.0.1:0");
+    let server = Server::attach(pod.start()?, "", None).await?;
+    assert_eq!(server.get("/readyz").await?.status, 200);
+
+    for kind in ["dev.knative.apiserver.resource.add", "dev.knative.sources.ping"] {
+        let member = world.join().await?;
+        let mut event = server.request(Method::POST, "/").header("ce-specversion", "1.0");
+        event = event.header("ce-id", "1").header("ce-source", "test").header("ce-type", kind);
+        if kind.ends_with("add") {
+            event = event.json(&world.node(&member).await?.0);
+        }
+        assert_eq!(Reply::to(event).await?.status, 200);
+        assert!(world.node(&member).await?.is_released());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_webhook_leads_the_apiserver_to_a_public_knative_service() -> Result<()> {
+    let (cluster, route) = (Cluster::start(Options::default()).await?, Webhook::new()?);
+    let (world, ca) = (World::on(&cluster).await?, route.authority.certificate());
+    let secret = json!({"metadata": {"name": "bearer"}, "stringData": {"token": route.token}});
+    world.api.create("/api/v1/namespaces/kube-system/secrets", &secret).await?;
+    let url = format!("https://{}/", route.address);
+    let values = json!({
+        "knative": {"enabled": true, "public": true, "tokenSecret": "bearer"},
+        "admission": {"enabled": true, "url": url, "token": ADMISSION_TOKEN, "caBundle": ca},
+    });
+    let mut pod = installed(&world, "Service", values).await?;
+    // Knative's ingress would end the TLS.
+    let (pair, product) = (route.authority.server()?, &mut pod.product);
+    product.set("TALOS_RECONCILER_LISTEN", route.address.to_string());
+    product.set("TALOS_RECONCILER_TLS_CERT_FILE", product.home.write("crt", pair.certificate)?);
+    product.set("TALOS_RECONCILER_TLS_PRIVATE_KEY_FILE", product.home.write("key", pair.key)?);
+    let server = Server::attach(pod.start()?, &route.token, Some(&ca)).await?;
+    assert_eq!(Reply::to(server.request(Method::POST, "/audit")).await?.status, 401);
+    assert_eq!(server.post("/reconcile", &json!({"all": true})).await?.status, 200);
+
+    // The apiserver takes a moment to use a new webhook, and tells nobody when it does.
+    eventually("a Node to be released through the webhook", async || {
+        world.join().await?;
+        let nodes = world.api.list("/api/v1/nodes").await?;
+        Ok(nodes.into_iter().map(test_bed::Node).find(test_bed::Node::is_released))
+    })
+    .await
+    .map(drop)
+}
+
+#[tokio::test]
+async fn the_bootstrap_pod_is_bound_while_every_node_is_tainted_and_not_ready() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let world = World::on(&cluster).await?;
+    Release::new("").install(&cluster).await?;
+    let (_worker, member) = (world.join().await?, world.join().await?);
+    let mut taints = world.node(&member).await?.0["spec"]["taints"].take();
+    taints.as_array_mut().context("no taints")?.extend([
+        json!({"key": CONTROL_PLANE, "effect": "NoSchedule"}),
+        json!({"key": "node.kubernetes.io/not-ready", "effect": "NoExecute"}),
+        json!({"key": "node.kubernetes.io/network-unavailable", "effect": "NoSchedule"}),
+    ]);
+    let labels = json!({CONTROL_PLANE: ""});
+    world
+        .patch(&member, json!({"metadata": {"labels": labels}, "spec": {"taints": taints}}))
+        .await?;
+
+    let _jobs = cluster.start_controller_manager(&["job"]).await?;
+    let _scheduler = cluster.start_scheduler().await?;
+    let bound = eventually("the pod to be bound", async || {
+        let pods = world.api.get("/api/v1/namespaces/kube-system/pods").await?;
+        Ok(pods.pointer("/items/0/spec/nodeName").cloned())
+    });
+    assert_eq!(bound.await?, member.name);
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_upgrade_replaces_the_bootstrap_job() -> Result<()> {
+    let (cluster, mut release) = (Cluster::shared().await?, Release::new(""));
+    let jobs = format!("{JOBS}?labelSelector=app.kubernetes.io/instance={}", release.name);
+    let mut seen = Vec::new();
+    for values in ["", "", "image: {tag: next}"] {
+        release.values = values.into();
+        release.install(cluster).await?;
+        let mut jobs = cluster.admin()?.list(&jobs).await?;
+        assert_eq!(jobs.len(), 1);
+        let job = jobs[0]["metadata"]["uid"].take();
+        assert!(!seen.contains(&job));
+        seen.push(job);
+    }
+    Ok(())
+}

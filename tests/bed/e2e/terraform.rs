@@ -1,0 +1,81 @@
+//! The Terraform module's config patches, evaluated by the real `tofu`. They need no provider;
+//! `infra/terraform/check` tests the rest of the module.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::json;
+use test_bed::programs::{self, Program, TALOSCTL, TOFU};
+use test_bed::{Output, Process, Scratch};
+
+const MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../infra/terraform");
+const URL: &str = "https://function.example.com";
+const TOKEN: &str = "0123456789abcdef";
+const EVERY_CONTROLLER: &str = "cloud-node,node-csr-approval,node-ipam-controller";
+
+#[derive(serde::Deserialize)]
+struct Patches {
+    control_plane: Vec<String>,
+    worker: Vec<String>,
+    firewall: Vec<String>,
+    /// The hardened example's own.
+    example: String,
+}
+
+async fn run(program: &Program, files: &Scratch, args: &[&str]) -> Result<Output> {
+    let mut command = Command::new(programs::find(program).await?);
+    command.current_dir(files.path()).env("HOME", files.path()).args(args);
+    Process::spawn(&command)?.wait().await?.exited(0)
+}
+
+async fn patches(version: &str, controllers: &str, audit: bool) -> Result<Patches> {
+    let files = Scratch::new()?;
+    for name in ["main.tf", "outputs.tf", "variables.tf"] {
+        let text = fs::read(format!("{MODULE}/modules/patches/{name}"))?;
+        files.write(&format!("patches/{name}"), text)?;
+    }
+    let example = format!(
+        r#"templatefile("{MODULE}/examples/hardened/control-plane.yaml.tftpl",
+           {{private_cidr = "10.0.1.0/24", vip = "10.0.1.10", mesh_auth_key = "key"}})"#
+    );
+    let all = format!("${{merge(module.patches, {{example = {example}}})}}");
+    let root = json!({
+        "module": {"patches": {
+            "source": "./patches",
+            "talos_version": version,
+            "controllers": Vec::from_iter(controllers.split(',')),
+            "audit": audit.then(|| json!({"url": format!("{URL}/audit"), "token": TOKEN})),
+            "source_cidrs": ["10.200.0.0/26", "2001:db8:200::/64"],
+        }},
+        "output": {"all": {"value": all, "sensitive": true}},
+    });
+    files.write("main.tf.json", root.to_string())?;
+    run(&TOFU, &files, &["init"]).await?;
+    run(&TOFU, &files, &["apply", "-auto-approve"]).await?;
+    Ok(serde_json::from_value(run(&TOFU, &files, &["output", "-json", "all"]).await?.json()?)?)
+}
+
+/// A fresh machine config with `patches`, which `talosctl validate --strict` has accepted.
+async fn validated(machine_type: &str, patches: &[String]) -> Result<String> {
+    let files = Scratch::new()?;
+    let mut args = vec!["gen", "config", "test", "https://10.0.1.10:6443", "-o", "config.yaml"];
+    args.extend(["--output-types", machine_type, "--with-docs=false", "--with-examples=false"]);
+    args.extend(patches.iter().flat_map(|patch| ["--config-patch", patch]));
+    run(&TALOSCTL, &files, &args).await?;
+    run(&TALOSCTL, &files, &["validate", "--strict", "-m", "metal", "-c", "config.yaml"]).await?;
+    Ok(fs::read_to_string(files.join("config.yaml"))?)
+}
+
+#[tokio::test]
+async fn talosctl_accepts_the_patches_of_the_module_and_of_its_example() -> Result<()> {
+    let Patches { control_plane, worker, firewall, example } =
+        patches("1.12", EVERY_CONTROLLER, true).await?;
+    let config =
+        validated("controlplane", &[vec![example], firewall, control_plane].concat()).await?;
+    for part in [TOKEN, "ingress: block", "talos-reconciler-talos", "Layer2VIPConfig"] {
+        assert!(config.contains(part), "the config lacks {part}");
+    }
+    assert!(validated("worker", &worker).await?.contains("externalCloudProvider"));
+    Ok(())
+}
