@@ -4,11 +4,14 @@
 //! all is well, 1 when an object failed or time ran out, and 2 for bad usage or config.
 
 mod completions;
+mod doctor;
+mod function_url;
 mod output;
 mod progress;
 mod reconcile;
 mod relay;
 mod serve;
+mod setup;
 mod signal;
 mod table;
 
@@ -35,6 +38,11 @@ enum Command {
     Reconcile(reconcile::Args),
     /// Run the HTTP function
     Serve(serve::Args),
+    /// Print what an installation needs: Talos patches, webhooks and credentials
+    #[command(subcommand)]
+    Setup(setup::Command),
+    /// Test an installation, and say how to mend it
+    Doctor(doctor::Args),
     /// Watch the cluster, and pass on what may need work or reconcile it in place
     Relay(relay::Args),
     /// Print a shell's completion script
@@ -50,6 +58,8 @@ async fn main() -> ExitCode {
     let succeeded = match cli.command {
         Command::Reconcile(args) => reconcile::run(args).await,
         Command::Serve(args) => serve::run(args).await,
+        Command::Setup(command) => setup::run(command).await,
+        Command::Doctor(args) => doctor::run(args).await,
         Command::Relay(args) => relay::run(args).await,
         Command::Completions(args) => completions::run(&args),
     };

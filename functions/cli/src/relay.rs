@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use reconciler_aws::{Aws, Queue};
+use reconciler_core::File;
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::{duration, url};
 use reconciler_relay::{Destination, Function};
@@ -45,7 +46,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     reconciler.cluster().await?;
     let destination = match (args.to, args.to_sqs) {
         (Some(url), _) => Destination::Function(Box::new(
-            Function::new(url, args.token_file, args.ca_file).await?,
+            Function::new(url, args.token_file.map(File), args.ca_file.map(File)).await?,
         )),
         (None, Some(url)) => {
             let queue = Aws::from_env().and_then(|aws| Queue::new(aws.into(), url));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::{Arg, ArgAction, Command, Parser};
 use jiff::SignedDuration;
+use reconciler_model::names::is_subdomain;
 use url::Url;
 
 /// Parses the command line and the environment, or exits with status 2.
@@ -58,6 +59,12 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
 pub fn url(text: &str) -> Result<Url, &'static str> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("write a URL that starts with https:// or http://")
+}
+
+/// Parses a name that must be one part of a DNS name, as a namespace's is.
+pub fn label(name: &str) -> Result<String, &'static str> {
+    let is_valid = is_subdomain(name) && !name.contains('.') && name.len() <= 63;
+    is_valid.then(|| name.to_owned()).ok_or("use up to 63 lower-case letters, digits and '-'")
 }
 
 #[cfg(test)]

@@ -4,17 +4,17 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use ipnet::IpNet;
 use reconciler_core::{Allocator, CsrVerify, IpamSettings, Options};
-use reconciler_model::names::{is_subdomain, quoted};
+use reconciler_model::names::quoted;
 use reconciler_model::{Controller, Controllers};
+
+use crate::args::label;
 
 /// Which controllers run, and how.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Controllers", about = None, long_about = None)]
 pub(crate) struct ControllerFlags {
-    /// The controllers to run, separated by commas: cloud-node (also `*`), node-csr-approval,
-    /// node-ipam-controller, cloud-node-lifecycle. `-NAME` takes one away
-    #[arg(long, value_name = "LIST", default_value = "cloud-node", allow_hyphen_values = true)]
-    controllers: Controllers,
+    #[command(flatten)]
+    controllers: ControllersFlag,
 
     /// How many objects to work on at once
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u16).range(1..=1024))]
@@ -54,13 +54,41 @@ pub(crate) struct ControllerFlags {
         value_parser = either(("RangeAllocator", Allocator::Range), ("CloudAllocator", Allocator::Cloud)))]
     cidr_allocator_type: Allocator,
 
-    /// Where claims on pod CIDRs are kept. Every copy must use the same
-    #[arg(long, value_name = "NAME", default_value = "talos-reconciler", value_parser = namespace)]
-    claim_namespace: String,
+    #[command(flatten)]
+    claims: ClaimsFlag,
 
     /// How many Nodes cloud-node-lifecycle may delete in one run
     #[arg(long, value_name = "N", default_value_t = 5)]
     max_node_deletions: u32,
+}
+
+/// `--controllers` alone.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
+pub struct ControllersFlag {
+    /// The controllers to run, separated by commas: cloud-node (also `*`), node-csr-approval,
+    /// node-ipam-controller, cloud-node-lifecycle. `-NAME` takes one away
+    #[arg(long, value_name = "LIST", default_value = "cloud-node", allow_hyphen_values = true)]
+    controllers: Controllers,
+}
+
+/// `--claim-namespace` alone.
+#[derive(Args, Clone, Debug)]
+#[command(about = None, long_about = None)]
+pub struct ClaimsFlag {
+    /// Where claims on pod CIDRs are kept. Every copy must use the same
+    #[arg(long, value_name = "NAME", default_value = "talos-reconciler", value_parser = label)]
+    pub claim_namespace: String,
+}
+
+impl ControllersFlag {
+    /// The controllers that are named. Warns about those that do nothing.
+    pub fn get(&self) -> Controllers {
+        for name in &self.controllers.ignored {
+            tracing::warn!("the controller {name} does nothing, here as upstream");
+        }
+        self.controllers.clone()
+    }
 }
 
 /// One value with commas, so that a repeated flag replaces it as any other does.
@@ -69,10 +97,7 @@ type Ranges = Vec<IpNet>;
 impl ControllerFlags {
     /// How to work. Warns about what will be ignored.
     pub(crate) fn options(&self) -> Options {
-        let mut controllers = self.controllers.clone();
-        for name in &controllers.ignored {
-            tracing::warn!("the controller {name} does nothing, here as upstream");
-        }
+        let mut controllers = self.controllers.get();
         // Upstream wants both. With one alone, the controller manager may still be allocating.
         match (controllers.has(Controller::Ipam), self.allocate_node_cidrs) {
             (true, false) => {
@@ -91,7 +116,7 @@ impl ControllerFlags {
             size: self.node_cidr_mask_size,
             size_ipv4: self.node_cidr_mask_size_ipv4,
             size_ipv6: self.node_cidr_mask_size_ipv6,
-            namespace: self.claim_namespace.clone(),
+            namespace: self.claims.claim_namespace.clone(),
         };
         Options {
             controllers,
@@ -115,9 +140,4 @@ fn ranges(list: &str) -> Result<Ranges, String> {
         text.parse().map_err(|_| format!("{} is not a range such as 10.244.0.0/16", quoted(text)))
     };
     list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(range).collect()
-}
-
-fn namespace(name: &str) -> Result<String, &'static str> {
-    let is_valid = is_subdomain(name) && !name.contains('.') && name.len() <= 63;
-    is_valid.then(|| name.to_owned()).ok_or("use up to 63 lower-case letters, digits and '-'")
 }

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use rustls::crypto::CryptoProvider;
 
 pub use admission::{Admission, Handover};
+pub use controllers::{ClaimsFlag, ControllersFlag};
 pub use flags::{ConfigFlag, KubeconfigFlag, ReconcilerFlags};
 pub use logging::LogFlags;
 pub use routes::{Access, Routes, WORK_TIME, request_for};

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use reconciler_aws::Queue;
-use reconciler_core::{File, Live, Reconciler};
+use reconciler_core::{Live, Reconciler, Source};
 use reconciler_events::cloudevents::{self, STRUCTURED};
 use reconciler_host::{WORK_TIME, tokens_in};
 use reconciler_model::names::quoted;
 use reconciler_model::{Failure, Hints, Step, causes};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::redirect::Policy;
-use reqwest::{Certificate, Client, Url};
+use reqwest::{Certificate, Client, StatusCode, Url};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -25,6 +24,8 @@ const CONNECT_TIME: Duration = Duration::from_secs(5);
 const ANSWER_TIME: Duration = WORK_TIME.saturating_add(Duration::from_secs(10));
 /// Shorter than any server or NAT keeps an idle connection, so that a kept one is still alive.
 const IDLE_TIME: Duration = Duration::from_secs(4);
+/// How much of an answer is read. The report on one Node is far smaller.
+const MOST_BYTES: usize = 1 << 20;
 
 /// Where hints go.
 pub enum Destination {
@@ -85,17 +86,17 @@ impl Function {
     /// Reads the files, so that a mistake in them shows at once.
     pub async fn new(
         url: Url,
-        token_file: Option<PathBuf>,
-        ca_file: Option<PathBuf>,
+        token_file: Option<impl Source + 'static>,
+        ca_file: Option<impl Source + 'static>,
     ) -> Result<Self, Failure> {
-        let token = token_file.map(|path| {
-            Live::new("token file", Box::new(File(path)), |bytes| {
+        let token = token_file.map(|file| {
+            Live::new("token file", Box::new(file), |bytes| {
                 let first = tokens_in(bytes).map(|mut tokens| tokens.swap_remove(0));
                 first.map_err(|cause| (cause, "write one of the function's tokens in it"))
             })
         });
         let trust = match ca_file {
-            Some(path) => Trust::File(Live::new("CA file", Box::new(File(path)), |pem| {
+            Some(file) => Trust::File(Live::new("CA file", Box::new(file), |pem| {
                 let roots = Certificate::from_pem_bundle(pem).ok().filter(|all| !all.is_empty());
                 let roots = roots.ok_or_else(|| "it holds no PEM certificate".to_owned());
                 let client = roots.and_then(|roots| client(Some(roots)));
@@ -124,23 +125,52 @@ impl Function {
 
     /// Any refusal is a failure to try again: a 401 or a 404 ends when somebody mends the set-up.
     async fn post(&self, event: &Value) -> Result<(), String> {
+        let answer = self.ask(Some((STRUCTURED, event))).await?;
+        if answer.status.is_success() { Ok(()) } else { Err(answer.to_string()) }
+    }
+
+    /// Posts a body of the given media type, or without one gets the URL.
+    pub async fn ask(&self, content: Option<(&str, &Value)>) -> Result<Answer, String> {
         let (client, token) = self.current().await.map_err(|failure| failure.to_string())?;
-        let mut request =
-            client.post(self.url.clone()).header(CONTENT_TYPE, STRUCTURED).body(event.to_string());
+        let url = self.url.clone();
+        let mut request = match content {
+            Some((kind, body)) => {
+                client.post(url).header(CONTENT_TYPE, kind).body(body.to_string())
+            }
+            None => client.get(url),
+        };
         if let Some(token) = &token {
             request = request.bearer_auth(token);
         }
         let mut response = request.send().await.map_err(|error| causes(&error.without_url()))?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(());
+        let mut body = Vec::new();
+        while body.len() < MOST_BYTES
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            body.extend(chunk);
         }
-        let start = response.chunk().await.ok().flatten().unwrap_or_default();
-        let mut text = String::from_utf8_lossy(&start).into_owned();
+        let json = serde_json::from_slice(&body).unwrap_or_default();
+        let mut text = String::from_utf8_lossy(&body).into_owned();
+        // An error page may repeat the request's headers.
         if let Some(token) = &token {
             text = text.replace(token.as_str(), "...");
         }
-        Err(format!("the answer was {status}: {}", quoted(text.trim())))
+        Ok(Answer { status: response.status(), json, text })
+    }
+}
+
+/// What a [`Function`] answered.
+pub struct Answer {
+    /// The status.
+    pub status: StatusCode,
+    /// The body, or null if that is not JSON.
+    pub json: Value,
+    text: String,
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the answer was {}: {}", self.status, quoted(self.text.trim()))
     }
 }
 

@@ -23,7 +23,7 @@ use reconciler_plan::may_need_work;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-pub use destination::{Destination, Function};
+pub use destination::{Answer, Destination, Function};
 
 use crate::backlog::{Backlog, Subject};
 

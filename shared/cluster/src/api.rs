@@ -20,7 +20,7 @@ pub(crate) const COMPONENT: &str = "talos-reconciler";
 /// A read of one object comes from memory or one etcd round. Short, as a dead connection is silent.
 const GET_TIMEOUT: Duration = Duration::from_secs(3);
 /// For pages and writes. A write may wait for admission webhooks.
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 /// As kubectl's. A page is held whole, and a real Node can be 20 KB.
 const PAGE_SIZE: u32 = 500;
 
@@ -207,7 +207,7 @@ impl Api<'_> {
         self.send::<IgnoredAny>(step, request, TIMEOUT).await.map(drop)
     }
 
-    async fn send<T: DeserializeOwned>(
+    pub(crate) async fn send<T: DeserializeOwned>(
         self,
         step: Step,
         request: Built,

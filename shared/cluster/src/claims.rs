@@ -70,7 +70,7 @@ impl Api<'_> {
     }
 }
 
-fn leases(namespace: &str) -> String {
+pub(crate) fn leases(namespace: &str) -> String {
     format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases")
 }
 

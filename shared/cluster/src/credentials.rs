@@ -69,7 +69,7 @@ fn not_after(config: &Config) -> Result<Option<Timestamp>, String> {
             return Ok(user.token.as_ref().and_then(|token| token_end(token.expose_secret())));
         }
     };
-    Ok(Some(certificate::not_after(&pem)?))
+    Ok(Some(certificate::validity(&pem)?.end))
 }
 
 /// The `exp` claim, if `token` is a JWT that has one.

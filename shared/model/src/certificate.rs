@@ -1,13 +1,16 @@
-//! When a client certificate ends.
+//! When a client certificate is valid.
+
+use std::ops::Range;
 
 use jiff::Timestamp;
 
-/// The end of the first certificate in `pem`.
-pub fn not_after(pem: &[u8]) -> Result<Timestamp, &'static str> {
+/// From when until when the first certificate in `pem` is valid.
+pub fn validity(pem: &[u8]) -> Result<Range<Timestamp>, &'static str> {
     const MALFORMED: &str = "the client certificate is not a PEM certificate";
     let (_, pem) = x509_parser::pem::parse_x509_pem(pem).map_err(|_| MALFORMED)?;
     let certificate = pem.parse_x509().map_err(|_| MALFORMED)?;
     // "Never" is written as the last second of the year 9999, just beyond what a Timestamp holds.
-    Ok(Timestamp::from_second(certificate.validity().not_after.timestamp())
-        .unwrap_or(Timestamp::MAX))
+    let time = |second| Timestamp::from_second(second).unwrap_or(Timestamp::MAX);
+    let validity = certificate.validity();
+    Ok(time(validity.not_before.timestamp())..time(validity.not_after.timestamp()))
 }

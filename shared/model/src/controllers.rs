@@ -1,6 +1,7 @@
 //! Which controllers run, in upstream's words.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::str::FromStr;
 
 use crate::names::quoted;
@@ -75,6 +76,13 @@ impl Controllers {
     /// Turns `controller` off.
     pub fn remove(&mut self, controller: Controller) {
         self.enabled.remove(&controller);
+    }
+}
+
+/// As the flag takes it.
+impl fmt::Display for Controllers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.iter().map(Controller::name).collect::<Vec<_>>().join(","))
     }
 }
 

@@ -16,6 +16,17 @@ pub enum Place {
     Claims,
 }
 
+impl Place {
+    /// The namespace of its Role, given that of the claims.
+    pub fn namespace(self, claims: &str) -> Option<&str> {
+        match self {
+            Self::Cluster => None,
+            Self::Events => Some("default"),
+            Self::Claims => Some(claims),
+        }
+    }
+}
+
 /// What a right is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Resource {

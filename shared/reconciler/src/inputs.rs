@@ -34,6 +34,16 @@ pub enum Kubeconfig {
     InCluster,
 }
 
+impl Kubeconfig {
+    /// Reads the credentials once, for a command that needs nothing else.
+    pub async fn open(self) -> Result<Arc<Cluster>, Failure> {
+        match live_cluster(self) {
+            Some(live) => live.current().await,
+            None => pod_cluster(),
+        }
+    }
+}
+
 /// The inputs as they are at one moment.
 #[derive(Clone)]
 pub(crate) struct Current {

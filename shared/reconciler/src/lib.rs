@@ -9,6 +9,7 @@
 //! work on one cluster.
 
 mod csr;
+mod doctor;
 mod follow;
 mod inputs;
 mod ipam;
@@ -27,6 +28,7 @@ mod sweep;
 
 use reconciler_model::{Controller, Failure};
 
+pub use doctor::{Diagnosis, Examination};
 pub use inputs::{Kubeconfig, Sources};
 pub use live::Live;
 pub use options::{CsrVerify, Options};

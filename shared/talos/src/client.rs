@@ -1,6 +1,7 @@
 //! The client: failover between endpoints, and between a machine's addresses.
 
 use std::net::IpAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -32,7 +33,7 @@ pub struct Talos {
     /// The link that answered last, which is asked first.
     preferred: AtomicUsize,
     cluster_name: String,
-    not_after: Timestamp,
+    validity: Range<Timestamp>,
     pub(crate) observer: Observer,
 }
 
@@ -44,7 +45,7 @@ impl Talos {
             links: links.collect::<Result<_, _>>()?,
             preferred: AtomicUsize::new(0),
             cluster_name: config.cluster,
-            not_after: config.not_after,
+            validity: config.validity,
             observer,
         })
     }
@@ -54,9 +55,14 @@ impl Talos {
         &self.cluster_name
     }
 
+    /// When the client certificate starts.
+    pub fn not_before(&self) -> Timestamp {
+        self.validity.start
+    }
+
     /// When the client certificate ends.
     pub fn not_after(&self) -> Timestamp {
-        self.not_after
+        self.validity.end
     }
 
     /// Runs `work` and meanwhile connects, which takes the handshake off a cold start's path.

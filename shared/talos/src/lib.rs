@@ -12,6 +12,7 @@ mod facts;
 mod presence;
 mod race;
 mod resources;
+mod survey;
 mod talosconfig;
 
 pub use client::{Observer, Talos};

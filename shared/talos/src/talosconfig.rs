@@ -3,6 +3,7 @@
 //! It holds a private key, so no error made here quotes the file.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
@@ -18,7 +19,7 @@ pub struct Talosconfig {
     pub(crate) endpoints: Vec<Endpoint>,
     pub(crate) tls: ClientTlsConfig,
     pub(crate) cluster: String,
-    pub(crate) not_after: Timestamp,
+    pub(crate) validity: Range<Timestamp>,
 }
 
 /// What flags and variables put in the place of the file's own choices.
@@ -111,10 +112,10 @@ impl Talosconfig {
 
         let crt = pem_blocks("crt", context.crt.as_deref())?;
         let crt = pem::encode_many(&crt);
-        let not_after = certificate::not_after(crt.as_bytes())
-            .map_err(|_| TalosconfigError::BadField("crt"))?;
-        if not_after < now {
-            return Err(TalosconfigError::Expired(not_after));
+        let validity =
+            certificate::validity(crt.as_bytes()).map_err(|_| TalosconfigError::BadField("crt"))?;
+        if validity.end < now {
+            return Err(TalosconfigError::Expired(validity.end));
         }
         let key =
             pem_blocks("key", context.key.as_deref())?.into_iter().map(relabel).collect::<Vec<_>>();
@@ -125,7 +126,7 @@ impl Talosconfig {
                 tls.ca_certificate(Certificate::from_pem(pem::encode_many(&pem_blocks("ca", ca)?)))
             }
         };
-        Ok(Self { endpoints, tls, cluster: context.cluster.unwrap_or_default(), not_after })
+        Ok(Self { endpoints, tls, cluster: context.cluster.unwrap_or_default(), validity })
     }
 }
 

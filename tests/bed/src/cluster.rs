@@ -113,6 +113,7 @@ impl Cluster {
         let mut command = self.component(&KUBE_CONTROLLER_MANAGER).await?;
         command.args([
             format!("--controllers={}", controllers.join(",")),
+            format!("--service-account-private-key-file={}", self.files.join("tokens.key")),
             format!("--cluster-signing-cert-file={}", self.files.join("ca.crt")),
             format!(
                 "--cluster-signing-key-file={}",

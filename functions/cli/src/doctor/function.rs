@@ -1,0 +1,155 @@
+//! The checks of a function that runs elsewhere, with credentials and a network of its own.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use http::StatusCode;
+use reconciler_core::{File, Source};
+use reconciler_model::Finding;
+use reconciler_model::names::quoted;
+use reconciler_relay::{Answer, Function};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use crate::function_url::FunctionUrl;
+
+const HEALTH: &str = "function";
+const TOKEN: &str = "function-token";
+const DRY_RUN: &str = "function-dry-run";
+/// What the function is asked about when we know of no Node.
+const NO_NODE: &str = "doctor.invalid";
+
+pub struct Remote {
+    pub url: FunctionUrl,
+    pub token_file: Option<ReadOnce>,
+    pub ca_file: Option<ReadOnce>,
+    pub limit: Duration,
+}
+
+/// A file that may be a pipe, such as `<(tofu output -raw token)`.
+#[derive(Clone)]
+pub struct ReadOnce {
+    name: String,
+    content: Result<Vec<u8>, String>,
+}
+
+impl ReadOnce {
+    pub async fn new(path: Option<PathBuf>) -> Option<Self> {
+        let file = File(path?);
+        Some(Self { name: file.name(), content: file.read().await })
+    }
+}
+
+impl Source for ReadOnce {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn read(&self) -> BoxFuture<'_, Result<Vec<u8>, String>> {
+        Box::pin(std::future::ready(self.content.clone()))
+    }
+}
+
+impl Remote {
+    /// `sample` is a Node that the function should be able to reconcile.
+    pub async fn examine(&self, sample: Option<String>) -> Vec<Finding> {
+        // The token goes to nothing that has not answered as the function does.
+        if let Err(finding) = self.health().await {
+            return vec![finding, Finding::skipped(TOKEN, "the function was not reached")];
+        }
+        let mut findings =
+            vec![Finding::ok(HEALTH, format!("{} answers", self.url.route("/healthz")))];
+        if self.token_file.is_none() {
+            findings.push(Finding::skipped(TOKEN, "no --token-file was given"));
+            return findings;
+        }
+        match self.dry_run(sample.as_deref().unwrap_or(NO_NODE)).await {
+            Ok(result) => {
+                findings.push(Finding::ok(TOKEN, "the function accepts it"));
+                findings.push(match sample {
+                    Some(node) => judge(&node, &result),
+                    None => Finding::skipped(DRY_RUN, "no Node is known to try it on"),
+                });
+            }
+            Err(finding) => findings.push(finding),
+        }
+        findings
+    }
+
+    async fn health(&self) -> Result<(), Finding> {
+        let answer = self.ask(HEALTH, "/healthz", None).await?;
+        let remedy = match answer.status.as_u16() {
+            200 if answer.json["status"] == "ok" => return Ok(()),
+            401 | 403 => {
+                "something in front of the function refuses us; a Lambda Function URL needs auth \
+                 type NONE, and both lambda:InvokeFunctionUrl and lambda:InvokeFunction for all"
+            }
+            500.. => "see the function's log: it may not start",
+            _ => "give the function's own URL, without a route; redirects are not followed",
+        };
+        Err(Finding::failed(HEALTH, answer.to_string(), remedy))
+    }
+
+    /// The function's result for `node`. This route wants the token even where events need none.
+    async fn dry_run(&self, node: &str) -> Result<Value, Finding> {
+        let call = json!({"nodes": [node], "dryRun": true});
+        let answer = self.ask(TOKEN, "/reconcile", Some(&call)).await?;
+        if answer.json["results"].is_array() {
+            return Ok(answer.json["results"][0].clone());
+        }
+        let remedy = match answer.status {
+            StatusCode::UNAUTHORIZED => {
+                "put one of the function's tokens first in --token-file; the admission token is another"
+            }
+            _ => "see the function's log",
+        };
+        Err(Finding::failed(TOKEN, answer.to_string(), remedy))
+    }
+
+    /// Posts `call` with the token, or gets `route` without.
+    async fn ask(
+        &self,
+        check: &'static str,
+        route: &str,
+        call: Option<&Value>,
+    ) -> Result<Answer, Finding> {
+        let (url, token_file) = (self.url.route(route), call.and(self.token_file.clone()));
+        let function = Function::new(url.clone(), token_file, self.ca_file.clone()).await;
+        let function = function.map_err(|failure| Finding::of(check, &failure))?;
+        let answer =
+            timeout(self.limit, function.ask(call.map(|it| ("application/json", it)))).await;
+        answer.unwrap_or_else(|_| Err("no answer in time".into())).map_err(|cause| {
+            let remedy = if cause.contains("certificate") {
+                "give its authority with --ca-file, and a host name that its certificate has"
+            } else {
+                "check the URL, that it can be reached from here, and the function's log"
+            };
+            Finding::failed(check, format!("{url}: {cause}"), remedy)
+        })
+    }
+}
+
+/// What the function's own result says of its way to Kubernetes and Talos.
+fn judge(node: &str, result: &Value) -> Finding {
+    let text = |value: &Value| value.as_str().unwrap_or_default().replace(char::is_control, " ");
+    let (outcome, error) = (text(&result["outcome"]), &result["error"]);
+    match &*outcome {
+        "" => Finding::failed(
+            DRY_RUN,
+            format!("the function had no result for {node}"),
+            "see the function's log",
+        ),
+        "failed" => Finding::failed(
+            DRY_RUN,
+            format!("the function fails on {node}: {}", text(&error["cause"])),
+            format!("where the function runs: {}", text(&error["remedy"])),
+        ),
+        "skipped" => Finding::warning(
+            DRY_RUN,
+            format!("the function skips {node}: {}", quoted(&text(&result["reason"]))),
+            "give doctor the function's own --cloud-config and --controllers",
+        ),
+        _ => Finding::ok(DRY_RUN, format!("the function would leave {node} {outcome}")),
+    }
+}

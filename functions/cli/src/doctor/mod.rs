@@ -1,0 +1,96 @@
+//! `talos-reconciler doctor`: tests an installation, and changes nothing.
+
+mod function;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use reconciler_core::{Diagnosis, Examination};
+use reconciler_host::ReconcilerFlags;
+use reconciler_host::args::duration;
+use reconciler_model::{Finding, Health};
+use serde_json::json;
+
+use self::function::{ReadOnce, Remote};
+use crate::function_url::FunctionUrl;
+use crate::output::{Format, print};
+
+/// How many names a line of the table has. JSON has all.
+const MOST_NAMES: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also try the function at this URL
+    #[arg(long)]
+    url: Option<String>,
+
+    /// The bearer token for --url: the first in this file
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    /// The certificates to trust for --url, instead of the system's
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+
+    /// Also check the rights to watch, which `relay` needs
+    #[arg(long)]
+    relay: bool,
+
+    /// How long a Node or a certificate request may wait before it counts as stuck
+    #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = duration)]
+    stuck_after: Duration,
+
+    /// The limit for each check
+    #[arg(long, value_name = "DURATION", default_value = "35s", value_parser = duration)]
+    timeout: Duration,
+
+    /// The form of the result
+    #[arg(long, short, value_name = "FORMAT", value_enum, default_value_t)]
+    output: Format,
+
+    #[command(flatten)]
+    reconciler: ReconcilerFlags,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<bool> {
+    let Args { token_file, ca_file, relay, stuck_after, timeout: limit, .. } = args;
+    let url = args.url.as_deref().map(FunctionUrl::parse).transpose()?;
+    let how = Examination { relay, stuck_after, limit };
+    let Diagnosis { mut findings, sample } = args.reconciler.reconciler().examine(how).await;
+    match url {
+        Some(url) => {
+            let (token_file, ca_file) =
+                tokio::join!(ReadOnce::new(token_file), ReadOnce::new(ca_file));
+            findings.extend(Remote { url, token_file, ca_file, limit }.examine(sample).await);
+        }
+        None => findings.push(Finding::skipped("function", "no --url was given")),
+    }
+    print(&match args.output {
+        Format::Table => table(&findings),
+        Format::Json => serde_json::to_string_pretty(&json!({"checks": findings}))? + "\n",
+    })?;
+    Ok(findings.iter().all(|finding| finding.status != Health::Failed))
+}
+
+fn table(findings: &[Finding]) -> String {
+    let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or_default();
+    let (mut text, mut counts) = (String::new(), BTreeMap::new());
+    for Finding { check, status, detail, objects, remedy, .. } in findings {
+        text += &format!("{:7}  {check:width$}  {detail}{}\n", status.as_str(), names(objects));
+        if let Some(remedy) = remedy {
+            text += &format!("{:7}  {:width$}  remedy: {remedy}\n", "", "");
+        }
+        *counts.entry(status).or_insert(0) += 1;
+    }
+    let counts = counts.iter().map(|(status, count)| format!("{count} {}", status.as_str()));
+    text + &counts.collect::<Vec<_>>().join(", ") + "\n"
+}
+
+fn names(objects: &[String]) -> String {
+    match objects.split_at(objects.len().min(MOST_NAMES)) {
+        ([], _) => String::new(),
+        (shown, []) => format!(": {}", shown.join(", ")),
+        (shown, more) => format!(": {} and {} more", shown.join(", "), more.len()),
+    }
+}

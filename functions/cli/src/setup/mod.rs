@@ -1,0 +1,49 @@
+//! `talos-reconciler setup`: prints what an installation needs. It changes nothing.
+//!
+//! Each subcommand makes a [`Printout`] from plain values. Reading files is left to [`inputs`].
+
+mod admission;
+mod inputs;
+mod kubeconfig;
+mod printout;
+mod rbac;
+mod talos;
+
+use std::io::Write;
+
+use clap::Subcommand;
+
+use self::printout::Printout;
+use crate::output::print;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print the Talos machine config patch, with the audit webhook if --url is given
+    Talos(talos::Args),
+    /// Print the ValidatingWebhookConfiguration that tells the function of new objects
+    Admission(admission::Args),
+    /// Print a service account with the least rights, for a function outside the cluster
+    Rbac(rbac::Args),
+    /// Print a kubeconfig for the service account of `setup rbac`
+    Kubeconfig(kubeconfig::Args),
+}
+
+pub async fn run(command: Command) -> anyhow::Result<bool> {
+    let printout = match command {
+        Command::Talos(args) => talos::patch(&args)?,
+        Command::Admission(args) => admission::configuration(&args)?,
+        Command::Rbac(args) => rbac::objects(&args),
+        Command::Kubeconfig(args) => match kubeconfig::fetch(&args).await? {
+            Ok(printout) => printout,
+            Err(failure) => {
+                _ = writeln!(std::io::stderr(), "error: {}; {}", failure.cause, failure.remedy);
+                return Ok(false);
+            }
+        },
+    };
+    print(&printout.yaml()?)?;
+    for note in printout.notes() {
+        _ = writeln!(std::io::stderr(), "note: {note}");
+    }
+    Ok(true)
+}

@@ -1,0 +1,91 @@
+//! `setup rbac`: the identity of a function outside the cluster.
+
+use std::collections::BTreeMap;
+
+use reconciler_host::{ClaimsFlag, ControllersFlag};
+use reconciler_model::rights::{self, Place};
+use serde_json::{Value, json};
+
+use super::Printout;
+use super::inputs::Account;
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+const RBAC_V1: &str = "rbac.authorization.k8s.io/v1";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    account: Account,
+
+    /// Add the rights to watch, which `relay` needs
+    #[arg(long)]
+    relay: bool,
+
+    #[command(flatten)]
+    controllers: ControllersFlag,
+
+    #[command(flatten)]
+    claims: ClaimsFlag,
+}
+
+pub fn objects(args: &Args) -> Printout {
+    let Account { name, namespace } = &args.account;
+    let mut printout = Printout::default();
+    printout.add(
+        "v1",
+        "ServiceAccount",
+        json!({"metadata": {"name": name, "namespace": namespace}}),
+    );
+    let metadata = json!({
+        "name": name,
+        "namespace": namespace,
+        "annotations": {"kubernetes.io/service-account.name": name},
+    });
+    let secret = json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"});
+    printout.add("v1", "Secret", secret);
+
+    let claims = &args.claims.claim_namespace;
+    for (place, rules) in rules(args) {
+        let home = place.namespace(claims);
+        let metadata = match place {
+            Place::Cluster => json!({"name": name}),
+            Place::Events => json!({"name": format!("{name}-events"), "namespace": home}),
+            Place::Claims => {
+                // Whatever is printed here, `kubectl delete -f` would delete.
+                if claims != "default" && claims != namespace && !claims.starts_with("kube-") {
+                    printout.add("v1", "Namespace", json!({"metadata": {"name": claims}}));
+                }
+                json!({"name": format!("{name}-claims"), "namespace": home})
+            }
+        };
+        let (role, binding) = match place {
+            Place::Cluster => ("ClusterRole", "ClusterRoleBinding"),
+            Place::Events | Place::Claims => ("Role", "RoleBinding"),
+        };
+        printout.add(RBAC_V1, role, json!({"metadata": metadata, "rules": rules}));
+        let bound = json!({
+            "metadata": metadata,
+            "roleRef": {"apiGroup": RBAC, "kind": role, "name": metadata["name"]},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
+        });
+        printout.add(RBAC_V1, binding, bound);
+    }
+    printout.note(
+        "Apply this, then run `talos-reconciler setup kubeconfig`. The Secret's token lasts until \
+         the Secret is deleted.",
+    );
+    printout
+}
+
+fn rules(args: &Args) -> BTreeMap<Place, Vec<Value>> {
+    let needed = if args.relay { rights::to_watch_and_reconcile } else { rights::to_reconcile };
+    let mut rules = BTreeMap::<_, Vec<_>>::new();
+    for (it, verbs) in needed(&args.controllers.get()) {
+        let mut rule = json!({"apiGroups": [it.group], "resources": [it.resource], "verbs": verbs});
+        if let Some(name) = it.name {
+            rule["resourceNames"] = json!([name]);
+        }
+        rules.entry(it.place).or_default().push(rule);
+    }
+    rules
+}

@@ -1,0 +1,275 @@
+//! `setup talos`: the machine config patch.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use reconciler_host::ControllersFlag;
+use reconciler_host::args::label;
+use reconciler_model::{Controller, Controllers};
+use serde_json::{Value, json};
+
+use super::inputs::Hook;
+use super::{Printout, kubeconfig};
+
+/// Talos mounts this directory in the API server's pod, and only that pod's user and root may
+/// enter it. From 1.14 no other directory can be mounted there.
+const WEBHOOK_KUBECONFIG: &str = "/var/log/audit/kube/talos-reconciler.kubeconfig";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The function's https URL. Without it, the patch has no audit webhook
+    #[arg(long, requires = "token_file")]
+    url: Option<String>,
+
+    /// The function's tokens. The API server is given the first
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    /// The authority behind the function's certificate, unless that is a public one
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+
+    /// What is audited. One policy feeds both the webhook and Talos's audit log
+    #[arg(long, value_name = "EXTENT", value_enum, default_value_t = AuditLog::Narrow)]
+    audit_log: AuditLog,
+
+    /// The machines that the patch is for
+    #[arg(long, value_name = "TYPE", value_enum, default_value_t = MachineType::Controlplane)]
+    machine_type: MachineType,
+
+    /// The Talos version that the machine config was generated for, which an upgrade leaves as it is
+    #[arg(long, value_name = "VERSION", default_value = "1.13", value_parser = layout)]
+    talos_version: Layout,
+
+    /// The namespace whose pods may read the Talos API
+    #[arg(long, short, default_value = "kube-system", value_parser = label)]
+    namespace: String,
+
+    /// Let no pod read the Talos API, as when the function runs only outside the cluster
+    #[arg(long)]
+    no_pod_access: bool,
+
+    #[command(flatten)]
+    controllers: ControllersFlag,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum AuditLog {
+    /// Only what the function needs: the fewest calls, and next to no audit log
+    Narrow,
+    /// Keep the policy: the function is sent every event, about once a second
+    Whole,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum MachineType {
+    Controlplane,
+    Worker,
+}
+
+/// Where a machine config keeps the settings of Kubernetes. Talos refuses a mix of the two.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Layout {
+    /// Up to 1.13: below `machine` and `cluster`.
+    Single,
+    /// From 1.14: in a document for each component.
+    Split,
+}
+
+fn layout(version: &str) -> Result<Layout, &'static str> {
+    let minor = version.trim_start_matches('v').strip_prefix("1.");
+    match minor.and_then(|rest| rest.split('.').next()?.parse::<u16>().ok()) {
+        Some(..14) => Ok(Layout::Single),
+        Some(14..) => Ok(Layout::Split),
+        None => Err("write a version such as 1.13 or v1.14.0"),
+    }
+}
+
+pub fn patch(args: &Args) -> anyhow::Result<Printout> {
+    let plain_http = "over http the API server drops the token without a word";
+    let hook = args.url.as_ref().zip(args.token_file.as_ref());
+    let hook = hook.map(|(url, token)| Hook::read(url, token, args.ca_file.as_ref(), plain_http));
+    let (hook, controllers) = (hook.transpose()?, &args.controllers.get());
+
+    let mut patch =
+        Patch { layout: args.talos_version, main: Value::Null, out: Printout::default() };
+    patch.kubelet(controllers);
+    if args.machine_type == MachineType::Controlplane {
+        patch.out.note("This is for control planes. Workers need `--machine-type worker`.");
+        if !args.no_pod_access {
+            patch.pod_access(&args.namespace);
+        }
+        if controllers.has(Controller::Ipam) {
+            patch.no_other_ipam();
+        }
+        if let Some(hook) = hook {
+            patch.audit_policy(args.audit_log, controllers);
+            patch.audit_webhook(args.audit_log, &hook)?;
+        }
+    }
+    Ok(patch.finish())
+}
+
+struct Patch {
+    layout: Layout,
+    /// The document with `machine` and `cluster`.
+    main: Value,
+    out: Printout,
+}
+
+impl Patch {
+    fn kubelet(&mut self, controllers: &Controllers) {
+        // Without a controller to take the taint away, this would leave every new Node unusable.
+        if controllers.has(Controller::CloudNode) {
+            self.main["cluster"]["externalCloudProvider"] = json!({"enabled": true});
+            self.out.note("From now on, a Node that registers is tainted until it is reconciled.");
+        }
+        if controllers.has(Controller::CsrApproval) {
+            let args = json!({"rotate-server-certificates": "true"});
+            self.extra_args(["machine", "kubelet"], "KubeletConfig", args);
+            self.out.note(
+                "Until its kubelet's certificate is approved, `kubectl logs` and `exec` fail on a Node.",
+            );
+        }
+    }
+
+    fn pod_access(&mut self, namespace: &str) {
+        let mut access =
+            json!({"allowedRoles": ["os:reader"], "allowedKubernetesNamespaces": [namespace]});
+        match self.layout {
+            Layout::Single => {
+                access["enabled"] = true.into();
+                self.main["machine"]["features"]["kubernetesTalosAPIAccess"] = access;
+            }
+            Layout::Split => self.document("KubeTalosAPIAccessConfig", access),
+        }
+    }
+
+    fn no_other_ipam(&mut self) {
+        // Not `controllers`, which the operator may have set, and which this would replace.
+        let args = json!({"allocate-node-cidrs": "false"});
+        self.extra_args(["cluster", "controllerManager"], "KubeControllerManagerConfig", args);
+        self.out.note(
+            "kube-controller-manager stops giving out pod CIDRs, so the function must run with \
+             --allocate-node-cidrs. Nodes keep the ranges that they have.",
+        );
+    }
+
+    fn audit_policy(&mut self, extent: AuditLog, controllers: &Controllers) {
+        if extent == AuditLog::Whole {
+            return self.out.note(
+                "The audit log is kept whole, so the function is sent every request that is logged: \
+                 about one call a second from each API server, 2.6 million a month, and it never \
+                 scales to zero. A policy of your own must log the creation of Nodes and \
+                 certificate requests. `--audit-log narrow` sends only those.",
+            );
+        }
+        let mut resources = Vec::new();
+        if controllers.work_on_nodes() {
+            resources.push(json!({"group": "", "resources": ["nodes"]}));
+        }
+        if controllers.has(Controller::CsrApproval) {
+            let requests = ["certificatesigningrequests"];
+            resources.push(json!({"group": "certificates.k8s.io", "resources": requests}));
+        }
+        // Refused requests are audited too. Naming the group keeps strangers from causing calls.
+        let rule = json!({
+            "level": "Metadata",
+            "verbs": ["create"],
+            "userGroups": ["system:nodes"],
+            "resources": resources,
+        });
+        let policy = json!({
+            "apiVersion": "audit.k8s.io/v1",
+            "kind": "Policy",
+            "omitStages": ["RequestReceived"],
+            "rules": [rule],
+        });
+        match self.layout {
+            Layout::Single => self.main["cluster"]["apiServer"]["auditPolicy"] = policy,
+            Layout::Split => {
+                self.document("KubeAuditPolicyConfig", json!({"configuration": policy}))
+            }
+        }
+        self.out.note(
+            "This NARROWS THE AUDIT LOG: it replaces the audit policy, and the API server then logs \
+             only the kubelets' requests that the function needs. To keep the log, use \
+             `--audit-log whole`, or `setup admission` in the place of the audit webhook.",
+        );
+    }
+
+    fn audit_webhook(&mut self, extent: AuditLog, hook: &Hook) -> anyhow::Result<()> {
+        let mut config = Printout::default();
+        kubeconfig::add(
+            &mut config,
+            hook.url.route("/audit").as_str(),
+            hook.ca.as_deref(),
+            &hook.token,
+        );
+        // The file is root's, so it must be readable by all. Its directory keeps the others out.
+        let file = json!({
+            "op": "create",
+            "path": WEBHOOK_KUBECONFIG,
+            "permissions": 0o444,
+            "content": config.yaml()?,
+        });
+        self.main["machine"]["files"] = json!([file]);
+
+        // The default waits up to 30 s for a batch to fill. A short wait still gathers a burst.
+        let args = json!({
+            "audit-webhook-config-file": WEBHOOK_KUBECONFIG,
+            "audit-webhook-mode": "batch",
+            "audit-webhook-batch-max-wait": if extent == AuditLog::Narrow { "50ms" } else { "1s" },
+            "audit-webhook-batch-throttle-enable": (extent == AuditLog::Whole).to_string(),
+        });
+        self.extra_args(["cluster", "apiServer"], "KubeAPIServerConfig", args);
+
+        self.out.note(
+            "This NEEDS A REBOOT: Talos writes the webhook's kubeconfig only at boot, and the API \
+             server does not start without it. On a running cluster, patch with `--mode staged` and \
+             reboot one control plane at a time. The patch replaces any other audit webhook.",
+        );
+        if self.layout == Layout::Split {
+            self.out.note(
+                "Talos warns that machine.files is deprecated. It has no other way to give the API \
+                 server a file.",
+            );
+        }
+        self.out
+            .note("The function's token is in this patch. Keep it as you do the machine config.");
+        Ok(())
+    }
+
+    fn extra_args(&mut self, [section, component]: [&str; 2], kind: &'static str, args: Value) {
+        match self.layout {
+            Layout::Single => self.main[section][component]["extraArgs"] = args,
+            Layout::Split => self.document(kind, json!({"extraArgs": args})),
+        }
+    }
+
+    fn document(&mut self, kind: &'static str, body: Value) {
+        self.out.add("v1alpha1", kind, body);
+    }
+
+    fn finish(mut self) -> Printout {
+        // Talos takes no empty patch. This one changes nothing.
+        self.out.lead_with(if self.main.is_null() { json!({"machine": {}}) } else { self.main });
+        self.out
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        for version in ["1.9", "v1.13.5"] {
+            assert_eq!(layout(version), Ok(Layout::Single));
+        }
+        for version in ["1.14", "v1.14.0-beta.1", "1.100"] {
+            assert_eq!(layout(version), Ok(Layout::Split));
+        }
+        assert!(["", "14", "1.x", "2.0"].map(layout).iter().all(Result::is_err));
+    }
+}

@@ -1,0 +1,43 @@
+//! The Secret that holds a service account's long-lived token.
+
+use k8s_openapi::api::core::v1::Secret;
+use reconciler_model::{Failure, Step};
+
+use crate::Api;
+
+/// What stands where such a Secret is expected.
+pub enum TokenSecret {
+    /// Nothing.
+    Missing,
+    /// A Secret of another type, whose content is not ours to pass on.
+    OtherType,
+    /// One that kube-controller-manager has yet to fill in.
+    Empty,
+    /// One that is ready.
+    Issued {
+        /// The bearer token.
+        token: String,
+        /// The authority behind the API server's certificate, as PEM.
+        ca: String,
+    },
+}
+
+impl Api<'_> {
+    /// Reads the Secret `name`. Only an operator's credentials may.
+    pub async fn token_secret(self, namespace: &str, name: &str) -> Result<TokenSecret, Failure> {
+        let path = format!("/api/v1/namespaces/{namespace}/secrets");
+        let Some(secret) = self.get::<Secret>(Step::Load, &path, name).await? else {
+            return Ok(TokenSecret::Missing);
+        };
+        if secret.type_.as_deref() != Some("kubernetes.io/service-account-token") {
+            return Ok(TokenSecret::OtherType);
+        }
+        let mut data = secret.data.unwrap_or_default();
+        let mut text =
+            |key| String::from_utf8(data.remove(key)?.0).ok().filter(|it| !it.is_empty());
+        Ok(match (text("token"), text("ca.crt")) {
+            (Some(token), Some(ca)) => TokenSecret::Issued { token, ca },
+            _ => TokenSecret::Empty,
+        })
+    }
+}

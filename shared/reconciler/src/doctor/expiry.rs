@@ -1,0 +1,56 @@
+//! Whether credentials that still work are about to end.
+
+use jiff::{SignedDuration, Timestamp};
+use reconciler_model::Finding;
+
+/// Time enough for a person to notice and to act.
+const NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// A `talos.dev` ServiceAccount's certificate lasts 6 h.
+const POD_LIFETIME: SignedDuration = SignedDuration::from_mins(6 * 60 + 10);
+/// Talos replaces it when an hour is left, and the kubelet passes that on within minutes.
+const POD_NOTICE: SignedDuration = SignedDuration::from_mins(30);
+
+pub(super) fn kubeconfig(end: Option<Timestamp>, now: Timestamp) -> Finding {
+    let Some(end) = end else { return Finding::ok("kubeconfig", "its credentials name no end") };
+    let remedy = "replace them; the token of `talos-reconciler setup kubeconfig` does not expire";
+    judge("kubeconfig", "its credentials expire", end, end.duration_since(now) < NOTICE, remedy)
+}
+
+pub(super) fn talosconfig(start: Timestamp, end: Timestamp, now: Timestamp) -> Finding {
+    let (what, notice, remedy) = if end.duration_since(start) <= POD_LIFETIME {
+        let remedy = "Talos should have renewed it: check that the talos.dev ServiceAccount exists, \
+                      and that the machine config still allows its namespace and role";
+        (
+            "its certificate is short-lived, as a pod's that Talos renews, and expires",
+            POD_NOTICE,
+            remedy,
+        )
+    } else {
+        let remedy = "make a new one: `talosctl config new FILE --roles os:reader --crt-ttl 8760h`";
+        ("its certificate expires", NOTICE, remedy)
+    };
+    judge("talosconfig", what, end, end.duration_since(now) < notice, remedy)
+}
+
+fn judge(check: &'static str, what: &str, end: Timestamp, is_near: bool, remedy: &str) -> Finding {
+    let detail = format!("{what} at {end:.0}");
+    if is_near { Finding::warning(check, detail, remedy) } else { Finding::ok(check, detail) }
+}
+
+#[cfg(test)]
+mod tests {
+    use reconciler_model::Health;
+
+    use super::*;
+
+    #[test]
+    fn a_pods_certificate_is_near_its_end_only_when_its_renewal_is_overdue() {
+        let minute = |n: i64| Timestamp::from_second(60 * n).unwrap();
+        let status = |age, left| talosconfig(minute(0), minute(age + left), minute(age)).status;
+        assert_eq!(status(0, 360), Health::Ok);
+        assert_eq!(status(305, 55), Health::Ok);
+        assert_eq!(status(340, 20), Health::Warning);
+        assert_eq!(status(365 * 1440, 300), Health::Warning);
+        assert_eq!(status(0, 31 * 1440), Health::Ok);
+    }
+}

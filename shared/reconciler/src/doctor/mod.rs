@@ -1,0 +1,160 @@
+//! Checks an installation with the reconciler's own inputs, and writes nothing.
+//!
+//! A failure stops only the checks that depend on it. Start at [`Reconciler::examine`].
+
+mod expiry;
+mod objects;
+mod rights;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use reconciler_cluster::{Api, Cluster};
+use reconciler_config::Config;
+use reconciler_model::{Controller, Failure, Finding, Selector};
+use tokio::time::Instant;
+
+use self::objects::Patience;
+use crate::Reconciler;
+
+/// How to examine.
+#[derive(Clone, Copy, Debug)]
+pub struct Examination {
+    /// Whether the rights to watch are needed too.
+    pub relay: bool,
+    /// How long an object may wait for us before that is a problem.
+    pub stuck_after: Duration,
+    /// How long each check may take.
+    pub limit: Duration,
+}
+
+/// What an examination found.
+#[derive(Debug, Default)]
+pub struct Diagnosis {
+    /// In the order in which to read them.
+    pub findings: Vec<Finding>,
+    /// The Node that best shows whether another copy of the reconciler works.
+    pub sample: Option<String>,
+}
+
+impl Reconciler {
+    /// Runs every check.
+    pub async fn examine(&self, how: Examination) -> Diagnosis {
+        let config = self.inputs.config().await;
+        let mut findings = vec![self.examine_options()];
+        findings.extend(examine_config(config.as_deref()));
+        // Under a config that is broken, every Node is taken to be ours.
+        let config = config.unwrap_or_default();
+        let (cluster, talos) =
+            tokio::join!(self.examine_cluster(&config, how), self.examine_talos(how));
+        findings.extend(talos.into_iter().chain(cluster.findings));
+        Diagnosis { findings, ..cluster }
+    }
+
+    fn examine_options(&self) -> Finding {
+        let controllers = &self.options.controllers;
+        match self.options.ipam.check() {
+            Err(failure) if controllers.has(Controller::Ipam) => {
+                Finding::of("controllers", &failure)
+            }
+            _ => Finding::ok("controllers", controllers.to_string()),
+        }
+    }
+
+    async fn examine_talos(&self, how: Examination) -> Vec<Finding> {
+        if !self.options.needs_talos() {
+            return vec![Finding::skipped("talosconfig", "these controllers do not ask Talos")];
+        }
+        let talos = match self.inputs.talos().await {
+            Ok(talos) => talos,
+            Err(failure) => {
+                let endpoints = Finding::skipped("talos-endpoint", "the talosconfig is unusable");
+                return vec![Finding::of("talosconfig", &failure), endpoints];
+            }
+        };
+        let expiry = expiry::talosconfig(talos.not_before(), talos.not_after(), Timestamp::now());
+        let endpoints = talos.survey(Instant::now() + how.limit).await;
+        let endpoints = endpoints.into_iter().map(|(endpoint, answer)| match answer {
+            Ok(version) => {
+                Finding::ok("talos-endpoint", format!("{endpoint} runs Talos {version}"))
+            }
+            Err(failure) => Finding::of("talos-endpoint", &failure),
+        });
+        [expiry].into_iter().chain(endpoints).collect()
+    }
+
+    async fn examine_cluster(&self, config: &Config, how: Examination) -> Diagnosis {
+        let mut findings = Vec::new();
+        let cluster = self.inputs.cluster().await;
+        let cluster = match &cluster {
+            Ok(cluster) => cluster,
+            Err(failure) => return unreached(vec![Finding::of("kubeconfig", failure)]),
+        };
+        findings.push(expiry::kubeconfig(cluster.not_after(), Timestamp::now()));
+        match greet(cluster, how).await {
+            Ok(finding) => findings.push(finding),
+            Err(failure) => {
+                findings.push(Finding::of("kubernetes", &failure));
+                return unreached(findings);
+            }
+        }
+
+        let api = cluster.until(Instant::now() + how.limit);
+        let patience = Patience { now: Timestamp::now(), limit: how.stuck_after };
+        let (rights, claims, nodes, requests) = tokio::join!(
+            rights::examine(api, &self.options, how.relay),
+            rights::claims(api, &self.options),
+            self.examine_nodes(api, config, patience),
+            self.examine_requests(api, patience),
+        );
+        findings.extend(rights.into_iter().chain(claims).chain(nodes.findings).chain(requests));
+        Diagnosis { findings, ..nodes }
+    }
+
+    async fn examine_nodes(&self, api: Api<'_>, config: &Config, patience: Patience) -> Diagnosis {
+        let controllers = &self.options.controllers;
+        if !controllers.work_on_nodes() {
+            return Diagnosis::default();
+        }
+        match api.nodes(&Selector::default()).await {
+            Ok(nodes) => Diagnosis {
+                findings: objects::nodes(controllers, config, &nodes, patience),
+                sample: objects::sample(config, &nodes),
+            },
+            Err(failure) => {
+                Diagnosis { findings: vec![Finding::of("nodes", &failure)], sample: None }
+            }
+        }
+    }
+
+    async fn examine_requests(&self, api: Api<'_>, patience: Patience) -> Option<Finding> {
+        self.options.controllers.has(Controller::CsrApproval).then_some(())?;
+        Some(match api.pending_csrs().await {
+            Ok(pending) => objects::requests(&pending, patience),
+            Err(failure) => Finding::of("csrs", &failure),
+        })
+    }
+}
+
+fn examine_config(config: Result<&Config, &Failure>) -> Vec<Finding> {
+    let remedy = "correct that setting, or remove it";
+    match config {
+        Err(failure) => vec![Finding::of("config", failure)],
+        Ok(config) if config.warnings.is_empty() => vec![Finding::ok("config", "nothing is wrong")],
+        Ok(config) => Vec::from_iter(
+            config.warnings.iter().map(|it| Finding::warning("config", it.to_string(), remedy)),
+        ),
+    }
+}
+
+async fn greet(cluster: &Cluster, how: Examination) -> Result<Finding, Failure> {
+    let user = cluster.until(Instant::now() + how.limit).user().await?;
+    let greeting = user.map_or("answers".into(), |user| format!("knows us as {user}"));
+    Ok(Finding::ok("kubernetes", format!("{} {greeting}", cluster.url())))
+}
+
+fn unreached(mut findings: Vec<Finding>) -> Diagnosis {
+    findings
+        .extend(["rights", "nodes"].map(|it| Finding::skipped(it, "Kubernetes was not reached")));
+    Diagnosis { findings, sample: None }
+}

@@ -1,0 +1,75 @@
+//! Each endpoint by itself. In ordinary use, failover hides a bad one until it is the last.
+
+use futures::future::join_all;
+use reconciler_model::{Failure, Step};
+use talos_proto::specs::ControllerManagerConfig;
+use tokio::time::{Instant, timeout_at};
+use tonic::transport::Channel;
+
+use crate::client::READ_TIMEOUT;
+use crate::connection::{Link, version};
+use crate::resources::Resources;
+use crate::{Endpoint, ReadError, Talos};
+
+impl Talos {
+    /// Every endpoint, with its Talos version or with why machines cannot be read through it.
+    pub async fn survey(&self, deadline: Instant) -> Vec<(Endpoint, Result<String, Failure>)> {
+        let deadline = deadline.min(Instant::now() + READ_TIMEOUT);
+        let ask = async |link: &Link| {
+            let answer = timeout_at(deadline, link.call(|channel| self.describe(channel))).await;
+            (
+                link.endpoint.clone(),
+                judge(&link.endpoint, answer.unwrap_or(Err(ReadError::Timeout))),
+            )
+        };
+        join_all(self.links.iter().map(ask)).await
+    }
+
+    /// The endpoint's version, unless it is a worker.
+    async fn describe(&self, channel: Channel) -> Result<Option<String>, ReadError> {
+        let version = version(channel.clone()).await?;
+        let own = Resources { channel, node: None, observer: &self.observer };
+        Ok(own.get::<ControllerManagerConfig>("controllermanagerconfig").await?.map(|_| version))
+    }
+}
+
+fn judge(
+    endpoint: &Endpoint,
+    answer: Result<Option<String>, ReadError>,
+) -> Result<String, Failure> {
+    const UNREACHABLE: &str = "check that the machine is up and that no firewall closes this port \
+                               to us, or take it out of the endpoints";
+    let (cause, remedy) = match answer {
+        Ok(Some(version)) => return Ok(version),
+        Ok(None) => (
+            format!("endpoint {endpoint} is a worker, which forwards no request"),
+            "use only control plane machines as endpoints",
+        ),
+        // TLS failures reach us as text. That text names the endpoint already.
+        Err(ReadError::Endpoint(cause)) => {
+            let remedy = if cause.contains("not valid for name") {
+                "add this name or address to machine.certSANs, or use one that is there"
+            } else if cause.contains("certificate expired") || cause.contains("not valid yet") {
+                "set the clocks right, here and on the machine"
+            } else if cause.contains("peer certificate") || cause.contains("fatal alert") {
+                "the talosconfig is another cluster's, or older than its CA: make one with \
+                 `talosctl config new FILE --roles os:reader`"
+            } else {
+                UNREACHABLE
+            };
+            (cause, remedy)
+        }
+        Err(error) => {
+            let remedy = match error {
+                ReadError::Denied(_) => {
+                    "the certificate's role may not read: make a talosconfig with `talosctl config \
+                     new FILE --roles os:reader`"
+                }
+                ReadError::Other(_) => "see `talosctl logs apid` on the machine",
+                _ => UNREACHABLE,
+            };
+            (format!("endpoint {endpoint}: {error}"), remedy)
+        }
+    };
+    Err(Failure::lasting(Step::ReadMachine, cause, remedy))
+}

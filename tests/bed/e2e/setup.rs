@@ -1,0 +1,297 @@
+//! What `setup` prints, given to the real talosctl, kubectl and kube-apiserver.
+
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use test_bed::programs::{self, KUBECTL, Program, TALOSCTL};
+use test_bed::{
+    Authority, Cluster, Node, Options, Output, Process, Product, Webhook, eventually, unique,
+};
+
+use crate::world::{World, assert_mentions};
+
+const ALL: &str = "--controllers=*,node-csr-approval,node-ipam-controller,cloud-node-lifecycle";
+const HOOK: &str = "--url=https://function.example/ --token-file=token";
+
+/// An installation with no credentials, and a token in the file `token`.
+fn offline(token: &str) -> Result<Product> {
+    let product = Product::new("", "")?;
+    product.home.write("token", token)?;
+    Ok(product)
+}
+
+async fn setup(product: &Product, args: &str) -> Result<Output> {
+    product.run(&Vec::from_iter(["setup"].into_iter().chain(args.split_whitespace()))).await
+}
+
+async fn documents(product: &Product, args: &str) -> Result<Vec<Value>> {
+    Ok(serde_saphyr::from_multiple(&setup(product, args).await?.exited(0)?.stdout)?)
+}
+
+/// Runs `program` in the product's home.
+async fn tool(product: &Product, program: &Program, args: &str) -> Result<Output> {
+    let mut command = Command::new(programs::find(program).await?);
+    command.current_dir(product.home.path()).envs(&product.env).args(args.split_whitespace());
+    Process::spawn(&command)?.wait().await
+}
+
+/// A fresh machine config with the patch of `setup talos ARGS`, which talosctl has found valid.
+async fn machine_config(product: &Product, machine: &str, args: &str) -> Result<Value> {
+    let patch = setup(product, &format!("talos --machine-type={machine} {args}")).await?;
+    product.home.write("patch.yaml", patch.exited(0)?.stdout)?;
+    let generate = format!(
+        "gen config test https://192.0.2.1:6443 --config-patch=@patch.yaml -t {machine} -o -"
+    );
+    let config = tool(product, &TALOSCTL, &generate).await?.exited(0)?.stdout;
+    product.home.write("machine.yaml", &config)?;
+    tool(product, &TALOSCTL, "validate --strict --mode=cloud -c machine.yaml").await?.exited(0)?;
+    Ok(serde_saphyr::from_multiple::<Value>(&config)?.remove(0))
+}
+
+/// Pipes `setup ARGS` to `kubectl apply`, as the administrator.
+async fn apply(world: &World<'_>, args: &str, flags: &str) -> Result<Output> {
+    world
+        .product
+        .home
+        .write("objects.yaml", setup(&world.product, args).await?.exited(0)?.stdout)?;
+    let admin = world.cluster.admin_kubeconfig()?;
+    let apply = format!("apply --validate=strict -f objects.yaml --kubeconfig={admin} {flags}");
+    tool(&world.product, &KUBECTL, &apply).await?.exited(0)
+}
+
+/// A cluster whose apiserver has the policy, the file and the flags that Talos would give it.
+async fn patched_cluster(webhook: &Webhook, product: &Product, args: &str) -> Result<Cluster> {
+    product.home.write("ca.crt", webhook.authority.certificate())?;
+    let hook = format!("--url=https://{}/ --token-file=token --ca-file=ca.crt", webhook.address);
+    let config = machine_config(product, "controlplane", &format!("{hook} {args}")).await?;
+    let (file, apiserver) = (&config["machine"]["files"][0], &config["cluster"]["apiServer"]);
+    let written = product.home.write("hook", file["content"].as_str().context("no file")?)?;
+    let policy = product.home.write("policy", apiserver["auditPolicy"].to_string())?;
+    let mut apiserver_flags = vec![format!("--audit-policy-file={policy}")];
+    for (flag, value) in apiserver["extraArgs"].as_object().context("no flags")? {
+        let value =
+            if *value == file["path"] { &written } else { value.as_str().context("text")? };
+        apiserver_flags.push(format!("--{flag}={value}"));
+    }
+    Cluster::start(Options { apiserver_flags, ..Options::default() }).await
+}
+
+#[tokio::test]
+async fn an_apiserver_with_the_patch_triggers_an_initialisation() -> Result<()> {
+    for (extent, token) in [("narrow", r#"a: 'b" #c \d {e}"#), ("whole", "0123e456")] {
+        let webhook = Webhook { token: token.into(), ..Webhook::new()? };
+        let operator = offline(&format!("# newest first\n{token}\nold\n"))?;
+        let args = format!("--audit-log={extent} {ALL}");
+        let cluster = patched_cluster(&webhook, &operator, &args).await?;
+        let world = World::on(&cluster).await?;
+        let _server = world.product.serve_webhook(&webhook, &[]).await?;
+        let member = world.join().await?;
+        let node = world.api.released(&member.name).await?;
+        assert_eq!(node.provider_id(), Some(&*member.metal_id()));
+        assert_eq!(world.requests()?.is_empty(), extent == "narrow", "what the audit log keeps");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_patch_has_only_what_the_controllers_need() -> Result<()> {
+    let product = offline("s3cret")?;
+    let settings = [
+        "/cluster/externalCloudProvider/enabled",
+        "/machine/kubelet/extraArgs/rotate-server-certificates",
+        "/machine/features/kubernetesTalosAPIAccess/enabled",
+        "/cluster/controllerManager/extraArgs/allocate-node-cidrs",
+        "/machine/files",
+    ];
+    for (machine, args, expected) in [
+        ("controlplane", "", [true, false, true, false, false]),
+        ("controlplane", &format!("{ALL} {HOOK}"), [true; 5]),
+        ("controlplane", &format!("--no-pod-access {HOOK}"), [true, false, false, false, true]),
+        ("worker", &format!("{ALL} {HOOK}"), [true, true, false, false, false]),
+        ("worker", "--controllers=node-ipam-controller", [false; 5]),
+    ] {
+        let config = machine_config(&product, machine, args).await?;
+        assert_eq!(settings.map(|path| config.pointer(path).is_some()), expected, "{args}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_patch_for_1_14_has_the_same_settings_in_their_own_documents() -> Result<()> {
+    let (product, args) = (offline("s3cret")?, format!("talos {ALL} {HOOK} -n ccm"));
+    let old = documents(&product, &args).await?.remove(0);
+    let (machine, cluster) = (&old["machine"], &old["cluster"]);
+    let document = |kind: &str, mut body: Value| {
+        (body["apiVersion"], body["kind"]) = ("v1alpha1".into(), kind.into());
+        body
+    };
+    let access = json!({"allowedRoles": ["os:reader"], "allowedKubernetesNamespaces": ["ccm"]});
+    let apiserver = &cluster["apiServer"];
+    let expected = [
+        json!({
+            "machine": {"files": machine["files"]},
+            "cluster": {"externalCloudProvider": {"enabled": true}},
+        }),
+        document("KubeletConfig", machine["kubelet"].clone()),
+        document("KubeTalosAPIAccessConfig", access),
+        document("KubeControllerManagerConfig", cluster["controllerManager"].clone()),
+        document("KubeAuditPolicyConfig", json!({"configuration": apiserver["auditPolicy"]})),
+        document("KubeAPIServerConfig", json!({"extraArgs": apiserver["extraArgs"]})),
+    ];
+    assert_eq!(documents(&product, &format!("{args} --talos-version=v1.14.0")).await?, expected);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_notes_tell_of_the_reboot_the_audit_log_and_the_token() -> Result<()> {
+    let product = offline("s3cret")?;
+    for (extent, cost) in [("narrow", "narrows"), ("whole", "million")] {
+        let output = setup(&product, &format!("talos {HOOK} --audit-log={extent}")).await?;
+        assert_mentions(&output.stderr, &["reboot", cost, "token is in"]);
+        assert_mentions(&output.stdout, &["reboot", cost]);
+        assert!(!output.stderr.contains("s3cret"));
+    }
+    assert!(!setup(&product, "talos").await?.stderr.to_lowercase().contains("reboot"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_cannot_work_is_refused_with_the_reason_and_no_secret() -> Result<()> {
+    let product = offline("s3cret/+=")?;
+    product.home.write("empty", "# none\n")?;
+    product.home.write("accented", "s3cret\u{e9}")?;
+    for (args, reason) in [
+        ("talos --token-file=token --url=http://a.example", "drops the token"),
+        ("talos --token-file=token --url=https://a.example/?key=s3cret", "query"),
+        ("talos --token-file=token --url=https://me:s3cret@a.example", "password"),
+        ("talos --token-file=token --url=a.example:443", "whole URL"),
+        ("talos --url=https://a.example", "--token-file"),
+        ("talos --url=https://a.example --token-file=empty", "no token"),
+        ("talos --url=https://a.example --token-file=accented", "ASCII"),
+        ("talos --url=https://a.example --token-file=absent", "absent"),
+        ("talos --url=https://a.example --token-file=token --ca-file=token", "certificate"),
+        ("talos --namespace=Kube_System", "lower-case"),
+        ("admission --admission-token-file=token --url=http://a.example", "TLS"),
+        ("admission --admission-token-file=token --url=https://a.example", "URL path"),
+    ] {
+        let output = setup(&product, args).await?.exited(2)?;
+        assert_mentions(&output.stderr, &[reason]);
+        assert!(output.stdout.is_empty() && !output.stderr.contains("s3cret"), "{output:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_key_in_the_ca_file_is_not_printed() -> Result<()> {
+    let (product, pair) = (offline("s3cret")?, Authority::new()?.server()?);
+    product.home.write("both.pem", pair.key + &pair.certificate)?;
+    let args = "admission --url=https://a.example --admission-token-file=token --ca-file=both.pem";
+    let client = &documents(&product, args).await?[0]["webhooks"][0]["clientConfig"];
+    assert_eq!(client["caBundle"], BASE64_STANDARD.encode(pair.certificate));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_apiserver_accepts_the_admission_webhook_and_it_cannot_block_a_node() -> Result<()> {
+    let world = World::new().await?;
+    world.product.home.write("token", "s3cret")?;
+    let args = format!("admission --url=https://127.0.0.1:1/ --admission-token-file=token {ALL}");
+    let accepted = apply(&world, &args, "--dry-run=server -o json").await?.json()?;
+    let webhooks = accepted["webhooks"].as_array().context("no webhooks")?;
+    let resources = Vec::from_iter(webhooks.iter().map(|it| &it["rules"][0]["resources"][0]));
+    assert_eq!(resources, ["nodes", "certificatesigningrequests"]);
+    for webhook in webhooks {
+        assert_eq!(webhook["clientConfig"]["url"], "https://127.0.0.1:1/admission/s3cret");
+        assert!(webhook["failurePolicy"] == "Ignore" && webhook["timeoutSeconds"] == 2);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_admission_webhook_triggers_an_initialisation() -> Result<()> {
+    let (cluster, webhook) = (Cluster::start(Options::default()).await?, Webhook::new()?);
+    let world = World::on(&cluster).await?;
+    world.product.home.write("token", "a.B_c~1-2")?;
+    world.product.home.write("ca.crt", webhook.authority.certificate())?;
+    let flag = "--admission-token-file=token";
+    let _server = world.product.serve_webhook(&webhook, &[flag]).await?;
+    let args = format!("admission --url=https://{} --ca-file=ca.crt {flag}", webhook.address);
+    apply(&world, &args, "").await?;
+    // The apiserver learns of a webhook some time after it is stored, and calls it only once.
+    eventually("a Node to be released", async || {
+        world.join().await?;
+        let mut nodes = world.api.list("/api/v1/nodes").await?.into_iter().map(Node);
+        Ok(nodes.any(|node| node.is_released()).then_some(()))
+    })
+    .await
+}
+
+/// The rows of `kubectl auth can-i --list` for resources, but for those that every user has.
+async fn rights(product: &Product, namespace: &str) -> Result<Vec<String>> {
+    let list = format!("auth can-i --list --no-headers -n {namespace}");
+    let rows = tool(product, &KUBECTL, &list).await?.exited(0)?.stdout;
+    let rows = rows.lines().filter(|row| !row.starts_with(' ') && !row.starts_with("selfsubject"));
+    let words =
+        |row: &str| Vec::from_iter(row.split_whitespace().filter(|it| *it != "[]")).join(" ");
+    let mut rights: Vec<_> = rows.map(words).collect();
+    rights.sort();
+    Ok(rights)
+}
+
+#[tokio::test]
+async fn the_kubeconfig_initialises_a_node_and_can_do_no_more() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let _tokens = cluster.start_controller_manager(&["serviceaccount-token-controller"]).await?;
+    let (world, admin) = (World::on(&cluster).await?, cluster.admin_kubeconfig()?);
+    apply(&world, "rbac", "").await?;
+    let secret = "/api/v1/namespaces/kube-system/secrets/talos-reconciler-external";
+    let issued = async || Ok(world.api.get(secret).await?.get("data").cloned());
+    eventually("the token", issued).await?;
+
+    let server = cluster.url().replace("127.0.0.1", "localhost");
+    let args = format!("kubeconfig --kubeconfig={admin} --server={server}");
+    let printed = setup(&world.product, &args).await?.exited(0)?.stdout;
+    assert!(printed.contains(&server) && !printed.contains("client-"), "{printed}");
+    world.product.home.write("kubeconfig", printed)?;
+    world.expect(&world.join().await?, "initialized").await?;
+
+    let least = ["nodes [get list patch]", "nodes/status [patch]"];
+    assert_eq!(rights(&world.product, "kube-system").await?, least);
+    assert_eq!(
+        rights(&world.product, "default").await?,
+        ["events [create patch]", least[0], least[1]]
+    );
+
+    apply(&world, &format!("rbac --relay --claim-namespace=claims {ALL}"), "").await?;
+    let most = [
+        "certificatesigningrequests.certificates.k8s.io [get list watch]",
+        "certificatesigningrequests.certificates.k8s.io/approval [patch]",
+        "leases.coordination.k8s.io [create delete list]",
+        "nodes [delete get list patch watch]",
+        "nodes/status [patch]",
+        "signers.certificates.k8s.io [kubernetes.io/kubelet-serving] [approve]",
+    ];
+    assert_eq!(rights(&world.product, "claims").await?, most);
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_the_right_secret_no_kubeconfig_is_printed() -> Result<()> {
+    let (world, other) = (World::new().await?, unique("other"));
+    let secret = json!({"metadata": {"name": other}, "stringData": {"token": "a", "ca.crt": "b"}});
+    world.api.create("/api/v1/namespaces/kube-system/secrets", &secret).await?;
+    let admin = format!("--kubeconfig={}", world.cluster.admin_kubeconfig()?);
+    for (args, status, words) in [
+        (admin.clone(), 1, ["does not exist", "setup rbac"]),
+        (format!("{admin} --name={other}"), 1, ["not a service account's", "--name"]),
+        (String::new(), 1, ["403", "administrator"]),
+        (format!("{admin} --server=http://a.example"), 2, ["--server", "https"]),
+    ] {
+        let output = setup(&world.product, &format!("kubeconfig {args}")).await?.exited(status)?;
+        assert_mentions(&output.stderr, &words);
+        assert_eq!(output.stdout, "");
+    }
+    Ok(())
+}
