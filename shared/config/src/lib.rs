@@ -1,54 +1,50 @@
 //! The config file: upstream's `ccm-config.yaml`, with our own settings under `reconciler`.
 //!
-//! [`Config::parse`] reads and checks all of it, so that a mistake stops a command before any write.
+//! [`Config::parse`] reads, checks and compiles all of it, so that a mistake stops a command before
+//! any write. What is left for each Node is to try the [`Rule`]s on its [`Facts`].
 
+mod facts;
+mod file;
+mod label_selector;
+mod lint;
+mod outputs;
+mod pattern;
+mod problem;
+mod rule;
+mod selector;
 mod settings;
+mod shape;
+mod template;
+#[cfg(test)]
+mod tests;
 
 use reconciler_model::Needs;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 
-pub use settings::{ExternalIp, Global, Identity, Settings};
+pub use facts::Facts;
+pub use file::schema;
+pub use outputs::{Output, Override, Target};
+pub use problem::{ConfigError, Problem};
+pub use rule::Rule;
+pub use selector::{Expression, Term};
+pub use settings::{Enforce, ExternalIp, Global, Identity, LabelValue, Settings, Version};
 
 /// A checked config. The default is what an empty file gives.
 #[derive(Debug, Default)]
 pub struct Config {
     /// Upstream's settings.
     pub global: Global,
-    /// Our own.
+    /// Upstream's `transformations`, in order.
+    pub rules: Vec<Rule>,
+    /// Our own settings.
     pub reconciler: Settings,
     /// What is odd in the file without being wrong.
-    pub warnings: Vec<String>,
-}
-
-/// Why a config was refused.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ConfigError(String);
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct File {
-    global: Option<Global>,
-    reconciler: Option<Settings>,
-    transformations: Option<Vec<IgnoredAny>>,
+    pub warnings: Vec<Problem>,
 }
 
 impl Config {
     /// Reads a config from the bytes of its file.
     pub fn parse(bytes: &[u8]) -> Result<Self, ConfigError> {
-        let options = serde_saphyr::options! { with_snippet: false };
-        let file: Option<File> = serde_saphyr::from_slice_with_options(bytes, options)
-            .map_err(|error| ConfigError(error.to_string()))?;
-        let file = file.unwrap_or_default();
-        if file.transformations.is_some_and(|rules| !rules.is_empty()) {
-            return Err(ConfigError("transformations are not supported yet".into()));
-        }
-        Ok(Self {
-            global: file.global.unwrap_or_default(),
-            reconciler: file.reconciler.unwrap_or_default(),
-            warnings: Vec::new(),
-        })
+        file::parse(bytes)
     }
 
     /// The facts that planning with this config depends on.
@@ -56,7 +52,7 @@ impl Config {
         let identity = self.reconciler.identity;
         Needs {
             nodename: identity != Identity::None,
-            system: identity == Identity::NameOrUuid,
+            system: identity == Identity::NameOrUuid || !self.rules.is_empty(),
             ..Needs::default()
         }
     }

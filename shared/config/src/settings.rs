@@ -1,75 +1,146 @@
 //! The settings under `global` and `reconciler`.
 
+use std::ops::Deref;
+
 use ipnet::IpNet;
 use reconciler_model::Selector;
-use serde::{Deserialize, Deserializer};
+use reconciler_model::names::{check_value, quoted};
+use reconciler_yaml::Yaml;
+use serde_json::{Value as Json, json};
 
-/// Upstream's `global`.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Global {
-    /// The value of the `clustername` label.
-    pub cluster_name: Option<String>,
-    /// Whether IPv6 is the preferred family.
-    #[serde(rename = "preferIPv6", alias = "PreferIPv6")]
-    pub prefer_ipv6: bool,
+use crate::problem::flaw;
+use crate::shape::{Reader, Shape, section, words};
+
+section! {
+    /// Upstream's `global`.
+    #[derive(Debug, Default)]
+    pub struct Global {
+        /// The value of the `clustername` label.
+        "clusterName" => pub cluster_name: Option<LabelValue>,
+        /// Whether IPv6 is the preferred family.
+        "preferIPv6" | "PreferIPv6" => pub prefer_ipv6: bool,
+    }
+    retired: &[
+        ("approveNodeCSR", "use --controllers=cloud-node,node-csr-approval"),
+        ("endpoints", "use --talos-endpoints, TALOS_ENDPOINTS or the talosconfig's endpoints"),
+        (
+            "skipForeignNode",
+            "Nodes that do not run Talos are always skipped, and reconciler.nodeSelector leaves out others",
+        ),
+    ]
 }
 
-/// Our own settings, which upstream ignores.
-#[derive(Debug, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Settings {
-    /// How to tell that the machine at a Node's address is that Node's.
-    pub identity: Identity,
-    /// Whether to wait for a cloud that always supplies a providerID and has not yet.
-    pub wait_for_metadata: bool,
-    /// The Nodes that are ours. The others are left to another controller.
-    #[serde(deserialize_with = "selector")]
-    pub node_selector: Selector,
-    /// Which addresses may become an ExternalIP.
-    #[serde(rename = "externalIP")]
-    pub external_ip: ExternalIp,
+section! {
+    /// Our own settings, which upstream ignores.
+    #[derive(Debug)]
+    pub struct Settings {
+        /// The version of the file's format.
+        "version" => pub version: Version,
+        /// How to tell that the machine at a Node's address is that Node's.
+        "identity" => pub identity: Identity,
+        /// Whether to wait for a cloud that always supplies a providerID and has not yet.
+        "waitForMetadata" => pub wait_for_metadata: bool,
+        /// The Nodes that are ours, by their labels. The others are left to another controller.
+        "nodeSelector" => pub node_selector: Selector,
+        /// What is written to a running Node, rather than reported as drift.
+        "enforce" => pub enforce: Vec<Enforce>,
+        /// Which addresses may become an ExternalIP.
+        "externalIP" => pub external_ip: ExternalIp,
+    }
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            identity: Identity::default(),
+            version: Version,
+            identity: Identity::Name,
             wait_for_metadata: true,
             node_selector: Selector::default(),
+            enforce: Vec::new(),
             external_ip: ExternalIp::default(),
         }
     }
 }
 
-/// The proof that a machine is a Node's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Identity {
-    /// Its Talos nodename is the Node's name.
-    #[default]
-    Name,
-    /// That, or its UUID is the Node's `systemUUID`, which a kubelet can forge.
-    NameOrUuid,
-    /// None: whichever machine answers is believed.
-    None,
+words! {
+    /// The proof that a machine is a Node's.
+    pub enum Identity {
+        /// Its Talos nodename is the Node's name.
+        "name" => Name,
+        /// That, or its UUID is the Node's `systemUUID`, which a kubelet can forge.
+        "name-or-uuid" => NameOrUuid,
+        /// None: whichever machine answers is believed.
+        "none" => None,
+    }
 }
 
-/// Exceptions to the search for ExternalIPs.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct ExternalIp {
-    /// Ranges that count as public, on any platform.
-    #[serde(rename = "includeCIDRs")]
-    pub include_cidrs: Vec<IpNet>,
-    /// Ranges that are never published.
-    #[serde(rename = "excludeCIDRs")]
-    pub exclude_cidrs: Vec<IpNet>,
-    /// Links whose addresses are never published. A `*` at the end matches any rest.
-    #[serde(rename = "excludeLinks")]
-    pub exclude_links: Vec<String>,
+words! {
+    /// What can move or evict running pods when it changes.
+    pub enum Enforce {
+        /// The rules' taints.
+        "taints" => Taints,
+        /// Region, zone and instance type.
+        "topology" => Topology,
+    }
 }
 
-fn selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Selector, D::Error> {
-    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+section! {
+    /// Exceptions to the search for ExternalIPs.
+    #[derive(Debug, Default)]
+    pub struct ExternalIp {
+        /// Ranges that count as public, on any platform.
+        "includeCIDRs" => pub include_cidrs: Vec<IpNet>,
+        /// Ranges that are never published.
+        "excludeCIDRs" => pub exclude_cidrs: Vec<IpNet>,
+        /// Links whose addresses are never published. A `*` at the end matches any rest.
+        "excludeLinks" => pub exclude_links: Vec<String>,
+    }
+}
+
+/// Version 1, the only one so far.
+#[derive(Debug)]
+pub struct Version;
+
+impl Shape for Version {
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        let text = String::read(key, yaml, reader)?;
+        let flaw = match text.parse::<u64>() {
+            Ok(1) => return Some(Self),
+            Ok(newer @ 2..) => flaw(
+                format!("the config has version {newer}, and this program reads only version 1"),
+                "upgrade talos-reconciler",
+            ),
+            _ => flaw(format!("{} is not a version", quoted(&text)), "write version: 1"),
+        };
+        reader.error(yaml.line, flaw)
+    }
+
+    fn schema() -> Json {
+        json!({"enum": [1, null]})
+    }
+}
+
+/// Text that the API server takes as a label's value.
+#[derive(Debug)]
+pub struct LabelValue(String);
+
+impl Deref for LabelValue {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Shape for LabelValue {
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        let text = String::read(key, yaml, reader)?;
+        let invalid = |why| flaw(format!("{key}: {} is not a label value", quoted(&text)), why);
+        reader.accept(yaml.line, check_value(&text).map_err(invalid))?;
+        Some(Self(text))
+    }
+
+    fn schema() -> Json {
+        String::schema()
+    }
 }

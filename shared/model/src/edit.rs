@@ -26,6 +26,8 @@ pub struct Edit {
     pub pod_cidrs: Option<Vec<IpNet>>,
     /// The whole new list of taints.
     pub taints: Option<Vec<Taint>>,
+    /// Whether labels and annotations must be written together with the taints, not before them.
+    pub metadata_with_taints: bool,
 }
 
 /// One field's old and new value. `None` is an absent field.
@@ -56,12 +58,12 @@ impl Edit {
     pub fn into_writes(mut self) -> Vec<Self> {
         let mut writes = Vec::new();
         if self.addresses.is_some() {
-            writes.push(Self {
-                addresses: self.addresses.take(),
-                labels: take(&mut self.labels),
-                annotations: take(&mut self.annotations),
-                ..Self::default()
-            });
+            let mut status = Self { addresses: self.addresses.take(), ..Self::default() };
+            if !self.metadata_with_taints {
+                status.labels = take(&mut self.labels);
+                status.annotations = take(&mut self.annotations);
+            }
+            writes.push(status);
         }
         writes.extend((!self.is_empty()).then_some(self));
         writes

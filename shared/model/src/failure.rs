@@ -74,6 +74,8 @@ pub enum Step {
     ReadMachine,
     /// Making sure that the machine is the Node's.
     CheckIdentity,
+    /// Applying the config's rules.
+    Transform,
     /// Deciding what the Node should look like.
     Plan,
     /// Writing to `nodes/status`.
@@ -103,6 +105,7 @@ impl Step {
             Self::ReadNode => "read-node",
             Self::ReadMachine => "read-machine",
             Self::CheckIdentity => "check-identity",
+            Self::Transform => "transform",
             Self::Plan => "plan",
             Self::WriteStatus => "write-status",
             Self::WriteSpec => "write-spec",
@@ -121,6 +124,7 @@ impl Step {
             Self::Load | Self::List | Self::ReadNode | Self::ReadRequest => "ReadFailed",
             Self::ReadMachine => "MachineUnreadable",
             Self::CheckIdentity => "WrongMachine",
+            Self::Transform => "RuleFailed",
             Self::Plan => "PlanFailed",
             Self::Allocate => "CIDRNotAvailable",
             Self::Verify => "NotVerified",

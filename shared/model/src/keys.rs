@@ -23,3 +23,8 @@ pub const ZONE: [&str; 2] =
 /// The stable and the beta label for the instance type.
 pub const INSTANCE_TYPE: [&str; 2] =
     ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
+
+/// The annotation that records which of a Node's keys our rules set.
+pub const RECORD: &str = "talos-reconciler/owned";
+/// The label that holds the record's digest. No kubelet may write a label with this prefix.
+pub const RECORD_DIGEST: &str = "node-restriction.kubernetes.io/talos-reconciler-owned";

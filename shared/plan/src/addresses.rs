@@ -24,12 +24,36 @@ pub(crate) struct Search<'a> {
     config: &'a Config,
     machine: &'a Machine,
     internal: &'a [IpAddr],
+    /// Whether a rule has turned on `publicIPDiscovery`.
+    discovery: bool,
 }
 
 impl<'a> Search<'a> {
     /// A search for a Node whose InternalIPs are `internal`.
     pub(crate) fn new(config: &'a Config, machine: &'a Machine, internal: &'a [IpAddr]) -> Self {
-        Self { config, machine, internal }
+        Self { config, machine, internal, discovery: false }
+    }
+
+    /// The same search, on every link whatever the platform if `discovery` is set.
+    pub(crate) fn with_discovery(self, discovery: bool) -> Self {
+        Self { discovery, ..self }
+    }
+
+    /// Each of the machine's addresses, with whether the Node gets it and why.
+    pub(crate) fn reasons(&self) -> impl Iterator<Item = (&'a LinkAddress, bool, &'static str)> {
+        let external = self.external();
+        self.machine.addresses.iter().map(move |address| match self.objection(address) {
+            Some(why) => (address, self.internal.contains(&address.ip()), why),
+            None if external.contains(&address.ip()) => {
+                (address, true, "it is the ExternalIP of its family")
+            }
+            None if self.is_guest(address) => (
+                address,
+                false,
+                "it looks like a shared address, and another of its family ranks higher",
+            ),
+            None => (address, false, "another address of its family ranks higher"),
+        })
     }
 
     /// The whole of `status.addresses` for the Node `name`.
@@ -81,7 +105,7 @@ impl<'a> Search<'a> {
             None
         } else if !is_public(ip) {
             Some("it is private, or in the range that mesh VPNs use")
-        } else if !self.platform_discovers() {
+        } else if !self.platform_discovers() && !self.discovery {
             Some("on this platform only addresses that the cloud reports are published")
         } else {
             None
@@ -225,6 +249,14 @@ mod tests {
         let addresses = ["eth0 192.0.2.1/24", "external 203.0.113.1/32"];
         assert_eq!(external("", &machine("aws", &addresses)), "[203.0.113.1]");
         assert_eq!(external("", &machine("openstack", &addresses)), "[192.0.2.1]");
+    }
+
+    #[test]
+    fn discovery_on_a_cloud_keeps_the_reported_address_first() {
+        let addresses = ["eth0 192.0.2.1/24", "eth0 2001:db8::1/64", "external 203.0.113.1/32"];
+        let (config, machine) = (config(""), machine("aws", &addresses));
+        let found = Search::new(&config, &machine, &[]).with_discovery(true).external();
+        assert_eq!(format!("{found:?}"), "[203.0.113.1, 2001:db8::1]");
     }
 
     #[test]

@@ -1,8 +1,10 @@
 //! Short ways to write inputs in tests.
 
 use reconciler_config::Config;
-use reconciler_model::{LinkAddress, Machine, Node, keys};
+use reconciler_model::{Edit, Failure, LinkAddress, Machine, Node, keys};
 use serde_json::json;
+
+use crate::{Plan, PlanOptions, plan};
 
 pub(crate) fn config(yaml: &str) -> Config {
     Config::parse(yaml.as_bytes()).unwrap()
@@ -34,4 +36,33 @@ pub(crate) fn machine(platform: &str, addresses: &[&str]) -> Machine {
         machine.addresses.push(LinkAddress { link, prefix, flags });
     }
     machine
+}
+
+pub(crate) fn planned(yaml: &str, node: &Node, machine: &Machine) -> Result<Plan, Failure> {
+    plan(&config(yaml), node, machine, PlanOptions::default())
+}
+
+/// `node` once its plan is written.
+pub(crate) fn settled(yaml: &str, node: &Node, machine: &Machine) -> Node {
+    applied(node, &planned(yaml, node, machine).unwrap().edit)
+}
+
+/// `node` after a merge patch.
+pub(crate) fn applied(node: &Node, edit: &Edit) -> Node {
+    let (mut node, edit) = (node.clone(), edit.clone());
+    let metadata = &mut node.metadata;
+    for (map, entries) in
+        [(&mut metadata.labels, edit.labels), (&mut metadata.annotations, edit.annotations)]
+    {
+        for (key, value) in entries {
+            match value {
+                Some(value) => map.insert(key, value),
+                None => map.remove(&key),
+            };
+        }
+    }
+    node.status.addresses = edit.addresses.unwrap_or(node.status.addresses);
+    node.spec.provider_id = edit.provider_id.unwrap_or(node.spec.provider_id);
+    node.spec.taints = edit.taints.unwrap_or(node.spec.taints);
+    node
 }

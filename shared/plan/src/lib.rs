@@ -2,10 +2,11 @@
 //!
 //! In order: [`scope`] says whether a Node is ours, [`machine_addresses`] where to ask for its
 //! machine, [`check_identity`] whether the machine that answered is the right one, and [`plan`]
-//! what to write.
+//! what to write. [`explain`] tells why.
 
 mod addresses;
 pub mod csr;
+mod explain;
 #[cfg(test)]
 mod fixtures;
 mod identity;
@@ -13,10 +14,18 @@ pub mod ipam;
 mod labels;
 pub mod lifecycle;
 mod node;
+#[cfg(test)]
+mod properties;
 mod provider_id;
+mod record;
+mod rules;
 mod scope;
+mod taints;
 mod triage;
 
+pub use explain::{
+    AddressStory, Explanation, RuleStory, TermStory, TestStory, explain, likely_node_ip,
+};
 pub use identity::check_identity;
 pub use node::{Plan, PlanOptions, plan};
 pub use scope::{Scope, machine_addresses, runs_talos, scope};

@@ -1,11 +1,20 @@
 //! The plan for one Node: what it should be, less what it is.
 
-use reconciler_config::Config;
-use reconciler_model::{Change, Edit, Entries, Failure, Machine, Node, Platform, keys};
+use std::collections::BTreeMap;
+
+use reconciler_config::{Config, Enforce, Facts, Override};
+use reconciler_model::{Change, Edit, Entries, Failure, Machine, Node, Step};
 
 use crate::addresses::Search;
-use crate::scope::{machine_addresses, provided_ips};
-use crate::{labels, provider_id};
+use crate::labels::Labels;
+use crate::provider_id;
+use crate::record::{Found, Record};
+use crate::rules::{self, Effects};
+use crate::scope::provided_ips;
+use crate::taints::Taints;
+
+/// The API server's limit for the keys and values of an object's annotations.
+const MOST_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// What to write, and what to report without writing.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,6 +23,8 @@ pub struct Plan {
     pub edit: Edit,
     /// What differs, and is left because running workloads may depend on it.
     pub drift: Vec<Change>,
+    /// Why the Node's record was not believed, if it was not.
+    pub warning: Option<String>,
 }
 
 /// What a plan depends on besides the config, the Node and the machine.
@@ -32,62 +43,89 @@ pub fn plan(
     machine: &Machine,
     options: PlanOptions<'_>,
 ) -> Result<Plan, Failure> {
-    let platform = &machine.platform;
-    provider_id::check_metadata(config, platform)?;
+    provider_id::check_metadata(config, &machine.platform)?;
     let internal = provided_ips(node)?;
-    let preferred = machine_addresses(config, node)?[0];
+    let platform = rules::platform(config, node, machine)?;
+    let effects = Effects::of(&config.rules, &Facts::new(&platform, &machine.system))?;
+    let ruled_id = effects.fact(Override::ProviderID);
+    let new_id = || provider_id::choose(ruled_id, &platform.provider_id);
+    let provider_id = node.spec.provider_id.is_empty().then(new_id).transpose()?;
+
+    // No rules at all is more often a forgotten flag than a wish.
+    let hands_off = config.rules.is_empty() && !options.prune;
+    let found = Found::on(node);
+    let trusted = found.trusted();
+    let owned = trusted.filter(|_| !hands_off);
+    // Nothing runs on a Node before its release, so there is nothing to disturb.
+    let enforces = |what| node.is_uninitialized() || config.reconciler.enforce.contains(&what);
+
     let cluster_name = config.global.cluster_name.as_deref().filter(|name| !name.is_empty());
+    let mut labels = Labels::new(node, &effects, owned, trusted.filter(|_| hands_off));
+    labels.add_facts(&platform, cluster_name.unwrap_or(options.cluster_name))?;
+    labels.add_topology(&platform, enforces(Enforce::Topology))?;
+    let taints = Taints::new(node, &effects, owned, enforces(Enforce::Taints));
+    let ruled_annotations = effects.annotations();
+    let stale = owned.into_iter().flat_map(|record| &record.annotations);
+    let mut annotations: Entries = stale.map(|key| (key.clone(), None)).collect();
+    annotations
+        .extend(ruled_annotations.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
 
-    let (mut wanted, drift) = topology(node, platform);
-    let facts = labels::of_platform(platform, cluster_name.unwrap_or(options.cluster_name));
-    wanted.extend(facts.into_iter().map(|(key, value)| (key, Some(value))));
-    wanted.retain(|key, value| node.metadata.labels.get(key) != value.as_ref());
-    for (key, value) in &wanted {
-        labels::check(key, value.as_deref().unwrap_or_default())?;
+    if !hands_off && !matches!(found, Found::Newer(_)) {
+        let record = Record {
+            labels: labels.owned,
+            topology: labels.owned_topology,
+            annotations: ruled_annotations.into_keys().collect(),
+            taints: taints.owned,
+            others_taints: taints.others,
+        };
+        record.write(&mut labels.wanted, &mut annotations);
     }
+    let annotations = differing(annotations, &node.metadata.annotations);
+    check_size(&annotations, node)?;
 
-    let addresses = Search::new(config, machine, &internal).addresses(node.name());
-    let mut taints = node.spec.taints.clone();
-    taints.retain(|taint| taint.key != keys::UNINITIALIZED);
+    let search = Search::new(config, machine, &internal).with_discovery(effects.discovery);
+    let addresses = search.addresses(node.name());
     let edit = Edit {
-        labels: wanted,
-        annotations: Entries::new(),
+        labels: differing(labels.wanted, &node.metadata.labels),
+        annotations,
         addresses: (addresses != node.status.addresses).then_some(addresses),
-        provider_id: (node.spec.provider_id.is_empty())
-            .then(|| provider_id::of_platform(platform, preferred)),
+        provider_id,
         pod_cidrs: None,
-        taints: (taints != node.spec.taints).then_some(taints),
+        taints: (taints.written != node.spec.taints).then_some(taints.written),
+        // Were the record to forget a taint first, a crash would leave it with no owner.
+        metadata_with_taints: taints.removes_owned,
     };
-    Ok(Plan { edit, drift })
+    let drifted = Edit { labels: labels.drifted, taints: taints.drifted, ..Edit::default() };
+    let drift =
+        provider_id::drift(ruled_id, node).into_iter().chain(drifted.changes(node)).collect();
+    Ok(Plan { edit, drift, warning: found.warning() })
 }
 
-/// The topology labels to write, and those that drifted.
-///
-/// Volumes and pods are placed by these, so once a Node is released a value is never changed.
-fn topology(node: &Node, platform: &Platform) -> (Entries, Vec<Change>) {
-    let (mut wanted, mut drift) = (Entries::new(), Edit::default());
-    for (spellings, fact) in labels::topology(platform) {
-        let held = |key: &str| node.metadata.labels.get(key).filter(|_| !node.is_uninitialized());
-        // A missing spelling follows the other one, so that the two never disagree.
-        let value = spellings.into_iter().find_map(held).map_or(fact, String::as_str);
-        for key in spellings {
-            match held(key) {
-                Some(_) => drift.labels.insert(key.to_owned(), Some(fact.to_owned())),
-                None => wanted.insert(key.to_owned(), Some(value.to_owned())),
-            };
-        }
+fn differing(mut wanted: Entries, held: &BTreeMap<String, String>) -> Entries {
+    wanted.retain(|key, value| held.get(key) != value.as_ref());
+    wanted
+}
+
+fn check_size(changed: &Entries, node: &Node) -> Result<(), Failure> {
+    let kept = node.metadata.annotations.iter().filter(|(key, _)| !changed.contains_key(*key));
+    let set = changed.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+    let bytes: usize = kept.chain(set).map(|(key, value)| key.len() + value.len()).sum();
+    if bytes <= MOST_ANNOTATION_BYTES {
+        return Ok(());
     }
-    (wanted, drift.changes(node))
+    Err(Failure::lasting(
+        Step::Transform,
+        format!("the Node's annotations would take {bytes} bytes, and Kubernetes allows 256 KiB"),
+        "shorten those that the rules set, or remove others",
+    ))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::fixtures::{config, machine, node};
+    use reconciler_model::keys;
 
-    fn planned(yaml: &str, node: &Node, machine: &Machine) -> Result<Plan, Failure> {
-        plan(&config(yaml), node, machine, PlanOptions::default())
-    }
+    use super::*;
+    use crate::fixtures::{machine, node, planned};
 
     #[test]
     fn a_late_cloud_is_waited_for_even_by_a_node_that_has_its_id() {

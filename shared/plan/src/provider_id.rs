@@ -3,7 +3,10 @@
 use std::net::IpAddr;
 
 use reconciler_config::Config;
-use reconciler_model::{Failure, Platform, Step};
+use reconciler_model::names::quoted;
+use reconciler_model::{Change, Failure, Node, Platform, Step};
+
+use crate::rules::{self, Setting};
 
 /// Where Talos always has a providerID once it has read the cloud's metadata.
 const ALWAYS_HAVE_ONE: [&str; 15] = [
@@ -52,6 +55,50 @@ pub(crate) fn of_platform(platform: &Platform, preferred: IpAddr) -> String {
         (name, "") => format!("talos://{name}/{preferred}"),
         ("azure", id) => lower_resource_group(id),
         (_, id) => id.to_owned(),
+    }
+}
+
+/// The ID to give a Node that has none: the last rule's, or else `otherwise`.
+pub(crate) fn choose(ruled: Option<&Setting<'_>>, otherwise: &str) -> Result<String, Failure> {
+    let Some(setting) = ruled else { return Ok(otherwise.to_owned()) };
+    let id = setting.value.as_str();
+    let cause = |fault| setting.blame(&format!("the providerID {} {fault}", quoted(id)));
+    if is_incomplete(id) {
+        Err(Failure::passing(
+            Step::Transform,
+            cause("is incomplete"),
+            "wait for the facts that the rule reads, or keep it from matching this machine; \
+             `talos-reconciler explain` shows them",
+        ))
+    } else if let Some(fault) = fault(id) {
+        Err(rules::failure(cause(fault)))
+    } else {
+        Ok(id.to_owned())
+    }
+}
+
+/// The difference between the ID that a Node has for good and the one that a rule gives.
+pub(crate) fn drift(ruled: Option<&Setting<'_>>, node: &Node) -> Option<Change> {
+    let (has, wanted) = (&node.spec.provider_id, &ruled?.value);
+    (!has.is_empty() && has != wanted && !is_incomplete(wanted)).then(|| Change {
+        field: "spec.providerID".into(),
+        from: Some(has.clone()),
+        to: Some(wanted.clone()),
+    })
+}
+
+fn is_incomplete(id: &str) -> bool {
+    id.is_empty() || id.ends_with('/')
+}
+
+/// The API server takes any text, and keeps it for good.
+fn fault(id: &str) -> Option<&'static str> {
+    if id.contains(|c: char| c.is_whitespace() || c.is_control()) {
+        Some("has a space or a control character")
+    } else if id.contains("%!") || id.contains("<nil>") {
+        Some("holds printf's mark for a bad argument")
+    } else {
+        (id.len() > 1024).then_some("is longer than 1024 bytes")
     }
 }
 

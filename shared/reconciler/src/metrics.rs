@@ -1,13 +1,14 @@
 //! Prometheus metrics. Those that upstream has keep its names, labels and buckets.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-use reconciler_model::{Node, Outcome, Verdict};
+use reconciler_model::{Failure, Node, Outcome, Step, Verdict};
 use reconciler_talos::Observer;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -16,6 +17,8 @@ pub(crate) struct Metrics {
     registry: Registry,
     talos_seconds: Family<Labels<1>, Histogram>,
     talos_errors: Family<Labels<1>, Counter>,
+    transformer_seconds: Family<Labels<1>, Histogram>,
+    transformer_errors: Family<Labels<1>, Counter>,
     results: Family<Labels<2>, Counter>,
     csrs: Family<Labels<1>, Counter>,
     release_seconds: Histogram,
@@ -29,6 +32,10 @@ impl Metrics {
                 Histogram::new([0.1, 0.25, 0.5, 1., 2.5, 5., 10., 30.])
             }),
             talos_errors: Family::default(),
+            transformer_seconds: Family::new_with_constructor(|| {
+                Histogram::new([0.001, 0.01, 0.05, 0.1])
+            }),
+            transformer_errors: Family::default(),
             results: Family::default(),
             csrs: Family::default(),
             // A Node's creation time is in whole seconds, so finer buckets would mislead.
@@ -44,6 +51,16 @@ impl Metrics {
             "talosccm_api_request_errors",
             "Failed Talos calls",
             metrics.talos_errors.clone(),
+        );
+        registry.register(
+            "talosccm_transformer_duration_seconds",
+            "Time to apply the rules to a Node and plan it",
+            metrics.transformer_seconds.clone(),
+        );
+        registry.register(
+            "talosccm_transformer_errors",
+            "Attempts that a rule made fail",
+            metrics.transformer_errors.clone(),
         );
         registry.register(
             "talos_reconciler_results",
@@ -73,6 +90,23 @@ impl Metrics {
                 seconds.get_or_create(&labels).observe(took.as_secs_f64());
             }
         })
+    }
+
+    /// Runs `plan`, and notes its time or a rule's failure.
+    pub(crate) fn transforming<T>(
+        &self,
+        plan: impl FnOnce() -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let (labels, started) = ([("type", "metadata")], Instant::now());
+        let result = plan();
+        let failed = result.as_ref().is_err_and(|failure| failure.step == Step::Transform);
+        self.transformer_errors.get_or_create(&labels).inc_by(failed.into());
+        if result.is_ok() {
+            self.transformer_seconds
+                .get_or_create(&labels)
+                .observe(started.elapsed().as_secs_f64());
+        }
+        result
     }
 
     pub(crate) fn count(&self, verdict: &Verdict) {

@@ -79,7 +79,9 @@ impl NodeJob {
                 prune: run.request.prune,
             };
             let machine = self.machine(run, inputs, slot, node).await?;
-            plan = reconciler_plan::plan(&inputs.config, node, machine, options)?;
+            let planning = || reconciler_plan::plan(&inputs.config, node, machine, options);
+            plan = run.reconciler.metrics.transforming(planning)?;
+            plan.warning.iter().for_each(|warning| tracing::warn!("{warning}"));
         }
         if is_on(Controller::Ipam) && node.spec.pod_cidrs.is_empty() {
             let start = self.start;
@@ -105,7 +107,7 @@ impl NodeJob {
         if outcome == Outcome::Initialized && !run.request.dry_run {
             run.reconciler.metrics.released(node);
         }
-        Ok(Verdict { drift: plan.drift, ..self.verdict(outcome) })
+        Ok(Verdict { drift: plan.drift, reason: plan.warning, ..self.verdict(outcome) })
     }
 
     /// The machine of `node`, read unless it is at hand.

@@ -43,9 +43,8 @@ struct Expectation {
 }
 
 #[tokio::test]
-async fn every_case_without_rules_gives_the_expected_node() -> Result<()> {
-    let mut cases: Vec<Case> = serde_saphyr::from_str(include_str!("../../data/cases.yaml"))?;
-    cases.retain(|case| !case.config.contains("transformations"));
+async fn every_case_gives_the_expected_node() -> Result<()> {
+    let cases: Vec<Case> = serde_saphyr::from_str(include_str!("../../data/cases.yaml"))?;
     assert!(!cases.is_empty());
     let mut failures = Vec::new();
     for case in &cases {

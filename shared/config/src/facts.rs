@@ -1,0 +1,98 @@
+//! A machine as rules see it. This is the one list of the facts' names.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use gotmpl::{ToValue, Value};
+use reconciler_model::{Platform, System};
+
+use crate::template;
+
+/// A fact's name in templates, and where it is found. Selectors take the name in any case.
+type Field<T> = (&'static str, fn(&T) -> &str);
+
+const PLATFORM: [Field<Platform>; 10] = [
+    ("Platform", |p| &p.platform),
+    ("Hostname", |p| &p.hostname),
+    ("Region", |p| &p.region),
+    ("Zone", |p| &p.zone),
+    ("InstanceType", |p| &p.instance_type),
+    ("InstanceID", |p| &p.instance_id),
+    ("ProviderID", |p| &p.provider_id),
+    ("Spot", |p| if p.spot { "true" } else { "false" }),
+    ("InternalDNS", |p| &p.internal_dns),
+    ("ExternalDNS", |p| &p.external_dns),
+];
+
+const SYSTEM: [Field<System>; 8] = [
+    ("Manufacturer", |s| &s.manufacturer),
+    ("ProductName", |s| &s.product_name),
+    ("Version", |s| &s.version),
+    ("SerialNumber", |s| &s.serial_number),
+    ("UUID", |s| &s.uuid),
+    ("WakeUpType", |s| &s.wake_up_type),
+    ("SKUNumber", |s| &s.sku_number),
+    ("BIOSVersion", |s| &s.bios_version),
+];
+
+pub(crate) const TAGS: &str = "Tags";
+/// Upstream embeds two Go structs, so their own names are fields too.
+pub(crate) const GROUPS: [&str; 2] = ["PlatformMetadataSpec", "SystemInformationSpec"];
+
+/// The names of all facts but the tags.
+pub(crate) fn names() -> Vec<&'static str> {
+    PLATFORM.iter().map(|(name, _)| *name).chain(SYSTEM.iter().map(|(name, _)| *name)).collect()
+}
+
+/// The tag that a selector's key names, if it names one.
+pub(crate) fn tag_name(key: &str) -> Option<&str> {
+    let (first, name) = key.split_once('.')?;
+    first.eq_ignore_ascii_case(TAGS).then_some(name)
+}
+
+/// What rules are tried on. Make one for each pass over a Node: it also counts the templates' work.
+pub struct Facts<'a> {
+    platform: &'a Platform,
+    system: &'a System,
+    /// What `.` is in a template.
+    pub(crate) dot: Value,
+    pub(crate) work_left: Cell<usize>,
+}
+
+impl<'a> Facts<'a> {
+    /// The facts of one machine.
+    pub fn new(platform: &'a Platform, system: &'a System) -> Self {
+        let mut of_platform = values(&PLATFORM, platform);
+        of_platform.insert("Spot".into(), Value::Bool(platform.spot));
+        of_platform.insert(TAGS.into(), platform.tags.to_value());
+        let mut all = BTreeMap::new();
+        for (name, group) in GROUPS.into_iter().zip([of_platform, values(&SYSTEM, system)]) {
+            all.extend(group.clone());
+            all.insert(name.to_owned(), group.into());
+        }
+        Self { platform, system, dot: all.into(), work_left: Cell::new(template::MOST_WORK) }
+    }
+
+    /// Every fact but the tags, by its name in templates.
+    pub fn all(&self) -> impl Iterator<Item = (&'static str, &'a str)> {
+        let platform = PLATFORM.iter().map(|(name, get)| (*name, get(self.platform)));
+        platform.chain(SYSTEM.iter().map(|(name, get)| (*name, get(self.system))))
+    }
+
+    /// The fact that a selector's `key` names.
+    ///
+    /// An empty fact is absent. An empty tag is not: on some clouds no tag has a value.
+    pub fn get(&self, key: &str) -> Option<&'a str> {
+        let Some(tag) = tag_name(key) else {
+            let (_, value) = self.all().find(|(name, _)| name.eq_ignore_ascii_case(key))?;
+            return Some(value).filter(|value| !value.is_empty());
+        };
+        let tags = &self.platform.tags;
+        let in_any_case = || tags.iter().find(|(name, _)| name.eq_ignore_ascii_case(tag));
+        tags.get_key_value(tag).or_else(in_any_case).map(|(_, value)| value.as_str())
+    }
+}
+
+fn values<T>(fields: &[Field<T>], from: &T) -> BTreeMap<String, Value> {
+    fields.iter().map(|(name, get)| ((*name).to_owned(), get(from).into())).collect()
+}

@@ -1,0 +1,134 @@
+//! The file as a whole: its size, its encoding, its syntax, and whether it is a config at all.
+
+use reconciler_model::text;
+use reconciler_yaml::Yaml;
+use serde_json::Value as Json;
+
+use crate::Config;
+use crate::problem::{ConfigError, Flaw, Problem, flaw};
+use crate::rule::{self, Rules};
+use crate::settings::{Global, Settings, Version};
+use crate::shape::{Reader, Shape, section};
+
+/// The most that a ConfigMap can hold.
+const MOST_BYTES: usize = 1 << 20;
+
+section! {
+    #[derive(Default)]
+    struct File {
+        /// Settings that upstream has too.
+        "global" => global: Global,
+        /// The rules. Every one that matches a machine applies, in order.
+        "transformations" => rules: Rules,
+        /// Settings that upstream ignores.
+        "reconciler" => reconciler: Settings,
+    }
+}
+
+/// The JSON Schema of the config, for editors.
+pub fn schema() -> Json {
+    let mut schema = File::schema();
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    schema["title"] = "ccm-config.yaml for talos-reconciler".into();
+    schema
+}
+
+pub(crate) fn parse(bytes: &[u8]) -> Result<Config, ConfigError> {
+    let text = decode(bytes).map_err(|Flaw { message, hint }| ConfigError {
+        errors: vec![Problem { line: None, rule: None, message, hint }],
+        warnings: Vec::new(),
+    })?;
+    let mut reader = Reader::default();
+    let file = read(&text, &mut reader);
+    let Reader { mut errors, mut warnings, .. } = reader;
+    for problems in [&mut errors, &mut warnings] {
+        problems.sort();
+        problems.dedup();
+    }
+    match file.filter(|_| errors.is_empty()) {
+        Some(File { global, rules, reconciler }) => {
+            Ok(Config { global, rules: rules.0, reconciler, warnings })
+        }
+        None => Err(ConfigError { errors, warnings }),
+    }
+}
+
+fn decode(bytes: &[u8]) -> Result<String, Flaw> {
+    if bytes.len() > MOST_BYTES {
+        return Err(flaw(
+            "it is larger than the limit of 1 MiB",
+            "check that it is the right file",
+        ));
+    }
+    text::decode(bytes).map_err(|why| flaw(why, "save it as UTF-8"))
+}
+
+fn read(text: &str, reader: &mut Reader) -> Option<File> {
+    let documents = match reconciler_yaml::documents(text) {
+        Ok(documents) => documents,
+        Err(error) => {
+            reader.rule = error.partial.as_ref().and_then(last_rule);
+            let hint = syntax_hint(&error, text);
+            return reader.error(error.line, flaw(format!("bad YAML: {}", error.message), hint));
+        }
+    };
+    let [first, rest @ ..] = &documents[..] else { return Some(File::default()) };
+    if let Some(flaw) = mistaken_for_config(first, rest) {
+        return reader.error(first.line, flaw);
+    }
+    // Nothing else in a newer file can be judged.
+    if let Some(version) = first.get("reconciler").and_then(|settings| settings.get("version")) {
+        Version::read("version", version, reader)?;
+    }
+    if let Some(second) = rest.first() {
+        let message = "only the first YAML document is read, and this is another";
+        reader.warn(second.line, flaw(message, "remove the --- above it"));
+    }
+    File::read("the file", first, reader)
+}
+
+/// The rule that a document which was cut short ends in.
+fn last_rule(partial: &Yaml) -> Option<String> {
+    let last = partial.entries().last().filter(|entry| &*entry.key == "transformations")?;
+    let rules: Vec<_> = last.value.items().iter().filter(|rule| !rule.is_null()).collect();
+    Some(rule::title(rules.len(), rules.last()?))
+}
+
+fn syntax_hint(error: &reconciler_yaml::Error, text: &str) -> &'static str {
+    let line = text.lines().nth(error.line.saturating_sub(1)).unwrap_or_default();
+    if line.contains(": {{") || line.contains("- {{") {
+        "put the template in single quotes: '{{ .Zone }}'"
+    } else if error.is_quoting || (line.contains("{{") && line.matches('"').count() > 2) {
+        "a value with double quotes or backslashes inside needs single quotes around it: \
+         '{{ index .Tags \"team\" }}'"
+    } else if line.starts_with('\t') || line.contains(" \t") {
+        "indent with spaces, not tabs"
+    } else if error.message.contains("alias") {
+        "check the anchors (&name) and aliases (*name)"
+    } else {
+        "check the keys, the indentation and the quotes here and just above"
+    }
+}
+
+/// Read as a config, a manifest would be one without rules, and Nodes would be released bare.
+fn mistaken_for_config(first: &Yaml, rest: &[Yaml]) -> Option<Flaw> {
+    if ["global", "transformations", "reconciler"].iter().any(|key| first.get(key).is_some()) {
+        return None;
+    }
+    let mut objects =
+        [first].into_iter().chain(rest).chain(first.get("items").map_or(&[][..], Yaml::items));
+    let data = first.get("data").unwrap_or(first);
+    if objects.any(|object| object.text_of("kind") == Some("ConfigMap"))
+        || data.get("ccm-config.yaml").is_some()
+    {
+        let hint = r"give only its content: kubectl get configmap NAME -o jsonpath='{.data.ccm-config\.yaml}'";
+        Some(flaw("this is a whole ConfigMap, not the config inside it", hint))
+    } else if first.get("kind").is_some() || first.get("contexts").is_some() {
+        Some(flaw(
+            "this is a manifest or a file of credentials, not a config",
+            "give ccm-config.yaml",
+        ))
+    } else {
+        None
+    }
+}

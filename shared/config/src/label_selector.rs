@@ -1,0 +1,116 @@
+//! `reconciler.nodeSelector`, written as after `kubectl -l` or as in a manifest.
+
+use reconciler_model::Selector;
+use reconciler_model::names::{check_key, quoted};
+use reconciler_yaml::{Value, Yaml};
+use serde_json::{Value as Json, json};
+
+use crate::problem::{Flaw, flaw};
+use crate::settings::LabelValue;
+use crate::shape::{Reader, Shape, section, whole, words};
+
+section! {
+    #[derive(Default)]
+    struct Structured {
+        /// Labels that the Node must have, with these values.
+        "matchLabels" => labels: MatchLabels,
+        /// Tests that the Node's labels must all pass.
+        "matchExpressions" => requirements: Vec<Requirement>,
+    }
+}
+
+section! {
+    #[derive(Default)]
+    struct Written {
+        /// The label.
+        "key" => key: String,
+        /// The test.
+        "operator" => operator: Option<Operator>,
+        /// The values, for In and NotIn.
+        "values" => values: Vec<LabelValue>,
+    }
+}
+
+words! {
+    enum Operator {
+        "In" => In,
+        "NotIn" => NotIn,
+        "Exists" => Exists,
+        "DoesNotExist" => DoesNotExist,
+    }
+}
+
+/// Requirements, each as after `kubectl -l`.
+#[derive(Default)]
+struct MatchLabels(Vec<String>);
+
+/// A requirement, as after `kubectl -l`.
+struct Requirement(String);
+
+impl Shape for Selector {
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        let hint = "write text such as pool=edge, or matchLabels and matchExpressions";
+        let text = match &yaml.value {
+            Value::Text(text) => text.to_string(),
+            _ => {
+                let Structured { labels, requirements } = whole(key, yaml, reader)?;
+                // With all its keys ignored it would select every Node, another controller's too.
+                let is_known = |key: &str| ["matchLabels", "matchExpressions"].contains(&key);
+                if !yaml.entries().is_empty() && !yaml.entries().iter().any(|e| is_known(&e.key)) {
+                    return reader.error(yaml.line, flaw(format!("{key} has no known key"), hint));
+                }
+                let requirements = requirements.into_iter().map(|Requirement(text)| text);
+                labels.0.into_iter().chain(requirements).collect::<Vec<_>>().join(",")
+            }
+        };
+        reader.accept(yaml.line, text.parse().map_err(|why: String| flaw(why, hint).about(key)))
+    }
+
+    fn schema() -> Json {
+        json!({"anyOf": [{"type": "string"}, Structured::schema()]})
+    }
+}
+
+impl Shape for MatchLabels {
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        let labels = reader.entries(key, yaml)?.iter().filter_map(|entry| {
+            reader.accept(entry.line, check_label(&entry.key))?;
+            if entry.value.is_null() {
+                return Some(format!("{}=", entry.key));
+            }
+            Some(format!("{}={}", entry.key, &*LabelValue::read(key, &entry.value, reader)?))
+        });
+        Some(Self(labels.collect()))
+    }
+
+    fn schema() -> Json {
+        json!({"type": ["object", "null"], "additionalProperties": String::schema()})
+    }
+}
+
+impl Shape for Requirement {
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        let Written { key, operator, values } = whole(key, yaml, reader)?;
+        reader.accept(yaml.line, check_label(&key))?;
+        let set = values.iter().map(|value| &**value).collect::<Vec<_>>().join(",");
+        Some(Self(match (operator, values.is_empty()) {
+            (Some(Operator::In), false) => format!("{key} in ({set})"),
+            (Some(Operator::NotIn), false) => format!("{key} notin ({set})"),
+            (Some(Operator::Exists), true) => key,
+            (Some(Operator::DoesNotExist), true) => format!("!{key}"),
+            _ => {
+                let message = format!("the test of {key} has no operator that fits its values");
+                let hint = "use In or NotIn with values, Exists or DoesNotExist without";
+                return reader.error(yaml.line, flaw(message, hint));
+            }
+        }))
+    }
+
+    fn schema() -> Json {
+        Written::schema()
+    }
+}
+
+fn check_label(key: &str) -> Result<(), Flaw> {
+    check_key(key).map_err(|why| flaw(format!("{} is not a label's key", quoted(key)), why))
+}

@@ -1,0 +1,230 @@
+//! What a rule sets, and which keys and values it may set.
+
+use std::fmt;
+
+use reconciler_model::keys;
+use reconciler_model::names::{check_key, check_value, quoted};
+use reconciler_yaml::{Entry, Yaml};
+use serde_json::{Value as Json, json};
+
+use crate::Facts;
+use crate::problem::{Flaw, flaw, suggest};
+use crate::shape::{Reader, Shape};
+use crate::template::Template;
+
+/// Taints that Kubernetes sets and removes itself.
+const RESERVED_TAINTS: [&str; 8] = [
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/memory-pressure",
+    "node.kubernetes.io/disk-pressure",
+    "node.kubernetes.io/network-unavailable",
+    "node.kubernetes.io/pid-pressure",
+    "node.cloudprovider.kubernetes.io/shutdown",
+    keys::UNINITIALIZED,
+];
+const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
+
+/// One value that a rule sets.
+#[derive(Debug)]
+pub struct Output {
+    /// What is set.
+    pub target: Target,
+    /// Where it stands in the file.
+    pub line: usize,
+    template: Template,
+}
+
+impl Output {
+    /// The value for a machine, valid for its target, or why there is none.
+    ///
+    /// A taint is always given as `value:Effect`. A providerID is not judged here, since it matters
+    /// only if it is the last one and the Node has none.
+    pub fn render(&self, facts: &Facts<'_>) -> Result<String, String> {
+        let text = self.template.render(facts).map_err(|why| format!("{}: {why}", self.target))?;
+        self.target.accept(&text).map_err(|Flaw { message, hint }| format!("{message}: {hint}"))
+    }
+}
+
+/// What a rule can set.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Target {
+    /// The label with this key.
+    Label(String),
+    /// The annotation with this key.
+    Annotation(String),
+    /// The taint with this key.
+    Taint(String),
+    /// A fact, under `platformMetadata`.
+    Override(Override),
+}
+
+/// The facts that `platformMetadata` can replace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(missing_docs, reason = "named as in the Talos API")]
+pub enum Override {
+    Region,
+    Zone,
+    InstanceType,
+    InstanceID,
+    ProviderID,
+    Spot,
+    InternalDNS,
+    ExternalDNS,
+}
+
+const OVERRIDES: [(&str, Override); 8] = [
+    ("Region", Override::Region),
+    ("Zone", Override::Zone),
+    ("InstanceType", Override::InstanceType),
+    ("InstanceID", Override::InstanceID),
+    ("ProviderID", Override::ProviderID),
+    ("Spot", Override::Spot),
+    ("InternalDNS", Override::InternalDNS),
+    ("ExternalDNS", Override::ExternalDNS),
+];
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Label(key) => write!(f, "label {key}"),
+            Self::Annotation(key) => write!(f, "annotation {key}"),
+            Self::Taint(key) => write!(f, "taint {key}"),
+            Self::Override(fact) => write!(f, "platformMetadata {fact:?}"),
+        }
+    }
+}
+
+impl Target {
+    /// `text` as this target's value.
+    fn accept(&self, text: &str) -> Result<String, Flaw> {
+        let invalid =
+            |hint: &str| flaw(format!("{} is not valid for the {self}", quoted(text)), hint);
+        match self {
+            Self::Label(_) => check_value(text).map(|()| text.to_owned()).map_err(invalid),
+            Self::Annotation(_) => Ok(text.to_owned()),
+            Self::Override(_) => Ok(text.trim().to_owned()),
+            Self::Taint(_) => {
+                let (value, effect) = text.split_once(':').unwrap_or(("", text));
+                if !EFFECTS.contains(&effect) {
+                    let hint = suggest(effect, &EFFECTS);
+                    return Err(invalid(&format!(
+                        "write Effect or value:Effect, and for the effect {hint}"
+                    )));
+                }
+                check_value(value).map(|()| format!("{value}:{effect}")).map_err(invalid)
+            }
+        }
+    }
+
+    /// Checks a value that is the same for every machine.
+    fn check_constant(&self, text: &str) -> Result<(), Flaw> {
+        let value = self.accept(text)?;
+        match self {
+            Self::Override(Override::Region | Override::Zone | Override::InstanceType) => {
+                check_value(&value).map_err(|why| {
+                    flaw(format!("{} is not a label value", quoted(&value)), why)
+                        .about(&self.to_string())
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Declares the type of one of a rule's maps, from the function that reads its keys.
+macro_rules! outputs {
+    ($($name:ident: $target:expr, $listed:expr;)*) => {$(
+        #[derive(Default)]
+        pub(crate) struct $name(pub(crate) Vec<Output>);
+
+        impl Shape for $name {
+            fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+                let entries = reader.entries(key, yaml)?.iter();
+                let outputs = entries.filter_map(|entry| output($target(entry, reader)?, entry, reader));
+                Some(Self(outputs.collect()))
+            }
+
+            fn schema() -> Json {
+                schema(&$listed)
+            }
+        }
+    )*};
+}
+
+outputs! {
+    Labels: label, [];
+    Annotations: annotation, [];
+    Taints: taint, [];
+    Overrides: fact, OVERRIDES.map(|(name, _)| name);
+}
+
+/// A map of templates, in which an editor offers the keys `listed`.
+fn schema(listed: &[&str]) -> Json {
+    let mut schema = json!({"type": ["object", "null"], "additionalProperties": String::schema()});
+    for key in listed {
+        schema["properties"][key] = String::schema();
+    }
+    schema
+}
+
+fn output(target: Target, entry: &Entry, reader: &mut Reader) -> Option<Output> {
+    let (line, subject) = (entry.line, target.to_string());
+    // Null is the empty value here, as upstream: that is how roles are written.
+    let source = match entry.value.is_null() {
+        true => String::new(),
+        false => String::read(&subject, &entry.value, reader)?,
+    };
+    let compiled = Template::compile(&source, &mut reader.patterns);
+    let (template, doubts) = reader.accept(line, compiled.map_err(|flaw| flaw.about(&subject)))?;
+    doubts.into_iter().for_each(|doubt| reader.warn(line, doubt.about(&subject)));
+    if let Template::Constant(text) = &template {
+        reader.accept(line, target.check_constant(text))?;
+        if target == Target::Override(Override::ProviderID) && text.trim().is_empty() {
+            let message = "an empty providerID makes every new Node that the rule matches wait";
+            reader.warn(line, flaw(message, "give one, or remove the key"));
+        }
+    }
+    Some(Output { target, line, template })
+}
+
+fn label(entry: &Entry, reader: &mut Reader) -> Option<Target> {
+    key("label", &[keys::RECORD_DIGEST], entry, reader).map(Target::Label)
+}
+
+fn annotation(entry: &Entry, reader: &mut Reader) -> Option<Target> {
+    key("annotation", &[keys::RECORD, keys::PROVIDED_NODE_IP], entry, reader)
+        .map(Target::Annotation)
+}
+
+fn taint(entry: &Entry, reader: &mut Reader) -> Option<Target> {
+    key("taint", &RESERVED_TAINTS, entry, reader).map(Target::Taint)
+}
+
+fn key(kind: &str, reserved: &[&str], entry: &Entry, reader: &mut Reader) -> Option<String> {
+    let key = &*entry.key;
+    let (fault, hint) = match check_key(key) {
+        Ok(()) if !reserved.contains(&key) => return Some(key.to_owned()),
+        Ok(()) => ("is reserved", "no rule may set it, so choose another key"),
+        Err(_) if key.contains("{{") => ("is not valid", "only values can be templates"),
+        Err(why) => ("is not valid", why),
+    };
+    reader.error(entry.line, flaw(format!("the {kind} key {} {fault}", quoted(key)), hint))
+}
+
+fn fact(entry: &Entry, reader: &mut Reader) -> Option<Target> {
+    let is = |name: &str| name.eq_ignore_ascii_case(&entry.key);
+    if let Some((_, fact)) = OVERRIDES.into_iter().find(|(name, _)| is(name)) {
+        return Some(Target::Override(fact));
+    }
+    let fixed =
+        flaw(format!("platformMetadata cannot set {}", quoted(&entry.key)), "remove the key");
+    if is("tags") {
+        return reader.error(entry.line, fixed);
+    } else if is("hostname") || is("platform") {
+        reader.warn(entry.line, fixed);
+    } else {
+        reader.unknown(entry, &OVERRIDES.map(|(name, _)| name), &[]);
+    }
+    None
+}

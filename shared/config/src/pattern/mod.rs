@@ -1,0 +1,216 @@
+//! Regular expressions with Go's meaning.
+
+mod translate;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use reconciler_model::names::quoted;
+use regex_automata::meta::Regex;
+use regex_automata::util::captures::Captures;
+
+use crate::problem::{Flaw, flaw};
+
+const MOST_SOURCE: usize = 16 << 10;
+/// The most that one compiled pattern may take.
+pub(crate) const MOST_MEMORY: usize = 1 << 20;
+/// The most that all patterns of a config may take.
+const MOST_MEMORY_IN_ALL: usize = 32 << 20;
+/// About what a pattern takes beyond what it reports.
+const OVERHEAD: usize = 1 << 10;
+
+/// A compiled pattern.
+#[derive(Debug)]
+pub(crate) struct Pattern {
+    source: String,
+    regex: Regex,
+    /// Each group's name, from group 1. Go allows names that the regex crate does not.
+    names: Vec<String>,
+}
+
+impl Pattern {
+    pub(crate) fn new(source: &str) -> Result<Self, Flaw> {
+        let invalid = |why: &str| flaw(format!("the pattern {} is not valid", quoted(source)), why);
+        if source.len() > MOST_SOURCE {
+            return Err(invalid("it may be 16 KiB long at most"));
+        }
+        let (translated, names) = translate::from_go(source).map_err(invalid)?;
+        let config = Regex::config().nfa_size_limit(Some(MOST_MEMORY));
+        let regex = Regex::builder().configure(config).build(&translated).map_err(|error| {
+            // The syntax error shows the translated pattern, and says what is wrong on its last line.
+            let syntax = error.syntax_error().map(ToString::to_string);
+            let why = syntax.as_deref().and_then(|text| text.rsplit("error: ").next());
+            invalid(why.unwrap_or("it takes more than 1 MiB when compiled"))
+        })?;
+        Ok(Self { source: source.to_owned(), regex, names })
+    }
+
+    pub(crate) fn is_match(&self, text: &str) -> bool {
+        self.regex.is_match(text)
+    }
+
+    /// What group `number` holds in the first match. Group 0 is the match itself.
+    pub(crate) fn group<'t>(&self, text: &'t str, number: usize) -> &'t str {
+        let first = self.regex.captures_iter(text).next();
+        first.and_then(|found| group(&found, text, number)).unwrap_or_default()
+    }
+
+    /// Go's `ReplaceAllString`, or `None` once the result has more than `limit` bytes or pieces.
+    pub(crate) fn replace_all(
+        &self,
+        text: &str,
+        replacement: &str,
+        limit: usize,
+    ) -> Option<String> {
+        let pieces = pieces(replacement);
+        let (mut result, mut end, mut count) = (String::new(), 0, 0);
+        for found in self.regex.captures_iter(text) {
+            let span = found.get_match()?.span();
+            result += &text[end..span.start];
+            end = span.end;
+            for piece in &pieces {
+                result += match piece {
+                    Piece::Text(piece) => piece,
+                    Piece::Group(name) => self.named(&found, text, name).unwrap_or_default(),
+                };
+                count += 1;
+                if result.len().max(count) > limit {
+                    return None;
+                }
+            }
+        }
+        Some(result + &text[end..])
+    }
+
+    fn named<'t>(&self, found: &Captures, text: &'t str, name: &str) -> Option<&'t str> {
+        match name.parse() {
+            Ok(number) if name == "0" || !name.starts_with('0') => group(found, text, number),
+            _ => (1..)
+                .zip(&self.names)
+                .filter(|(_, known)| *known == name)
+                .find_map(|(number, _)| group(found, text, number)),
+        }
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`", self.source.replace('\n', r"\n"))
+    }
+}
+
+fn group<'t>(found: &Captures, text: &'t str, number: usize) -> Option<&'t str> {
+    text.get(found.get_group(number)?.range())
+}
+
+enum Piece<'a> {
+    Text(&'a str),
+    Group(&'a str),
+}
+
+/// A name is as long as it can be, so `$1x` is the group `1x`. A `$` that starts nothing is itself.
+fn pieces(mut rest: &str) -> Vec<Piece<'_>> {
+    let mut pieces = Vec::new();
+    while let Some((before, after)) = rest.split_once('$') {
+        pieces.push(Piece::Text(before));
+        let braced = after.strip_prefix('{');
+        let inner = braced.unwrap_or(after);
+        let end = inner.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(inner.len());
+        let (name, tail) = inner.split_at(end);
+        let tail = if braced.is_some() { tail.strip_prefix('}') } else { Some(tail) };
+        let (piece, tail) = match tail.filter(|_| !name.is_empty()) {
+            Some(tail) => (Piece::Group(name), tail),
+            None => (Piece::Text("$"), after.strip_prefix('$').unwrap_or(after)),
+        };
+        pieces.push(piece);
+        rest = tail;
+    }
+    pieces.push(Piece::Text(rest));
+    pieces
+}
+
+/// The patterns of one config, each compiled once.
+#[derive(Default)]
+pub(crate) struct Patterns {
+    compiled: HashMap<String, Result<Arc<Pattern>, Flaw>>,
+    memory: usize,
+}
+
+impl Patterns {
+    pub(crate) fn compile(&mut self, source: &str) -> Result<Arc<Pattern>, Flaw> {
+        if let Some(known) = self.compiled.get(source) {
+            return known.clone();
+        }
+        if self.memory > MOST_MEMORY_IN_ALL {
+            let message = "the config's patterns take more than 32 MiB when compiled";
+            return Err(flaw(message, "use fewer or simpler ones"));
+        }
+        let pattern = Pattern::new(source).map(Arc::new);
+        // One that failed may have been built up to the limit, which took as long.
+        self.memory +=
+            pattern.as_ref().map_or(MOST_MEMORY / 4, |p| OVERHEAD + p.regex.memory_usage());
+        self.compiled.insert(source.to_owned(), pattern.clone());
+        pattern
+    }
+}
+
+/// Every expectation here is what Go 1.26 gives.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_finds_what_it_finds_in_go() {
+        for (pattern, text, found) in [
+            (r"\d+", "٣42", "42"),
+            (r"\w+", "éab", "ab"),
+            (r"a\sb", "a\x0bb a b", "a b"),
+            (r"[^\W\d]+", "é1ab", "ab"),
+            (r"\bb.", "ab1 éb2", "b2"),
+            (r"\Qa.*\E+", "aa a.**", "a.**"),
+            (r"a{,2}|{x}", "aa {x}", "{x}"),
+            (r"a{02}", "aa a{02}", "a{02}"),
+            (r"[[a]+", "b[a", "[a"),
+            (r"[a&&b~~c]+", "x&a~", "&a~"),
+            (r"[+--]+", "a,-", ",-"),
+            (r"[]\d-z]+", "y]1-z", "]1-z"),
+            (r"[[:upper:]]+", "aBC", "BC"),
+            (r"\<a\>", "a <a>", "<a>"),
+            (r"\101\0\x42", "A\0B", "A\0B"),
+            (r"\p{^Greek}+", "αab", "ab"),
+            (r"(?ii)A(?-i:b)", "aB ab", "ab"),
+        ] {
+            assert_eq!(Pattern::new(pattern).unwrap().group(text, 0), found, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn what_go_refuses_is_refused() {
+        let refused = r"( ) [a [z-a] a** a{2}{3} a{1001} a{2,1} * (?x)a (?=a) \1 \8 \u0041 \h \ [\b] [[:x:]] \p{X}";
+        for pattern in refused.split(' ') {
+            assert!(Pattern::new(pattern).is_err(), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_replacement_expands_as_in_go() {
+        for (pattern, text, replacement, result) in [
+            ("(a)", "bab", "$1x|${1}x|$$1|$|${1|$01|$9", "b|ax|$1|$|${1||b"),
+            ("(?P<1x>a)|(?<1x>b)", "ab", "<$1x>", "<a><b>"),
+            ("a*", "baacé", "-", "-b-c-é-"),
+            ("", "é", "-", "-é-"),
+        ] {
+            let replaced = Pattern::new(pattern).unwrap().replace_all(text, replacement, 100);
+            assert_eq!(replaced.unwrap(), result, "{pattern}");
+        }
+    }
+
+    #[test]
+    fn size_is_limited_for_one_pattern_and_for_all() {
+        assert!(Pattern::new(r"(\pL{1000}){1000}").unwrap_err().hint.contains("1 MiB"));
+        let mut patterns = Patterns { memory: MOST_MEMORY_IN_ALL, ..Patterns::default() };
+        assert!(patterns.compile("a").is_ok());
+        assert!(patterns.compile("b").unwrap_err().message.contains("32 MiB"));
+    }
+}

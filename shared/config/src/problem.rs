@@ -1,0 +1,85 @@
+//! What is wrong with a config, and where.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// An error or a warning. It is shown on one line.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Problem {
+    /// The line in the file, unless it is about the file as a whole.
+    pub line: Option<usize>,
+    /// The rule that it is in, such as `rule 2 "web"`.
+    pub rule: Option<String>,
+    /// What is wrong.
+    pub message: String,
+    /// What to do about it.
+    pub hint: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.line, &self.rule) {
+            (Some(line), Some(rule)) => write!(f, "line {line}, {rule}: ")?,
+            (Some(line), None) => write!(f, "line {line}: ")?,
+            (None, _) => {}
+        }
+        write!(f, "{}; {}", self.message, self.hint)
+    }
+}
+
+/// Why a config was refused. It is shown as its first error.
+#[derive(Debug)]
+pub struct ConfigError {
+    /// Every error, in the file's order. There is at least one.
+    pub errors: Vec<Problem>,
+    /// Every warning.
+    pub warnings: Vec<Problem>,
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.errors.iter().take(1).try_for_each(|first| write!(f, "{first}"))?;
+        match self.errors.len() {
+            0 | 1 => Ok(()),
+            count => write!(f, " (`talos-reconciler check` lists all {count} errors)"),
+        }
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+/// A problem that does not know its place yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Flaw {
+    pub(crate) message: String,
+    pub(crate) hint: String,
+}
+
+pub(crate) fn flaw(message: impl Into<String>, hint: impl Into<String>) -> Flaw {
+    Flaw { message: message.into(), hint: hint.into() }
+}
+
+impl Flaw {
+    /// The same, said of `subject`.
+    pub(crate) fn about(self, subject: &str) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+}
+
+/// The one of `known` that `word` is most likely a slip for.
+pub(crate) fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+    let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
+    let scored =
+        known.iter().map(|name| (strsim::osa_distance(&word, &name.to_lowercase()), *name));
+    let near = scored.filter(|(distance, name)| *distance <= name.len().div_ceil(4));
+    near.min().map(|(_, name)| name)
+}
+
+/// A hint for an unknown `word`: its near spelling, or else all that are known.
+pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
+    match nearest(word, known) {
+        Some(name) => format!("did you mean {name}?"),
+        None => format!("use one of {}", known.join(", ")),
+    }
+}

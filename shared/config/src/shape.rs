@@ -1,0 +1,258 @@
+//! Reading YAML into types, with one declaration for both the reader and the JSON Schema.
+//!
+//! serde stops at the first error, and has no way to warn. Here reading goes on, so that `check`
+//! can list every problem with its line.
+
+use ipnet::IpNet;
+use reconciler_model::names::quoted;
+use reconciler_yaml::{Entry, Value, Yaml};
+use serde_json::{Value as Json, json};
+
+use crate::pattern::Patterns;
+use crate::problem::{Flaw, Problem, flaw, suggest};
+
+/// What is kept while one file is read.
+#[derive(Default)]
+pub(crate) struct Reader {
+    pub(crate) errors: Vec<Problem>,
+    pub(crate) warnings: Vec<Problem>,
+    /// The rule that is being read.
+    pub(crate) rule: Option<String>,
+    pub(crate) patterns: Patterns,
+}
+
+impl Reader {
+    /// Notes an error. Gives `None`, for the caller to return.
+    pub(crate) fn error<T>(&mut self, line: usize, flaw: Flaw) -> Option<T> {
+        self.errors.push(self.place(line, flaw));
+        None
+    }
+
+    pub(crate) fn warn(&mut self, line: usize, flaw: Flaw) {
+        self.warnings.push(self.place(line, flaw));
+    }
+
+    /// The value, or else `None` with the error noted.
+    pub(crate) fn accept<T>(&mut self, line: usize, result: Result<T, Flaw>) -> Option<T> {
+        result.map_or_else(|flaw| self.error(line, flaw), Some)
+    }
+
+    fn place(&self, line: usize, Flaw { message, hint }: Flaw) -> Problem {
+        Problem { line: Some(line), rule: self.rule.clone(), message, hint }
+    }
+
+    /// The entries of `yaml`, which must be a map.
+    pub(crate) fn entries<'y>(&mut self, key: &str, yaml: &'y Yaml) -> Option<&'y [Entry]> {
+        match &yaml.value {
+            Value::Map(entries) => Some(entries),
+            _ => self.mismatch(key, yaml, "a map", "write `key: value` lines, with no dash"),
+        }
+    }
+
+    fn mismatch<T>(&mut self, key: &str, yaml: &Yaml, wanted: &str, hint: &str) -> Option<T> {
+        let found = match yaml.value {
+            Value::Null => "nothing",
+            Value::Text(_) => "text",
+            Value::List(_) => "a list",
+            Value::Map(_) => "a map",
+        };
+        self.error(yaml.line, flaw(format!("{key}: expected {wanted}, found {found}"), hint))
+    }
+
+    /// Warns of a key that no field takes.
+    pub(crate) fn unknown(&mut self, entry: &Entry, known: &[&str], retired: &[(&str, &str)]) {
+        let name = quoted(&entry.key);
+        let flaw = match retired.iter().find(|(key, _)| *key == &*entry.key) {
+            Some((_, instead)) => flaw(format!("the key {name} is retired and ignored"), *instead),
+            None => flaw(format!("the unknown key {name} is ignored"), suggest(&entry.key, known)),
+        };
+        self.warn(entry.line, flaw);
+    }
+}
+
+/// A type that stands in the config.
+pub(crate) trait Shape: Sized {
+    /// Reads the value of `key`, or notes why it cannot.
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self>;
+
+    /// What an editor should accept.
+    fn schema() -> Json;
+}
+
+/// Declares a struct that is read from a map. A field's comment is also its help in editors, and a
+/// key that is absent or null leaves the struct's default.
+macro_rules! section {
+    (
+        $(#[$attribute:meta])*
+        $visibility:vis struct $name:ident {
+            $(
+                $(#[doc = $doc:literal])+
+                $key:literal $(| $alias:literal)* => $field_visibility:vis $field:ident: $type:ty,
+            )*
+        }
+        $(retired: $retired:expr)?
+    ) => {
+        $(#[$attribute])*
+        $visibility struct $name {
+            $($(#[doc = $doc])+ $field_visibility $field: $type,)*
+        }
+
+        impl $crate::shape::Shape for $name {
+            fn read(
+                key: &str,
+                yaml: &reconciler_yaml::Yaml,
+                reader: &mut $crate::shape::Reader,
+            ) -> Option<Self> {
+                let mut section = Self::default();
+                let retired: &[&[(&str, &str)]] = &[$($retired)?];
+                for entry in reader.entries(key, yaml)? {
+                    match &*entry.key {
+                        $($key $(| $alias)* => {
+                            if !entry.value.is_null()
+                                && let Some(value) = <$type>::read($key, &entry.value, reader)
+                            {
+                                section.$field = value;
+                            }
+                        })*
+                        _ => reader.unknown(entry, &[$($key),*], &retired.concat()),
+                    }
+                }
+                Some(section)
+            }
+
+            fn schema() -> serde_json::Value {
+                let retired: &[&[(&str, &str)]] = &[$($retired)?];
+                $crate::shape::object(
+                    &[$((&[$key $(, $alias)*], concat!($($doc),+), <$type>::schema())),*],
+                    &retired.concat(),
+                )
+            }
+        }
+    };
+}
+pub(crate) use section;
+
+/// Declares an enum that is read from one of some words.
+macro_rules! words {
+    (
+        $(#[$attribute:meta])*
+        $visibility:vis enum $name:ident {
+            $($(#[$variant_attribute:meta])* $word:literal => $variant:ident,)*
+        }
+    ) => {
+        $(#[$attribute])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        $visibility enum $name {
+            $($(#[$variant_attribute])* $variant,)*
+        }
+
+        impl $crate::shape::Shape for $name {
+            fn read(
+                key: &str,
+                yaml: &reconciler_yaml::Yaml,
+                reader: &mut $crate::shape::Reader,
+            ) -> Option<Self> {
+                match String::read(key, yaml, reader)?.as_str() {
+                    $($word => Some(Self::$variant),)*
+                    other => reader.error(yaml.line, $crate::shape::unknown_word(key, other, &[$($word),*])),
+                }
+            }
+
+            fn schema() -> serde_json::Value {
+                serde_json::json!({"enum": [$($word,)* null]})
+            }
+        }
+    };
+}
+pub(crate) use words;
+
+pub(crate) fn unknown_word(key: &str, word: &str, known: &[&str]) -> Flaw {
+    flaw(format!("{key}: {} is not known", quoted(word)), suggest(word, known))
+}
+
+/// The schema of a section, from each field's keys, comment and schema.
+pub(crate) fn object(fields: &[(&[&str], &str, Json)], retired: &[(&str, &str)]) -> Json {
+    let mut properties = json!({});
+    for (keys, comment, schema) in fields {
+        for key in *keys {
+            properties[key] = schema.clone();
+            properties[key]["description"] = comment.trim().into();
+        }
+    }
+    for (key, instead) in retired {
+        properties[key] =
+            json!({"deprecated": true, "description": format!("Retired: {instead}.")});
+    }
+    json!({"type": ["object", "null"], "properties": properties, "additionalProperties": false})
+}
+
+impl Shape for String {
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        let text = yaml.text().map(str::to_owned);
+        text.or_else(|| reader.mismatch(key, yaml, "text", "give one value, in quotes if need be"))
+    }
+
+    fn schema() -> Json {
+        json!({"type": ["string", "number", "boolean", "null"]})
+    }
+}
+
+impl Shape for bool {
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        yaml.switch().or_else(|| reader.mismatch(key, yaml, "a switch", "write true or false"))
+    }
+
+    fn schema() -> Json {
+        json!({"type": ["boolean", "null"]})
+    }
+}
+
+impl Shape for IpNet {
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        let text = String::read(key, yaml, reader)?;
+        let range = text.trim().parse().map_err(|_| {
+            let hint = "write ADDRESS/LENGTH, such as 192.0.2.0/24 or 192.0.2.1/32";
+            flaw(format!("{key}: {} is not a range", quoted(&text)), hint)
+        });
+        reader.accept(yaml.line, range)
+    }
+
+    fn schema() -> Json {
+        json!({"type": "string", "pattern": "^[0-9A-Fa-f:.]+/[0-9]+$"})
+    }
+}
+
+impl<T: Shape> Shape for Option<T> {
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        T::read(key, yaml, reader).map(Some)
+    }
+
+    fn schema() -> Json {
+        T::schema()
+    }
+}
+
+/// The items of `yaml`, which must be a list. As in Go, a null one is not there.
+pub(crate) fn items<'y>(key: &str, yaml: &'y Yaml, reader: &mut Reader) -> Option<Vec<&'y Yaml>> {
+    match &yaml.value {
+        Value::List(items) => Some(items.iter().filter(|item| !item.is_null()).collect()),
+        _ => reader.mismatch(key, yaml, "a list", "start each item with a dash, or write [a, b]"),
+    }
+}
+
+impl<T: Shape> Shape for Vec<T> {
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        let items = items(key, yaml, reader)?;
+        Some(items.into_iter().filter_map(|item| T::read(key, item, reader)).collect())
+    }
+
+    fn schema() -> Json {
+        json!({"type": ["array", "null"], "items": T::schema()})
+    }
+}
+
+/// Reads a `T`, and gives it only if all of it was good: a further check would only repeat the error.
+pub(crate) fn whole<T: Shape>(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<T> {
+    let errors = reader.errors.len();
+    T::read(key, yaml, reader).filter(|_| reader.errors.len() == errors)
+}

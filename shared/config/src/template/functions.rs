@@ -1,0 +1,222 @@
+//! Upstream's functions, with the order of arguments that its code has.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::alphabet::STANDARD;
+use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+use gotmpl::{FuncMap, Result, TemplateError, Value, ValueFunc};
+use reconciler_model::names::quoted;
+
+use super::budget::{self, MOST_TEXT};
+use crate::pattern::Pattern;
+
+/// Counts a value against the budget, and gives it back. No template can spell these three names.
+pub(super) const COUNT: &str = "#count";
+/// Gives nothing for nil, as the `html/template` that upstream uses.
+pub(super) const SHOW: &str = "#show";
+/// Gives a tag, or nil. Any other missing field is an error.
+pub(super) const TAG: &str = "#tag";
+
+/// Replacing all matches can take time in the square of this. No fact comes near it.
+const MOST_SUBJECT: usize = 4 << 10;
+/// Go does not mind stray bits after the last byte.
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &STANDARD,
+    GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true),
+);
+const ANY: usize = usize::MAX;
+
+/// A function's name, how many arguments it takes, and its body unless the library has it.
+type Function = (&'static str, RangeInclusive<usize>, Option<fn(Args<'_>) -> Result<Value>>);
+
+/// Every function that a template can call.
+pub(super) static FUNCTIONS: [Function; 38] = [
+    ("default", 1..=ANY, Some(|a| Ok(first_set(a.0.get(1)).unwrap_or_else(|| a.0[0].clone())))),
+    ("empty", 1..=1, Some(|a| Ok(Value::Bool(!a.0[0].is_truthy())))),
+    ("coalesce", 0..=ANY, Some(|a| Ok(first_set(a.0).unwrap_or(Value::Nil)))),
+    ("ternary", 3..=3, Some(ternary)),
+    ("upper", 1..=1, Some(|a| Ok(a.text(0)?.chars().map(upper).collect::<String>().into()))),
+    ("lower", 1..=1, Some(|a| Ok(a.text(0)?.chars().map(lower).collect::<String>().into()))),
+    ("trim", 1..=1, Some(|a| Ok(a.text(0)?.trim().into()))),
+    (
+        "trimPrefix",
+        2..=2,
+        Some(|a| Ok(a.text(1)?.strip_prefix(a.text(0)?).unwrap_or(a.text(1)?).into())),
+    ),
+    (
+        "trimSuffix",
+        2..=2,
+        Some(|a| Ok(a.text(1)?.strip_suffix(a.text(0)?).unwrap_or(a.text(1)?).into())),
+    ),
+    ("replace", 3..=3, Some(replace)),
+    ("contains", 2..=2, Some(|a| Ok(Value::Bool(a.text(1)?.contains(a.text(0)?))))),
+    ("hasPrefix", 2..=2, Some(|a| Ok(Value::Bool(a.text(1)?.starts_with(a.text(0)?))))),
+    ("hasSuffix", 2..=2, Some(|a| Ok(Value::Bool(a.text(1)?.ends_with(a.text(0)?))))),
+    ("regexFind", 2..=2, Some(|a| Ok(a.pattern()?.group(a.text(1)?, 0).into()))),
+    ("regexFindString", 3..=3, Some(regex_find_string)),
+    ("regexReplaceAll", 3..=3, Some(regex_replace_all)),
+    ("b64enc", 1..=1, Some(|a| Ok(BASE64.encode(a.text(0)?).into()))),
+    ("b64dec", 1..=1, Some(b64dec)),
+    ("getValue", 2..=2, Some(get_value)),
+    ("index", 1..=ANY, Some(index)),
+    ("printf", 1..=ANY, Some(printf)),
+    ("print", 0..=ANY, None),
+    ("println", 0..=ANY, None),
+    ("and", 1..=ANY, None),
+    ("or", 1..=ANY, None),
+    ("not", 1..=1, None),
+    ("eq", 2..=ANY, None),
+    ("ne", 2..=2, None),
+    ("lt", 2..=2, None),
+    ("le", 2..=2, None),
+    ("gt", 2..=2, None),
+    ("ge", 2..=2, None),
+    ("len", 1..=1, None),
+    ("slice", 1..=4, None),
+    ("html", 1..=1, None),
+    ("js", 1..=1, None),
+    ("urlquery", 1..=1, None),
+    ("call", 1..=ANY, None),
+];
+
+/// What the library needs beyond its own functions.
+pub(super) fn all() -> FuncMap {
+    let own = FUNCTIONS.iter().filter_map(|(name, _, body)| Some((*name, (*body)?)));
+    let hidden: [(_, fn(Args<'_>) -> _); 3] = [
+        (COUNT, |a| budget::allow(budget::size(&a.0[0])).map(|()| a.0[0].clone())),
+        (SHOW, |a| Ok(if a.0[0] == Value::Nil { "".into() } else { a.0[0].clone() })),
+        (TAG, |a| Ok(a.0[0].field(a.text(1)?).cloned().unwrap_or(Value::Nil))),
+    ];
+    let named = |(name, body): (&'static str, fn(Args<'_>) -> Result<Value>)| {
+        let function: ValueFunc = Arc::new(move |args| {
+            body(Args(args)).map_err(|error| match error {
+                TemplateError::Exec(why) if name != COUNT => fault(format!("{name}: {why}")),
+                other => other,
+            })
+        });
+        (name.to_owned(), function)
+    };
+    own.chain(hidden).map(named).collect()
+}
+
+/// A call's arguments. Their number was checked at load.
+#[derive(Clone, Copy)]
+pub(super) struct Args<'a>(&'a [Value]);
+
+impl<'a> Args<'a> {
+    fn text(self, place: usize) -> Result<&'a str> {
+        self.0[place].as_str().ok_or_else(|| self.mismatch(place, "text"))
+    }
+
+    /// The first argument as a pattern, to be tried on the second.
+    fn pattern(self) -> Result<Arc<Pattern>> {
+        let subject = self.text(1)?.len();
+        if subject > MOST_SUBJECT {
+            return Err(fault("the text to search is longer than the limit of 4 KiB"));
+        }
+        budget::spend(subject * (16 + subject / 8))?;
+        budget::pattern(self.text(0)?)
+    }
+
+    fn mismatch(self, place: usize, wanted: &str) -> TemplateError {
+        fault(format!(
+            "argument {} must be {wanted}, and is {}",
+            place + 1,
+            self.0[place].type_name()
+        ))
+    }
+}
+
+fn fault(why: impl Into<String>) -> TemplateError {
+    TemplateError::Exec(why.into())
+}
+
+fn first_set<'a>(values: impl IntoIterator<Item = &'a Value>) -> Option<Value> {
+    values.into_iter().find(|value| value.is_truthy()).cloned()
+}
+
+fn ternary(args: Args<'_>) -> Result<Value> {
+    match args.0 {
+        [chosen, _, Value::Bool(true)] | [_, chosen, Value::Bool(false)] => Ok(chosen.clone()),
+        _ => Err(args.mismatch(2, "true or false")),
+    }
+}
+
+/// Go maps one character to one, so `ß` stays.
+fn upper(c: char) -> char {
+    let mut mapped = c.to_uppercase();
+    mapped.next().filter(|_| mapped.next().is_none()).unwrap_or(c)
+}
+
+fn lower(c: char) -> char {
+    c.to_lowercase().next().unwrap_or(c)
+}
+
+fn replace(args: Args<'_>) -> Result<Value> {
+    let (old, new, subject) = (args.text(0)?, args.text(1)?, args.text(2)?);
+    budget::allow(subject.matches(old).count().saturating_mul(new.len()))?;
+    Ok(subject.replace(old, new).into())
+}
+
+fn regex_find_string(args: Args<'_>) -> Result<Value> {
+    let Value::Int(number) = args.0[2] else { return Err(args.mismatch(2, "a group's number")) };
+    let number = u16::try_from(number.min(u16::MAX.into()));
+    let number = number.map_err(|_| fault("a group's number cannot be negative"))?;
+    Ok(args.pattern()?.group(args.text(1)?, number.into()).into())
+}
+
+fn regex_replace_all(args: Args<'_>) -> Result<Value> {
+    let (subject, replacement) = (args.text(1)?, args.text(2)?);
+    budget::spend(subject.len().saturating_mul(replacement.len()))?;
+    let replaced = args.pattern()?.replace_all(subject, replacement, MOST_TEXT);
+    replaced.map(Value::from).ok_or_else(budget::too_long)
+}
+
+fn b64dec(args: Args<'_>) -> Result<Value> {
+    let encoded = args.text(0)?;
+    let bytes = BASE64.decode(encoded.replace(['\r', '\n'], "")).ok();
+    let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+    text.map(Value::from).ok_or_else(|| fault(format!("{} is not text in base64", quoted(encoded))))
+}
+
+/// The value of `key` in `a=1;b=2`. As upstream, it ends at a second `=`.
+fn get_value(args: Args<'_>) -> Result<Value> {
+    let (source, key) = (args.text(0)?, args.text(1)?);
+    for mut pieces in source.split(';').map(|part| part.split('=')) {
+        if pieces.next() == Some(key) {
+            let missing = || fault(format!("{} has no '=' in {}", quoted(key), quoted(source)));
+            return pieces.next().map(Value::from).ok_or_else(missing);
+        }
+    }
+    Ok("".into())
+}
+
+/// The tags are a map of strings, so in Go a missing one is empty rather than nil.
+fn index(args: Args<'_>) -> Result<Value> {
+    args.0[1..].iter().try_fold(args.0[0].clone(), |value, key| {
+        Ok(Some(value.index(key)?)
+            .filter(|found| *found != Value::Nil)
+            .unwrap_or_else(|| "".into()))
+    })
+}
+
+/// The library's `printf`, once it is certain that the result is not huge: each verb may repeat the
+/// longest argument, padded to the largest number in sight.
+fn printf(args: Args<'_>) -> Result<Value> {
+    let format = args.text(0)?;
+    let widths = format.split('%').skip(1).flat_map(|verb| {
+        let flags = verb.split(char::is_alphabetic).next().unwrap_or_default();
+        flags.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<u64>().ok())
+    });
+    let starred = args.0.iter().filter(|_| format.contains('*')).filter_map(Value::as_int);
+    let width = widths.chain(starred.map(i64::unsigned_abs)).max().unwrap_or(0);
+    let width = usize::from(u16::try_from(width).unwrap_or(u16::MAX));
+    let longest = args.0[1..].iter().map(budget::size).max().unwrap_or(0);
+    budget::spend(format.matches('%').count().saturating_mul(width + longest))?;
+
+    // The library's own functions can be reached only from a template.
+    let places: String = (0..args.0.len()).map(|place| format!(" (index . {place})")).collect();
+    gotmpl::execute(&format!("{{{{printf{places}}}}}"), &args.0.to_vec().into()).map(Value::from)
+}

@@ -1,0 +1,121 @@
+//! Go templates, through gotmpl.
+//!
+//! The library parses and executes. [`prepare`] finds at load what it would find only at the first
+//! Node, [`functions`] are upstream's, and [`budget`] bounds the time and memory that a run takes.
+
+mod budget;
+mod functions;
+mod prepare;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use gotmpl::parse::{DefineNode, ListNode, Node, Parser};
+use gotmpl::{MissingKey, TemplateError};
+
+pub(crate) use budget::MOST_WORK;
+
+use crate::Facts;
+use crate::pattern::{Pattern, Patterns};
+use crate::problem::{Flaw, flaw};
+
+/// The parser recurses for each `else if` with no limit of its own.
+const MOST_ACTIONS: usize = 200;
+const MOST_SOURCE: usize = 64 << 10;
+/// The name of the template itself, among those that it defines.
+const MAIN: &str = "\0";
+
+/// Clones share the table of functions.
+static ENGINE: LazyLock<gotmpl::Template> = LazyLock::new(|| {
+    gotmpl::Template::new("").missing_key(MissingKey::Error).funcs(functions::all())
+});
+
+/// The patterns that stand in a template as literals.
+type Literals = Arc<HashMap<Arc<str>, Arc<Pattern>>>;
+
+/// A compiled value.
+pub(crate) enum Template {
+    /// Plain text.
+    Constant(String),
+    /// Text with actions.
+    Program(Box<gotmpl::Template>, Literals),
+}
+
+impl Template {
+    /// Compiles `source`. Also gives what is doubtful in it.
+    pub(crate) fn compile(
+        source: &str,
+        patterns: &mut Patterns,
+    ) -> Result<(Self, Vec<Flaw>), Flaw> {
+        let actions = source.matches("{{").count();
+        if actions == 0 {
+            return Ok((Self::Constant(source.to_owned()), Vec::new()));
+        }
+        if actions > MOST_ACTIONS || source.len() > MOST_SOURCE {
+            let message = format!("the template has more than {MOST_ACTIONS} actions or 64 KiB");
+            return Err(flaw(message, "split it into several rules"));
+        }
+        let (main, defined) = parse(source)?;
+        let prepared = prepare::trees(main, defined, patterns)?;
+        let trees = prepared.trees.into_iter();
+        let engine =
+            trees.fold(ENGINE.clone(), |engine, (name, tree)| engine.add_parse_tree(&name, tree));
+        Ok((Self::Program(Box::new(engine), Arc::new(prepared.literals)), prepared.doubts))
+    }
+
+    /// The text for one machine. Facts are only ever data: nothing is parsed here.
+    pub(crate) fn render(&self, facts: &Facts<'_>) -> Result<String, String> {
+        let (engine, literals) = match self {
+            Self::Constant(text) => return Ok(text.clone()),
+            Self::Program(engine, literals) => (engine, literals),
+        };
+        let mut output = budget::Output::default();
+        let run = || engine.execute_template_fmt(&mut output, MAIN, &facts.dot);
+        match budget::during(&facts.work_left, literals, run) {
+            Ok(()) => Ok(output.text),
+            Err(error) => Err(describe(output.error.unwrap_or(error))),
+        }
+    }
+}
+
+impl fmt::Debug for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Template")
+    }
+}
+
+/// The library accepts a missing `{{ end }}`, and drops all that follows a stray one. So a mark is
+/// put after the source, and must come out as the last text of the outermost level.
+fn parse(source: &str) -> Result<(ListNode, Vec<DefineNode>), Flaw> {
+    let mark = ('\u{f0000}'..=char::MAX).find(|c| !source.contains(*c));
+    let mark = mark.unwrap_or_default();
+    let marked = format!("{source}{mark}");
+    let (mut main, defined) = Parser::new(&marked, "{{", "}}").and_then(Parser::parse).map_err(|error| {
+        let hint = r#"write it as for Go's text/template, with text in "double quotes" or `backticks`, and \\ for a backslash in double quotes"#;
+        flaw(format!("bad template: {}", describe(error).replace(mark, "")), hint)
+    })?;
+    if let Some(Node::Text(last)) = main.nodes.last_mut()
+        && let Some(text) = last.text.strip_suffix(mark)
+    {
+        last.text = text.into();
+        return Ok((main, defined));
+    }
+    Err(flaw(
+        "the template's {{ end }} and {{ else }} do not pair up",
+        "close each if, with and range with one {{ end }}",
+    ))
+}
+
+/// On one line, and short: the library's messages can quote a value.
+fn describe(error: TemplateError) -> String {
+    let text = match error {
+        TemplateError::Parse { message, .. }
+        | TemplateError::Lex { message, .. }
+        | TemplateError::Exec(message) => message,
+        other => other.to_string(),
+    };
+    text.chars().take(400).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}

@@ -1,0 +1,248 @@
+//! One walk over a parsed template, at load.
+//!
+//! It refuses unknown functions, fields, variables and templates, compiles literal patterns, and
+//! puts a call to [`COUNT`] around every value and into every body, so that nothing runs uncounted.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem::{replace, take};
+use std::sync::Arc;
+
+use gotmpl::parse::{
+    ActionNode, BranchNode, CommandNode, DefineNode, Expr, ListNode, Node, PipeNode, Pos, SmolStr,
+};
+use reconciler_model::names::quoted;
+
+use super::MAIN;
+use super::functions::{COUNT, FUNCTIONS, SHOW, TAG};
+use crate::facts::{self, GROUPS, TAGS};
+use crate::pattern::{Pattern, Patterns};
+use crate::problem::{Flaw, flaw, suggest};
+
+/// Functions that upstream's docs show with the subject first, where its code wants it last.
+const SUBJECT_LAST: [&str; 5] = ["trimPrefix", "trimSuffix", "replace", "hasPrefix", "hasSuffix"];
+const NOWHERE: Pos = Pos { offset: 0, line: 0 };
+
+/// A template that is ready to run.
+#[derive(Default)]
+pub(super) struct Prepared {
+    pub(super) trees: BTreeMap<SmolStr, ListNode>,
+    pub(super) literals: HashMap<Arc<str>, Arc<Pattern>>,
+    pub(super) doubts: Vec<Flaw>,
+}
+
+pub(super) fn trees(
+    main: ListNode,
+    defined: Vec<DefineNode>,
+    patterns: &mut Patterns,
+) -> Result<Prepared, Flaw> {
+    let mut trees = BTreeMap::from([(SmolStr::from(MAIN), main)]);
+    for DefineNode { name, body, .. } in defined {
+        if trees.insert(name.clone(), body).is_some() {
+            return Err(flaw(format!("{} is defined twice", quoted(&name)), "rename one"));
+        }
+    }
+    let names = trees.keys().cloned().collect();
+    let mut walk =
+        Walk { patterns, names, variables: Vec::new(), loops: 0, found: Prepared::default() };
+    for (name, tree) in &mut trees {
+        let dot = if name == MAIN { Kind::Facts } else { Kind::Unknown };
+        walk.variables = vec![("$".into(), dot)];
+        walk.list(tree, dot)?;
+    }
+    Ok(Prepared { trees, ..walk.found })
+}
+
+/// What is known of a value before there is a machine.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Facts,
+    Tags,
+    Scalar,
+    Unknown,
+}
+
+struct Walk<'a> {
+    patterns: &'a mut Patterns,
+    names: Vec<SmolStr>,
+    variables: Vec<(SmolStr, Kind)>,
+    loops: usize,
+    found: Prepared,
+}
+
+impl Walk<'_> {
+    fn list(&mut self, list: &mut ListNode, dot: Kind) -> Result<(), Flaw> {
+        let scope = self.variables.len();
+        list.nodes.iter_mut().try_for_each(|node| self.node(node, dot))?;
+        self.variables.truncate(scope);
+        let pipe = pipeline(call(COUNT, [Expr::String(NOWHERE, "".into())]));
+        list.nodes.insert(0, Node::Action(ActionNode { pos: NOWHERE, pipe }));
+        Ok(())
+    }
+
+    fn node(&mut self, node: &mut Node, dot: Kind) -> Result<(), Flaw> {
+        match node {
+            Node::Action(ActionNode { pipe, .. }) => {
+                self.pipe(pipe, dot)?;
+                pipe.commands.extend(pipe.decl.is_empty().then(|| call(SHOW, [])));
+            }
+            Node::If(branch) => self.branch(branch, dot, false, |_| dot)?,
+            Node::With(branch) => self.branch(branch, dot, false, |value| value)?,
+            Node::Range(branch) => self.branch(branch, dot, true, |_| Kind::Scalar)?,
+            Node::Template(call) if !self.names.contains(&call.name) => {
+                let message = format!("the template {} is not defined", quoted(&call.name));
+                return Err(flaw(message, "define it in the same value"));
+            }
+            Node::Template(call) => {
+                _ = call.pipe.as_mut().map(|p| self.pipe(p, dot)).transpose()?
+            }
+            Node::Break(_) | Node::Continue(_) if self.loops == 0 => {
+                return Err(flaw("break or continue stands outside a range", "remove it"));
+            }
+            Node::List(list) => self.list(list, dot)?,
+            Node::Text(_) | Node::Define(_) | Node::Break(_) | Node::Continue(_) => {}
+        }
+        Ok(())
+    }
+
+    /// `inner` gives the body's dot from the pipeline's value.
+    fn branch(
+        &mut self,
+        branch: &mut BranchNode,
+        dot: Kind,
+        is_loop: bool,
+        inner: impl Fn(Kind) -> Kind,
+    ) -> Result<(), Flaw> {
+        let scope = self.variables.len();
+        let inner = inner(self.pipe(&mut branch.pipe, dot)?);
+        if is_loop {
+            self.variables[scope..].iter_mut().for_each(|(_, kind)| *kind = inner);
+        }
+        self.loops += usize::from(is_loop);
+        self.list(&mut branch.body, inner)?;
+        self.loops -= usize::from(is_loop);
+        branch.else_body.iter_mut().try_for_each(|body| self.list(body, dot))?;
+        self.variables.truncate(scope);
+        Ok(())
+    }
+
+    fn pipe(&mut self, pipe: &mut PipeNode, dot: Kind) -> Result<Kind, Flaw> {
+        let mut kind = Kind::Unknown;
+        for (place, mut command) in take(&mut pipe.commands).into_iter().enumerate() {
+            kind = self.command(&mut command, dot, place > 0)?;
+            pipe.commands.extend([command, call(COUNT, [])]);
+        }
+        for name in &pipe.decl {
+            if pipe.is_assign {
+                let held = self.variable(name)?;
+                *held = if *held == kind { kind } else { Kind::Unknown };
+            } else {
+                self.variables.push((name.clone(), kind));
+            }
+        }
+        Ok(kind)
+    }
+
+    fn command(&mut self, command: &mut CommandNode, dot: Kind, piped: bool) -> Result<Kind, Flaw> {
+        match &mut command.args[..] {
+            [Expr::Identifier(_, name), args @ ..] => {
+                self.function(name, args, piped)?;
+                for arg in args {
+                    self.value(arg, dot)?;
+                    let value = replace(arg, Expr::Nil(NOWHERE));
+                    *arg = Expr::Pipe(NOWHERE, pipeline(call(COUNT, [value])));
+                }
+                Ok(Kind::Unknown)
+            }
+            [value] if !piped => self.value(value, dot),
+            _ => Err(flaw(
+                "arguments are given to something that is no function",
+                r#"put the function first, and read a tag with '-' in its name as index .Tags "a-b""#,
+            )),
+        }
+    }
+
+    fn function(&mut self, name: &str, args: &[Expr], piped: bool) -> Result<(), Flaw> {
+        let Some((_, takes, _)) = FUNCTIONS.iter().find(|(known, ..)| *known == name) else {
+            let hint = match facts::names().iter().find(|fact| fact.eq_ignore_ascii_case(name)) {
+                Some(fact) => format!("did you mean .{fact}?"),
+                None => suggest(name, &FUNCTIONS.each_ref().map(|(name, ..)| *name)),
+            };
+            return Err(flaw(format!("there is no function {}", quoted(name)), hint));
+        };
+        let given = args.len() + usize::from(piped);
+        if !takes.contains(&given) {
+            let least = if takes.start() == takes.end() { "" } else { "at least " };
+            let hint = format!("it takes {least}{}, and a piped value is the last", takes.start());
+            return Err(flaw(format!("{name} cannot take {given} arguments"), hint));
+        }
+        match args {
+            [Expr::String(_, source), ..] if name.starts_with("regex") => {
+                self.found.literals.insert(source.clone(), self.patterns.compile(source)?);
+            }
+            [Expr::Field(..), .., Expr::String(..)] if !piped && SUBJECT_LAST.contains(&name) => {
+                let message =
+                    format!("{name} works on its last argument, which is a constant here");
+                self.found.doubts.push(flaw(message, "put the fact last, or pipe it in"));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn value(&mut self, expr: &mut Expr, dot: Kind) -> Result<Kind, Flaw> {
+        let (mut kind, fields) = match expr {
+            Expr::Dot(_) => return Ok(dot),
+            Expr::Pipe(_, pipe) => return self.pipe(pipe, dot),
+            Expr::Identifier(_, name) => {
+                return self.function(name, &[], false).map(|()| Kind::Unknown);
+            }
+            Expr::Field(_, fields) => (dot, fields),
+            Expr::Variable(_, name, fields) => (*self.variable(name)?, fields),
+            Expr::Chain(_, inner, fields) => (self.value(inner, dot)?, fields),
+            _ => return Ok(Kind::Scalar),
+        };
+        let mut is_tag = false;
+        for name in &*fields {
+            is_tag = kind == Kind::Tags;
+            kind = field(kind, name)?;
+        }
+        if is_tag && let Some(tag) = fields.pop() {
+            let args =
+                [replace(expr, Expr::Nil(NOWHERE)), Expr::String(NOWHERE, tag.as_str().into())];
+            *expr = Expr::Pipe(NOWHERE, pipeline(call(TAG, args)));
+        }
+        Ok(kind)
+    }
+
+    fn variable(&mut self, name: &str) -> Result<&mut Kind, Flaw> {
+        let found = self.variables.iter_mut().rfind(|(known, _)| known == name);
+        found.map(|(_, kind)| kind).ok_or_else(|| {
+            flaw(format!("there is no variable {}", quoted(name)), "declare it first, with :=")
+        })
+    }
+}
+
+fn field(of: Kind, name: &str) -> Result<Kind, Flaw> {
+    let unknown =
+        |hint| Err(flaw(format!("there is no field {}", quoted(&format!(".{name}"))), hint));
+    match of {
+        Kind::Unknown => Ok(Kind::Unknown),
+        Kind::Tags => Ok(Kind::Scalar),
+        Kind::Scalar => {
+            unknown("a plain value has none; inside with and range, write $.Zone".into())
+        }
+        Kind::Facts if name == TAGS => Ok(Kind::Tags),
+        Kind::Facts if GROUPS.contains(&name) => Ok(Kind::Facts),
+        Kind::Facts if facts::names().contains(&name) => Ok(Kind::Scalar),
+        Kind::Facts => unknown(suggest(name, &[facts::names(), vec![TAGS]].concat())),
+    }
+}
+
+fn call<const N: usize>(function: &str, args: [Expr; N]) -> CommandNode {
+    let function = Expr::Identifier(NOWHERE, function.into());
+    CommandNode { pos: NOWHERE, args: [function].into_iter().chain(args).collect() }
+}
+
+fn pipeline(command: CommandNode) -> PipeNode {
+    PipeNode { pos: NOWHERE, decl: Vec::new(), commands: vec![command], is_assign: false }
+}

@@ -1,0 +1,197 @@
+//! Why a Node gets what it gets. The JSON form of [`Explanation`] is a public interface.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use reconciler_config::{Config, Expression, Facts, Rule, Term};
+use reconciler_model::{Change, Failure, LinkAddress, Machine, Node};
+use serde::Serialize;
+
+use crate::addresses::{Search, is_guest_of, is_on_overlay, is_routable};
+use crate::rules::{self, Effects};
+use crate::scope::provided_ips;
+use crate::{PlanOptions, check_identity, plan};
+
+/// All that could be told of one Node.
+#[derive(Debug, Default, Serialize)]
+pub struct Explanation {
+    /// The Node's name.
+    pub node: String,
+    /// Why `reconcile` would leave it alone.
+    pub skipped: Option<String>,
+    /// What rules see, by its name in templates. A tag is `Tags.NAME`.
+    pub facts: BTreeMap<String, String>,
+    /// Each rule, in order.
+    pub rules: Vec<RuleStory>,
+    /// Each of the machine's addresses.
+    pub addresses: Vec<AddressStory>,
+    /// What `reconcile` would write.
+    pub changes: Vec<Change>,
+    /// What it would report and leave.
+    pub drift: Vec<Change>,
+    /// What is odd without being a failure.
+    pub notes: Vec<String>,
+    /// Why it would fail.
+    pub error: Option<Failure>,
+}
+
+/// What became of a rule.
+#[derive(Debug, Serialize)]
+pub struct RuleStory {
+    /// Its number and name.
+    pub rule: String,
+    /// Where it starts in the config.
+    pub line: usize,
+    /// Whether it applies.
+    pub matched: bool,
+    /// The terms of its selector, of which one must match. With none, it always does.
+    pub terms: Vec<TermStory>,
+    /// What it gives. A later rule may replace it.
+    pub sets: BTreeMap<String, String>,
+    /// Why it fails.
+    pub error: Option<String>,
+}
+
+/// What became of a selector's term.
+#[derive(Debug, Serialize)]
+pub struct TermStory {
+    /// Its name, which may be empty.
+    pub name: String,
+    /// Whether it has tests, and all pass.
+    pub matched: bool,
+    /// Its expressions.
+    pub tests: Vec<TestStory>,
+}
+
+/// What became of an expression.
+#[derive(Debug, Serialize)]
+pub struct TestStory {
+    /// Its key, operator and values.
+    pub test: String,
+    /// The fact that it was tried on, unless that is absent.
+    pub fact: Option<String>,
+    /// Whether it holds.
+    pub passed: bool,
+}
+
+/// What became of an address.
+#[derive(Debug, Serialize)]
+pub struct AddressStory {
+    /// The link that it is on.
+    pub link: String,
+    /// The address, with the length of its network.
+    pub address: IpNet,
+    /// Whether the Node lists it.
+    pub kept: bool,
+    /// Why, or why not.
+    pub reason: &'static str,
+}
+
+/// Explains `node` as far as that goes, given its machine or why there is none.
+pub fn explain(
+    config: &Config,
+    node: &Node,
+    machine: Result<&Machine, Failure>,
+    options: PlanOptions<'_>,
+) -> Explanation {
+    let mut story = Explanation { node: node.name().to_owned(), ..Explanation::default() };
+    let result = machine.and_then(|machine| {
+        story.add_machine(config, node, machine)?;
+        check_identity(config.reconciler.identity, node, machine)?;
+        plan(config, node, machine, options)
+    });
+    match result {
+        Ok(plan) => {
+            story.changes = plan.edit.changes(node);
+            story.drift = plan.drift;
+            story.notes.extend(plan.warning);
+        }
+        Err(failure) => story.error = Some(failure),
+    }
+    story
+}
+
+impl Explanation {
+    /// The same, for a Node that `reconcile` would neither change nor fail.
+    #[must_use]
+    pub fn skip(self, reason: String) -> Self {
+        Self { skipped: Some(reason), changes: Vec::new(), drift: Vec::new(), error: None, ..self }
+    }
+
+    fn add_machine(
+        &mut self,
+        config: &Config,
+        node: &Node,
+        machine: &Machine,
+    ) -> Result<(), Failure> {
+        let internal = provided_ips(node)?;
+        let platform = rules::platform(config, node, machine)?;
+        let facts = Facts::new(&platform, &machine.system);
+        self.facts.extend(facts.all().map(|(name, value)| (name.to_owned(), value.to_owned())));
+        self.facts.extend(
+            platform.tags.iter().map(|(name, value)| (format!("Tags.{name}"), value.clone())),
+        );
+        for (fact, reported, instead) in [
+            ("Hostname", &machine.platform.hostname, "the Node's name"),
+            ("ProviderID", &machine.platform.provider_id, "the fallback"),
+        ] {
+            let note = || format!("the platform gives no {fact}, so rules see {instead}");
+            self.notes.extend(reported.is_empty().then(note));
+        }
+
+        self.rules = config.rules.iter().map(|rule| tell_rule(rule, &facts)).collect();
+        let discovery =
+            config.rules.iter().zip(&self.rules).any(|(rule, it)| it.matched && rule.discovers);
+        let search = Search::new(config, machine, &internal).with_discovery(discovery);
+        self.addresses.extend(search.reasons().map(|(address, kept, reason)| AddressStory {
+            link: address.link.clone(),
+            address: address.prefix,
+            kept,
+            reason,
+        }));
+        Ok(())
+    }
+}
+
+fn tell_rule(rule: &Rule, facts: &Facts<'_>) -> RuleStory {
+    let mut effects = Effects::default();
+    let error = effects.apply(rule, facts).err().map(|failure| failure.cause);
+    let sets = effects.settings.into_iter().map(|(target, it)| (target.to_string(), it.value));
+    let discovery = effects.discovery.then(|| ("feature publicIPDiscovery".into(), "true".into()));
+    RuleStory {
+        rule: rule.title.clone(),
+        line: rule.line,
+        matched: rule.matches(facts) == Ok(true),
+        terms: rule.terms.iter().map(|term| tell_term(term, facts)).collect(),
+        sets: sets.chain(discovery).collect(),
+        error,
+    }
+}
+
+fn tell_term(term: &Term, facts: &Facts<'_>) -> TermStory {
+    let tell = |expression: &Expression| TestStory {
+        test: expression.to_string(),
+        fact: facts.get(&expression.key).map(str::to_owned),
+        passed: expression.holds(facts) == Ok(true),
+    };
+    TermStory {
+        name: term.name.clone(),
+        matched: term.matches(facts) == Ok(true),
+        tests: term.expressions.iter().map(tell).collect(),
+    }
+}
+
+/// A guess at a kubelet's `--node-ip`: the machine's first address of its own, IPv4 if there is one.
+pub fn likely_node_ip(machine: &Machine) -> Option<IpAddr> {
+    let is_own = |address: &&LinkAddress| {
+        let ip = address.ip();
+        is_routable(ip)
+            && address.link != LinkAddress::EXTERNAL
+            && !is_on_overlay(address)
+            && !machine.vips.contains(&ip)
+            && !machine.excluded_ranges.iter().any(|range| range.contains(&ip))
+            && !machine.addresses.iter().any(|wider| is_guest_of(address, wider))
+    };
+    machine.addresses.iter().filter(is_own).map(LinkAddress::ip).min_by_key(IpAddr::is_ipv6)
+}

@@ -1,0 +1,191 @@
+//! What the config's rules make of one machine.
+
+use std::collections::BTreeMap;
+
+use reconciler_config::{Config, Facts, Override, Rule, Target};
+use reconciler_model::{Failure, Machine, Node, Platform, Step, Taint};
+
+use crate::provider_id;
+use crate::scope::machine_addresses;
+
+const REMEDY: &str = "correct the rule; `talos-reconciler explain` shows what it sees and gives";
+
+/// The platform's facts as every rule sees them: there is always a hostname and a providerID.
+pub(crate) fn platform(
+    config: &Config,
+    node: &Node,
+    machine: &Machine,
+) -> Result<Platform, Failure> {
+    let mut platform = machine.platform.clone();
+    platform.provider_id = provider_id::of_platform(&platform, machine_addresses(config, node)?[0]);
+    if platform.hostname.is_empty() {
+        platform.hostname = node.name().to_owned();
+    }
+    Ok(platform)
+}
+
+/// A value, and where it comes from.
+pub(crate) struct Setting<'a> {
+    pub(crate) value: String,
+    rule: &'a Rule,
+    line: usize,
+}
+
+impl Setting<'_> {
+    /// `problem`, said of this setting's rule.
+    pub(crate) fn blame(&self, problem: &str) -> String {
+        blame(self.rule, self.line, problem)
+    }
+}
+
+fn blame(rule: &Rule, line: usize, problem: &str) -> String {
+    format!("{} (line {line}): {problem}", rule.title)
+}
+
+/// The failure of a Node for which a rule is wrong.
+pub(crate) fn failure(cause: String) -> Failure {
+    Failure::lasting(Step::Transform, cause, REMEDY)
+}
+
+/// What the matching rules set. Of two that set one thing, the later wins.
+#[derive(Default)]
+pub(crate) struct Effects<'a> {
+    pub(crate) settings: BTreeMap<&'a Target, Setting<'a>>,
+    pub(crate) discovery: bool,
+}
+
+impl<'a> Effects<'a> {
+    pub(crate) fn of(rules: &'a [Rule], facts: &Facts<'_>) -> Result<Self, Failure> {
+        let mut effects = Self::default();
+        rules.iter().try_for_each(|rule| effects.apply(rule, facts).map(drop))?;
+        Ok(effects)
+    }
+
+    /// Applies `rule` if it matches, and says whether it did.
+    pub(crate) fn apply(&mut self, rule: &'a Rule, facts: &Facts<'_>) -> Result<bool, Failure> {
+        let failed = |line, problem: String| failure(blame(rule, line, &problem));
+        if !rule.matches(facts).map_err(|problem| failed(rule.line, problem))? {
+            return Ok(false);
+        }
+        self.discovery |= rule.discovers;
+        for output in &rule.outputs {
+            let value = output.render(facts).map_err(|problem| failed(output.line, problem))?;
+            self.settings.insert(&output.target, Setting { value, rule, line: output.line });
+        }
+        Ok(true)
+    }
+
+    /// What `platformMetadata` puts in place of a fact.
+    pub(crate) fn fact(&self, fact: Override) -> Option<&Setting<'a>> {
+        self.settings.get(&Target::Override(fact))
+    }
+
+    pub(crate) fn labels(&self) -> BTreeMap<String, String> {
+        self.keyed(|target| if let Target::Label(key) = target { Some(key) } else { None })
+    }
+
+    pub(crate) fn annotations(&self) -> BTreeMap<String, String> {
+        self.keyed(|target| if let Target::Annotation(key) = target { Some(key) } else { None })
+    }
+
+    pub(crate) fn taints(&self) -> Vec<Taint> {
+        let taints =
+            self.keyed(|target| if let Target::Taint(key) = target { Some(key) } else { None });
+        let taint = |(key, text): (String, String)| {
+            let (value, effect) = text.split_once(':').unwrap_or(("", &text));
+            Taint { key, value: value.into(), effect: effect.into(), ..Taint::default() }
+        };
+        taints.into_iter().map(taint).collect()
+    }
+
+    fn keyed(&self, key: fn(&Target) -> Option<&String>) -> BTreeMap<String, String> {
+        let settings = self.settings.iter();
+        settings.filter_map(|(target, it)| Some((key(target)?.clone(), it.value.clone()))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use reconciler_model::keys;
+
+    use super::*;
+    use crate::fixtures::{machine, node, planned, settled};
+
+    fn with_id(template: &str) -> String {
+        format!("transformations: [{{name: id, platformMetadata: {{providerID: '{template}'}}}}]")
+    }
+
+    #[test]
+    fn a_later_rule_wins_and_every_rule_sees_the_original_facts() {
+        let yaml = "transformations:
+          - {labels: {a: first}, taints: {t: NoExecute}, platformMetadata: {ZONE: ' b ', spot: true}}
+          - {labels: {a: 'saw-{{ .Zone }}'}, taints: {t: 'v:NoSchedule'}}";
+        let mut machine = machine("nocloud", &[]);
+        machine.platform.zone = "a".into();
+        let node = settled(yaml, &node("10.0.0.1"), &machine);
+        let labels = ["a", keys::ZONE[0], keys::LIFECYCLE].map(|key| &*node.metadata.labels[key]);
+        assert_eq!(labels, ["saw-a", "b", "spot"]);
+        assert_eq!(
+            Vec::from_iter(node.spec.taints.iter().map(Taint::to_string)),
+            ["t=v:NoSchedule"]
+        );
+    }
+
+    #[test]
+    fn an_incomplete_id_is_waited_for_unless_it_is_replaced_or_not_needed() {
+        let (mut node, machine) = (node("10.0.0.1"), machine("metal", &[]));
+        for template in ["{{ .UUID }}", "x://{{ .UUID }}"] {
+            let failure = planned(&with_id(template), &node, &machine).unwrap_err();
+            assert!(failure.is_retryable() && failure.cause.contains("rule 1 \"id\""), "{failure}");
+        }
+        let replaced = with_id("x://").replace(']', ", {platformMetadata: {providerId: 'x://1'}}]");
+        assert_eq!(settled(&replaced, &node, &machine).spec.provider_id, "x://1");
+        node.spec.provider_id = "own://1".into();
+        assert_eq!(planned(&with_id("x://"), &node, &machine).unwrap().drift, []);
+    }
+
+    #[test]
+    fn only_a_rules_id_can_drift() {
+        let (mut node, machine) = (node("10.0.0.1"), machine("metal", &[]));
+        node.spec.provider_id = "own://1".into();
+        assert_eq!(planned("", &node, &machine).unwrap().drift, []);
+        let plan = planned(&with_id("x://1"), &node, &machine).unwrap();
+        assert_eq!((plan.edit.provider_id, plan.drift[0].to.as_deref()), (None, Some("x://1")));
+    }
+
+    #[test]
+    fn a_rules_id_does_not_end_the_wait_for_a_late_cloud() {
+        let failure = planned(&with_id("x://1"), &node("10.0.0.1"), &machine("hcloud", &[]));
+        assert!(failure.unwrap_err().cause.contains("hcloud"));
+    }
+
+    #[test]
+    fn what_a_rule_makes_invalid_fails_with_the_rule_and_the_value() {
+        let mut machine = machine("metal", &[]);
+        machine.system.version = "Not Specified".into();
+        for rule in [
+            "labels: {a: '{{ .Version }}'}",
+            "taints: {a: '{{ .Version }}:NoSchedule'}",
+            "taints: {a: '{{ .Version }}'}",
+            "platformMetadata: {zone: '{{ .Version }}'}",
+            "platformMetadata: {providerID: 'x://{{ .Version }}'}",
+            "nodeSelector: [matchExpressions: [{key: version, operator: Gt, values: [1]}]]",
+        ] {
+            let yaml = format!("transformations: [{{name: bad, {rule}}}]");
+            let failure = planned(&yaml, &node("10.0.0.1"), &machine).unwrap_err();
+            let told =
+                ["rule 1 \"bad\" (line 1)", "Not Specified"].map(|it| failure.cause.contains(it));
+            assert!(told == [true; 2] && !failure.is_retryable(), "{failure}");
+        }
+    }
+
+    #[test]
+    fn annotations_that_are_too_large_together_fail_the_plan() {
+        let mut node = node("10.0.0.1");
+        node.metadata.annotations.insert("theirs".into(), "x".repeat(200 << 10));
+        let yaml = r#"transformations: [annotations: {ours: '{{ printf "%60000s" "" }}'}]"#;
+        assert!(
+            planned(yaml, &node, &machine("metal", &[])).unwrap_err().cause.contains("256 KiB")
+        );
+    }
+}

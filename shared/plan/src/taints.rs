@@ -1,0 +1,120 @@
+//! A Node's taints. A new one can evict pods, and a removed one lets any pod in.
+
+use std::collections::BTreeSet;
+
+use reconciler_model::{Node, Taint, keys};
+
+use crate::record::Record;
+use crate::rules::Effects;
+
+/// The taints of one Node.
+pub(crate) struct Taints {
+    /// The list that the Node is to have.
+    pub(crate) written: Vec<Taint>,
+    /// The list that it would get if taints were enforced, unless they are.
+    pub(crate) drifted: Option<Vec<Taint>>,
+    /// For [`Record::taints`].
+    pub(crate) owned: BTreeSet<String>,
+    /// For [`Record::others_taints`].
+    pub(crate) others: BTreeSet<String>,
+    /// Whether a taint that the old record names is taken away.
+    pub(crate) removes_owned: bool,
+}
+
+impl Taints {
+    /// The rules' taints, less those in `record` that no rule sets now, beside everyone else's.
+    pub(crate) fn new(
+        node: &Node,
+        effects: &Effects<'_>,
+        record: Option<&Record>,
+        enforced: bool,
+    ) -> Self {
+        let (held, ruled) = (&node.spec.taints, effects.taints());
+        let (were_held, are_ruled) = (texts(held), texts(&ruled));
+        let was_ours = |text: &String| record.is_some_and(|record| record.taints.contains(text));
+
+        let mut right = held.clone();
+        right.retain(|taint| {
+            let text = taint.to_string();
+            taint.key != keys::UNINITIALIZED && (are_ruled.contains(&text) || !was_ours(&text))
+        });
+        for taint in ruled {
+            match right.iter_mut().find(|held| held.key == taint.key && held.effect == taint.effect)
+            {
+                Some(held) => held.value = taint.value,
+                None => right.push(taint),
+            }
+        }
+        let (written, drifted) = if enforced { (right, None) } else { (held.clone(), Some(right)) };
+
+        // With no record, a taint that a rule gives is taken to be upstream's work, and adopted.
+        // With one, a taint that was there and is not named in it is somebody else's.
+        let becomes_ours = |text: &String| {
+            are_ruled.contains(text) && (record.is_none() || !were_held.contains(text))
+        };
+        let (owned, mut others): (BTreeSet<_>, BTreeSet<_>) =
+            texts(&written).into_iter().partition(|text| was_ours(text) || becomes_ours(text));
+        others.retain(|text| are_ruled.contains(text));
+        let removes_owned = were_held.iter().any(|text| was_ours(text) && !owned.contains(text));
+        Self { written, drifted, owned, others, removes_owned }
+    }
+}
+
+fn texts(taints: &[Taint]) -> BTreeSet<String> {
+    taints.iter().map(Taint::to_string).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{applied, machine, node, planned, settled};
+
+    fn yaml(taints: &str, enforce: &str) -> String {
+        format!(
+            "{{transformations: [{{labels: {{a: b}}, taints: {{{taints}}}}}], reconciler: {{enforce: [{enforce}]}}}}"
+        )
+    }
+
+    fn under(taints: &str, enforce: &str, node: &Node) -> Node {
+        settled(&yaml(taints, enforce), node, &machine("metal", &[]))
+    }
+
+    fn gpu(value: &str) -> Taint {
+        Taint {
+            key: "gpu".into(),
+            value: value.into(),
+            effect: "NoSchedule".into(),
+            ..Taint::default()
+        }
+    }
+
+    #[test]
+    fn a_changed_taint_is_drift_until_taints_are_enforced() {
+        let old = under("gpu: 'a:NoSchedule'", "", &node("10.0.0.1"));
+        for (taints, enforced) in [("", vec![]), ("gpu: 'b:NoSchedule'", vec![gpu("b")])] {
+            let plan = planned(&yaml(taints, ""), &old, &machine("metal", &[])).unwrap();
+            assert!(plan.edit.is_empty());
+            assert_eq!(plan.drift[0].from.as_deref(), Some("gpu=a:NoSchedule"));
+            assert_eq!(under(taints, "taints", &old).spec.taints, enforced);
+        }
+    }
+
+    #[test]
+    fn a_taint_that_somebody_else_set_or_changed_stays() {
+        for (first, theirs) in [("", "a"), ("gpu: 'a:NoSchedule'", "b")] {
+            let mut node = under(first, "", &node("10.0.0.1"));
+            node.spec.taints = vec![gpu(theirs)];
+            let node = under("gpu: 'a:NoSchedule'", "", &node);
+            assert_eq!(under("", "taints", &node).spec.taints, [gpu(theirs)]);
+        }
+    }
+
+    #[test]
+    fn a_crash_between_the_writes_leaves_no_taint_without_an_owner() {
+        let mut old = under("gpu: NoSchedule", "", &node("10.0.0.1"));
+        old.status.addresses.clear();
+        let plan = planned(&yaml("", "taints"), &old, &machine("metal", &[])).unwrap();
+        let [first, _] = &plan.edit.into_writes()[..] else { panic!("expected two writes") };
+        assert_eq!(under("", "taints", &applied(&old, first)).spec.taints, []);
+    }
+}

@@ -1,0 +1,94 @@
+//! YAML as Go's reader gives it to a string, with the line of every key and value.
+//!
+//! A scalar keeps its text, so `007` and `1.10` stay what they are. Aliases and merge keys are
+//! resolved. Start with [`documents`].
+
+mod build;
+
+use std::rc::Rc;
+
+pub use build::{Error, documents};
+
+/// A value and where it stands. A clone is cheap.
+#[derive(Clone, Debug)]
+pub struct Yaml {
+    /// The line on which it starts, from 1.
+    pub line: usize,
+    /// What it is.
+    pub value: Value,
+}
+
+/// The kinds of value.
+#[derive(Clone, Debug)]
+pub enum Value {
+    /// Nothing, `~` or `null`.
+    Null,
+    /// Any other scalar.
+    Text(Rc<str>),
+    /// A sequence.
+    List(Rc<[Yaml]>),
+    /// A mapping, whose keys are unique.
+    Map(Rc<[Entry]>),
+}
+
+/// A key of a mapping, with its value.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// The key's line.
+    pub line: usize,
+    /// The key.
+    pub key: Rc<str>,
+    /// The value.
+    pub value: Yaml,
+}
+
+impl Yaml {
+    /// Whether there is no value.
+    pub fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null)
+    }
+
+    /// The text, if this is a scalar.
+    pub fn text(&self) -> Option<&str> {
+        match &self.value {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The boolean, if this is one in YAML 1.1's words.
+    pub fn switch(&self) -> Option<bool> {
+        match self.text()?.to_lowercase().as_str() {
+            "true" | "yes" | "y" | "on" => Some(true),
+            "false" | "no" | "n" | "off" => Some(false),
+            _ => None,
+        }
+    }
+
+    /// The items. Only a list has any.
+    pub fn items(&self) -> &[Self] {
+        match &self.value {
+            Value::List(items) => items,
+            _ => &[],
+        }
+    }
+
+    /// The entries. Only a map has any.
+    pub fn entries(&self) -> &[Entry] {
+        match &self.value {
+            Value::Map(entries) => entries,
+            _ => &[],
+        }
+    }
+
+    /// The value of `key`, unless it is absent or null.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let entry = self.entries().iter().find(|entry| &*entry.key == key)?;
+        Some(&entry.value).filter(|value| !value.is_null())
+    }
+
+    /// The text of `key`'s value.
+    pub fn text_of(&self, key: &str) -> Option<&str> {
+        self.get(key)?.text()
+    }
+}
