@@ -3,8 +3,10 @@
 //! Results go to standard output, logs and progress to standard error. The exit status is 0 when
 //! all is well, 1 when an object failed or time ran out, and 2 for bad usage or config.
 
+mod check;
 mod completions;
 mod doctor;
+mod explain;
 mod function_url;
 mod output;
 mod progress;
@@ -45,6 +47,10 @@ enum Command {
     Doctor(doctor::Args),
     /// Watch the cluster, and pass on what may need work or reconcile it in place
     Relay(relay::Args),
+    /// Check a config, with no cluster
+    Check(check::Args),
+    /// Show why a Node gets what it gets
+    Explain(explain::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -61,6 +67,8 @@ async fn main() -> ExitCode {
         Command::Setup(command) => setup::run(command).await,
         Command::Doctor(args) => doctor::run(args).await,
         Command::Relay(args) => relay::run(args).await,
+        Command::Check(args) => check::run(args).await,
+        Command::Explain(args) => explain::run(args).await,
         Command::Completions(args) => completions::run(&args),
     };
     match succeeded {

@@ -1,7 +1,7 @@
 //! The file as a whole: its size, its encoding, its syntax, and whether it is a config at all.
 
 use reconciler_model::text;
-use reconciler_yaml::Yaml;
+use reconciler_yaml::{Value, Yaml};
 use serde_json::Value as Json;
 
 use crate::Config;
@@ -66,6 +66,11 @@ fn decode(bytes: &[u8]) -> Result<String, Flaw> {
 fn read(text: &str, reader: &mut Reader) -> Option<File> {
     let documents = match reconciler_yaml::documents(text) {
         Ok(documents) => documents,
+        // Upstream never looks beyond the first document.
+        Err(mut error) if !error.before.is_empty() && is_marked_off(text, error.line) => {
+            error.before.push(Yaml { line: error.line, value: Value::Null });
+            error.before
+        }
         Err(error) => {
             reader.rule = error.partial.as_ref().and_then(last_rule);
             let hint = syntax_hint(&error, text);
@@ -87,6 +92,15 @@ fn read(text: &str, reader: &mut Reader) -> Option<File> {
     File::read("the file", first, reader)
 }
 
+/// Whether a document marker parts `line` from earlier content. Without one, it is a slip in the first.
+fn is_marked_off(text: &str, line: usize) -> bool {
+    let is_marker = |line: &str| line.starts_with("---") || line.starts_with("...");
+    let is_prefix = |line: &&str| {
+        is_marker(line) || line.trim().is_empty() || line.trim().starts_with(['#', '%'])
+    };
+    text.lines().take(line).skip_while(is_prefix).any(is_marker)
+}
+
 /// The rule that a document which was cut short ends in.
 fn last_rule(partial: &Yaml) -> Option<String> {
     let last = partial.entries().last().filter(|entry| &*entry.key == "transformations")?;
@@ -103,6 +117,8 @@ fn syntax_hint(error: &reconciler_yaml::Error, text: &str) -> &'static str {
          '{{ index .Tags \"team\" }}'"
     } else if line.starts_with('\t') || line.contains(" \t") {
         "indent with spaces, not tabs"
+    } else if text.contains('\u{a0}') {
+        "the file has no-break spaces, as from a web page: replace them with plain ones"
     } else if error.message.contains("alias") {
         "check the anchors (&name) and aliases (*name)"
     } else {

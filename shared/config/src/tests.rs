@@ -120,6 +120,8 @@ fn an_error_names_its_line_its_rule_and_a_way_out() {
         ("transformations: 7\nreconciler: {version: 2}".into(), "version 2, and this program"),
         ("apiVersion: v1\nkind: ConfigMap\ndata: {a: b}".into(), "a whole ConfigMap"),
         ("kind: ServiceAccount\n---\nkind: ConfigMap".into(), "a whole ConfigMap"),
+        ("---\n  global:\ntransformations: []".into(), "line 3: bad YAML"),
+        ("global:\n  clusterName:\u{a0}a\n  preferIPv6: true".into(), "no-break spaces"),
         ("- labels: {a: b}".into(), "expected a map, found a list"),
         ("#".repeat((1 << 20) + 1), "1 MiB"),
     ] {
@@ -138,6 +140,7 @@ fn what_is_ignored_or_cannot_match_is_warned_of() {
         ("global: {endpoints: [a]}".into(), "TALOS_ENDPOINTS"),
         ("global: {skipForeignNode: }".into(), "reconciler.nodeSelector"),
         ("global:\n---\nglobal:".into(), "line 3: only the first"),
+        ("global:\n---\na: 1\na: 2".into(), "line 4: only the first"),
         (rule("features: {publicIpDiscovery: true}"), "did you mean publicIPDiscovery?"),
         (rule("platformMetadata: {hostname: a}"), "cannot set"),
         (rule("platformMetadata: {zones: a}"), "did you mean Zone?"),

@@ -125,7 +125,7 @@ impl Inputs {
     }
 }
 
-fn live_config(source: Box<dyn Source>) -> Live<Config> {
+pub(crate) fn live_config(source: Box<dyn Source>) -> Live<Config> {
     let name = source.name();
     Live::new("config", source, move |bytes| {
         let config =

@@ -10,6 +10,7 @@
 
 mod csr;
 mod doctor;
+mod explain;
 mod follow;
 mod inputs;
 mod ipam;
@@ -29,11 +30,12 @@ mod sweep;
 use reconciler_model::{Controller, Failure};
 
 pub use doctor::{Diagnosis, Examination};
+pub use explain::explain_saved;
 pub use inputs::{Kubeconfig, Sources};
 pub use live::Live;
 pub use options::{CsrVerify, Options};
 pub use reconciler_plan::ipam::{Allocator, Settings as IpamSettings};
-pub use reconciler_talos::Overrides;
+pub use reconciler_talos::{Overrides, Saved};
 pub use request::{Progress, Request, Target};
 pub use source::{File, Pipe, Source};
 

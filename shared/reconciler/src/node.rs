@@ -178,12 +178,7 @@ impl Job for NodeJob {
         let last = self.last.take();
         let Some(node) = node else {
             if matches!(run.request.target, Target::Named(_)) {
-                let cause = format!("the Node {} does not exist", self.name);
-                return Err(Failure::lasting(
-                    Step::ReadNode,
-                    cause,
-                    "check the name with `kubectl get nodes`",
-                ));
+                return Err(no_such_node(&self.name));
             }
             return Ok(self.verdict(Outcome::Skipped).because("it does not exist"));
         };
@@ -204,6 +199,11 @@ impl Job for NodeJob {
             ..Verdict::failed(Kind::Node, &self.name, failure)
         }
     }
+}
+
+pub(crate) fn no_such_node(name: &str) -> Failure {
+    let cause = format!("the Node {name} does not exist");
+    Failure::lasting(Step::ReadNode, cause, "check the name with `kubectl get nodes`")
 }
 
 /// Whether nothing has changed that the machine was found or recognised by.

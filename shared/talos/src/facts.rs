@@ -56,7 +56,7 @@ pub(crate) async fn network(from: Resources<'_>) -> Result<Network, ReadError> {
     })
 }
 
-fn ranges(texts: &[String]) -> Vec<IpNet> {
+pub(crate) fn ranges(texts: &[String]) -> Vec<IpNet> {
     texts.iter().filter_map(|text| text.parse().ok()).collect()
 }
 
@@ -84,7 +84,10 @@ fn if_known<T: Default>(result: Result<T, ReadError>) -> Result<T, ReadError> {
 
 /// The role `os:reader` may not read where VIPs are configured, but they leave two traces: the
 /// holder has an address spec for each, and every candidate keeps them out of its node IPs.
-fn vips(specs: Vec<(String, specs::AddressSpec)>, node_ips: specs::NodeIpConfig) -> Vec<IpAddr> {
+pub(crate) fn vips(
+    specs: Vec<(String, specs::AddressSpec)>,
+    node_ips: specs::NodeIpConfig,
+) -> Vec<IpAddr> {
     let held = specs.into_iter().filter(|(id, _)| id.starts_with("vip/"));
     let mut vips: Vec<IpAddr> = held
         .filter_map(|(_, spec)| Some(spec.address?.to_parts()?.0))
@@ -96,7 +99,7 @@ fn vips(specs: Vec<(String, specs::AddressSpec)>, node_ips: specs::NodeIpConfig)
     vips
 }
 
-fn to_address(status: specs::AddressStatus) -> Option<LinkAddress> {
+pub(crate) fn to_address(status: specs::AddressStatus) -> Option<LinkAddress> {
     let (address, length) = status.address?.to_parts()?;
     // On a point-to-point link `address` is the peer's.
     let own = status.local.and_then(|local| local.to_ip()).unwrap_or(address);

@@ -12,10 +12,12 @@ mod facts;
 mod presence;
 mod race;
 mod resources;
+mod saved;
 mod survey;
 mod talosconfig;
 
 pub use client::{Observer, Talos};
 pub use endpoint::Endpoint;
 pub use error::ReadError;
+pub use saved::{Saved, SavedMachine};
 pub use talosconfig::{Overrides, Talosconfig, TalosconfigError};

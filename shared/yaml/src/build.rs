@@ -26,6 +26,8 @@ pub struct Error {
     pub message: String,
     /// Whether the cause is text after a closing quote, or an escape that YAML does not have.
     pub is_quoting: bool,
+    /// The documents that were complete before it.
+    pub before: Vec<Yaml>,
     /// The document up to the error.
     pub partial: Option<Yaml>,
 }
@@ -42,7 +44,8 @@ pub fn documents(text: &str) -> Result<Vec<Yaml>, Error> {
             },
             Err(error) => (error.marker().line(), error.info(), is_quoting(error.kind())),
         };
-        return Err(Error { line, message, is_quoting, partial: builder.partial() });
+        let before = std::mem::take(&mut builder.documents);
+        return Err(Error { line, message, is_quoting, before, partial: builder.partial() });
     }
     Ok(builder.documents)
 }
@@ -143,7 +146,6 @@ impl Builder {
 
     /// The document that was being read, as if it ended here.
     fn partial(mut self) -> Option<Yaml> {
-        self.documents.clear();
         while !self.open.is_empty() {
             // A collection that is itself at fault is left out.
             _ = self.close();

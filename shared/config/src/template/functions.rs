@@ -33,7 +33,7 @@ type Function = (&'static str, RangeInclusive<usize>, Option<fn(Args<'_>) -> Res
 
 /// Every function that a template can call.
 pub(super) static FUNCTIONS: [Function; 38] = [
-    ("default", 1..=ANY, Some(|a| Ok(first_set(a.0.get(1)).unwrap_or_else(|| a.0[0].clone())))),
+    ("default", 2..=ANY, Some(|a| Ok(first_set(a.0.get(1)).unwrap_or_else(|| a.0[0].clone())))),
     ("empty", 1..=1, Some(|a| Ok(Value::Bool(!a.0[0].is_truthy())))),
     ("coalesce", 0..=ANY, Some(|a| Ok(first_set(a.0).unwrap_or(Value::Nil)))),
     ("ternary", 3..=3, Some(ternary)),

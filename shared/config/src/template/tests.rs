@@ -24,7 +24,7 @@ fn fields_and_functions_mean_what_they_do_in_go() {
         ("{{ with $t := .Tags }}{{ .none }}{{ $t.none }}{{ $.Hostname }}{{ end }}", "web-01"),
         ("{{ .PlatformMetadataSpec.Hostname }}", "web-01"),
         (
-            r#"{{ empty .Zone }} {{ empty 0 }} {{ empty .Tags }} {{ default "d" }}"#,
+            r#"{{ empty .Zone }} {{ empty 0 }} {{ empty .Tags }} {{ default "d" 0 }}"#,
             "true true false d",
         ),
         (r#"{{ contains "b-" .Hostname | ternary 1 2 }} {{ hasSuffix "x" .Hostname }}"#, "1 false"),

@@ -1,0 +1,80 @@
+//! `talos-reconciler check`: everything that is wrong with a config, found offline.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, ensure};
+use reconciler_config::{Config, ConfigError, Problem};
+use reconciler_core::{File, Source};
+use reconciler_host::ConfigFlag;
+use serde_json::json;
+
+use crate::output::{Format, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The config file, instead of --cloud-config
+    #[arg(value_name = "FILE")]
+    file: Option<PathBuf>,
+
+    #[command(flatten)]
+    config: ConfigFlag,
+
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+
+    /// Print the config's JSON Schema, and check nothing
+    #[arg(long)]
+    schema: bool,
+
+    /// The form of the result
+    #[arg(long, short, value_name = "FORMAT", value_enum, default_value_t)]
+    output: Format,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<bool> {
+    if args.schema {
+        return print(&format!("{:#}\n", reconciler_config::schema())).map(|()| true);
+    }
+    let path = args.file.or(args.config.cloud_config);
+    let file = File(path.context("name the config to check, as FILE or with --cloud-config")?);
+    let name = file.name();
+    let bytes = file.read().await.map_err(|cause| anyhow!("config {name}: {cause}"))?;
+    let (rules, errors, warnings) = match Config::parse(&bytes) {
+        Ok(config) => (config.rules.len(), Vec::new(), config.warnings),
+        Err(ConfigError { errors, warnings }) => (0, errors, warnings),
+    };
+
+    let (error_count, warning_count) =
+        (counted(errors.len(), "error"), counted(warnings.len(), "warning"));
+    let passes = errors.is_empty() && (warnings.is_empty() || !args.strict);
+    print(&match args.output {
+        Format::Json => {
+            format!("{:#}\n", json!({"file": name, "errors": errors, "warnings": warnings}))
+        }
+        Format::Table if passes => {
+            let rules = counted(rules, "rule");
+            format!(
+                "{}{name} is valid: {rules}, {warning_count}\n",
+                lines(&name, &errors, &warnings)
+            )
+        }
+        Format::Table => lines(&name, &errors, &warnings),
+    })?;
+    ensure!(errors.is_empty(), "{name} has {error_count}");
+    ensure!(passes, "{name} has {warning_count}, and --strict allows none");
+    Ok(true)
+}
+
+/// A line for each problem, in the file's order.
+fn lines(file: &str, errors: &[Problem], warnings: &[Problem]) -> String {
+    let errors = errors.iter().map(|problem| (problem, "error"));
+    let mut all: Vec<_> =
+        errors.chain(warnings.iter().map(|problem| (problem, "warning"))).collect();
+    all.sort();
+    all.iter().map(|(problem, severity)| format!("{severity}: {file}: {problem}\n")).collect()
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,78 @@
+//! `talos-reconciler explain`: why a Node gets what it gets.
+
+mod text;
+
+use std::io::Read;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use reconciler_core::{Saved, explain_saved};
+use reconciler_host::ReconcilerFlags;
+use reconciler_host::args::duration;
+use reconciler_model::NodeName;
+use tokio::time::Instant;
+
+use crate::output::{Format, print};
+
+/// Room for the addresses of a machine that has thousands of Services.
+const MOST_BYTES: u64 = 16 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The Node to explain
+    #[arg(value_name = "NODE")]
+    node: NodeName,
+
+    /// Use saved `talosctl get -o yaml` output and no cluster; may be repeated
+    #[arg(long, value_name = "FILE")]
+    facts: Vec<PathBuf>,
+
+    /// With --facts, the kubelet's addresses, separated by commas [default: from the facts]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "facts")]
+    node_ip: Vec<IpAddr>,
+
+    /// Explain what `reconcile --prune` would do
+    #[arg(long)]
+    prune: bool,
+
+    /// The limit for reading the Node and its machine
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    timeout: Duration,
+
+    /// The form of the result
+    #[arg(long, short, value_name = "FORMAT", value_enum, default_value_t)]
+    output: Format,
+
+    #[command(flatten)]
+    reconciler: ReconcilerFlags,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<bool> {
+    let story = if args.facts.is_empty() {
+        let deadline = Instant::now() + args.timeout;
+        args.reconciler.reconciler().explain(&args.node, args.prune, deadline).await?
+    } else {
+        let mut saved = Saved::default();
+        for path in &args.facts {
+            let name = format!("facts {}", path.display());
+            saved.add(&name, &read(path).context(name.clone())?).map_err(|cause| {
+                anyhow::anyhow!("{cause}; save what `talosctl get RESOURCE -o yaml` prints")
+            })?;
+        }
+        explain_saved(args.reconciler.sources().config, &args.node, &saved, &args.node_ip).await?
+    };
+    print(&match args.output {
+        Format::Table => text::explanation(&story),
+        Format::Json => serde_json::to_string_pretty(&story)? + "\n",
+    })?;
+    Ok(story.error.is_none())
+}
+
+fn read(path: &Path) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    let length = std::fs::File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(length as u64 <= MOST_BYTES, "it is larger than the limit of 16 MiB");
+    reconciler_model::text::decode(&bytes).map_err(anyhow::Error::msg)
+}

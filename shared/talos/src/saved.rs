@@ -1,0 +1,276 @@
+//! A machine from the saved output of `talosctl get`, for trying rules with no cluster at hand.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use reconciler_model::names::quoted;
+use reconciler_model::{LinkAddress, Machine, Platform, System};
+use reconciler_yaml::Yaml;
+use talos_proto::{Located, specs};
+
+use crate::facts::{ranges, to_address, vips};
+
+const NODE_IPS: &str = "NodeIPs.kubernetes.talos.dev";
+/// The flags that planning looks at, in talosctl's words.
+const FLAGS: [(&str, u32); 3] = [
+    ("permanent", LinkAddress::PERMANENT),
+    ("tentative", LinkAddress::TENTATIVE),
+    ("dadfailed", LinkAddress::DAD_FAILED),
+];
+
+/// Resources that talosctl printed, of one machine or several.
+#[derive(Default)]
+pub struct Saved(Vec<Resource>);
+
+/// What was saved of one machine.
+#[derive(Debug)]
+pub struct SavedMachine {
+    /// Its facts. What was not saved is empty.
+    pub machine: Machine,
+    /// Its kubelet's `--node-ip`, if that was saved.
+    pub node_ips: Vec<IpAddr>,
+    /// The address at which talosctl asked for it, if that was one.
+    pub asked_at: Option<IpAddr>,
+    /// The resources that were not saved, by the names that `talosctl get` takes.
+    pub missing: Vec<&'static str>,
+}
+
+struct Resource {
+    /// The file and the line.
+    place: String,
+    node: String,
+    kind: String,
+    id: String,
+    spec: Yaml,
+}
+
+impl Saved {
+    /// Adds the resources in `text`, which is YAML or JSON and comes from `file`.
+    pub fn add(&mut self, file: &str, text: &str) -> Result<(), String> {
+        for (lines_before, part) in parts(text) {
+            let place = |line: usize| format!("{file}: line {}", lines_before + line);
+            let documents = reconciler_yaml::documents(&part)
+                .map_err(|error| format!("{}: bad YAML: {}", place(error.line), error.message))?;
+            for document in documents {
+                let metadata = |key| document.get("metadata").and_then(|it| it.text_of(key));
+                let (Some(kind), Some(spec)) = (metadata("type"), document.get("spec")) else {
+                    let place = place(document.line);
+                    return Err(format!(
+                        "{place}: this is no Talos resource with metadata.type and spec"
+                    ));
+                };
+                self.0.push(Resource {
+                    place: place(document.line),
+                    node: document.text_of("node").unwrap_or_default().into(),
+                    kind: kind.into(),
+                    id: metadata("id").unwrap_or_default().into(),
+                    spec: spec.clone(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// The one machine that was saved, or else the one whose nodename is `name`.
+    pub fn machine(&self, name: &str) -> Result<SavedMachine, String> {
+        let node = self.choose(name)?;
+        let all = |kind| self.0.iter().filter(move |it| it.node == node && it.kind == kind);
+        // Output that was appended later is the newer.
+        let one = |kind| all(kind).next_back();
+        let texts = |kind, key| one(kind).map(|it: &Resource| it.texts(key)).unwrap_or_default();
+
+        let platform = one(specs::PlatformMetadata::TYPE).ok_or("no platformmetadata was saved")?;
+        let statuses = all(specs::AddressStatus::TYPE).map(Resource::address_status);
+        let held = all(specs::AddressSpec::TYPE).map(|it| {
+            let address = Some(it.prefix()?);
+            Ok((it.id.clone(), specs::AddressSpec { address, ..Default::default() }))
+        });
+        let exclude_subnets = texts(specs::NodeIpConfig::TYPE, "excludeSubnets");
+        let machine = Machine {
+            nodename: one(specs::Nodename::TYPE).map(|it| it.text("nodename")).unwrap_or_default(),
+            platform: platform.platform(),
+            system: one(specs::SystemInformation::TYPE).map(Resource::system).unwrap_or_default(),
+            addresses: statuses
+                .collect::<Result<Vec<_>, _>>()?
+                .into_iter()
+                .filter_map(to_address)
+                .collect(),
+            excluded_ranges: ranges(&exclude_subnets),
+            vips: vips(
+                held.collect::<Result<_, String>>()?,
+                specs::NodeIpConfig { exclude_subnets },
+            ),
+            ..Machine::default()
+        };
+        let useful = [
+            ("systeminformation", specs::SystemInformation::TYPE),
+            ("addresses", specs::AddressStatus::TYPE),
+            ("nodeipconfig", specs::NodeIpConfig::TYPE),
+            ("nodename", specs::Nodename::TYPE),
+        ];
+        Ok(SavedMachine {
+            machine,
+            node_ips: texts(NODE_IPS, "addresses")
+                .iter()
+                .filter_map(|ip| ip.parse().ok())
+                .collect(),
+            asked_at: node.parse().ok(),
+            missing: useful
+                .into_iter()
+                .filter(|(_, kind)| one(kind).is_none())
+                .map(|it| it.0)
+                .collect(),
+        })
+    }
+
+    fn choose(&self, name: &str) -> Result<&str, String> {
+        let nodes: BTreeSet<_> = self.0.iter().map(|it| it.node.as_str()).collect();
+        if nodes.len() <= 1 {
+            return Ok(nodes.first().copied().unwrap_or_default());
+        }
+        let named =
+            |it: &&Resource| it.kind == specs::Nodename::TYPE && it.text("nodename") == name;
+        self.0.iter().find(named).map(|it| it.node.as_str()).ok_or_else(|| {
+            format!(
+                "{} machines were saved, and none has the nodename {}",
+                nodes.len(),
+                quoted(name)
+            )
+        })
+    }
+}
+
+/// talosctl puts no `---` after its last resource, so the outputs of several commands run together.
+/// This cuts `text` where a resource starts anew, and gives each part with the lines before it.
+fn parts(text: &str) -> Vec<(usize, String)> {
+    let mut parts: Vec<(usize, String)> = Vec::new();
+    let mut seen = BTreeSet::new();
+    for (number, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
+        let line = line.trim_start_matches('\u{feff}');
+        let start = ["node:", "metadata:", "{"].into_iter().find(|start| line.starts_with(start));
+        if line.starts_with("---") {
+            seen.clear();
+        }
+        if parts.is_empty() || start.is_some_and(|start| !seen.insert(start)) {
+            seen = start.into_iter().collect();
+            parts.push((number, String::new()));
+        }
+        if let Some((_, part)) = parts.last_mut() {
+            part.extend([line, "\n"]);
+        }
+    }
+    parts
+}
+
+impl Resource {
+    /// A field of the spec. Talos is not consistent in the case of its keys.
+    fn field(&self, key: &str) -> Option<&Yaml> {
+        self.spec.entries().iter().find(|it| it.key.eq_ignore_ascii_case(key)).map(|it| &it.value)
+    }
+
+    fn text(&self, key: &str) -> String {
+        self.field(key).and_then(Yaml::text).unwrap_or_default().into()
+    }
+
+    fn texts(&self, key: &str) -> Vec<String> {
+        let items = self.field(key).into_iter().flat_map(Yaml::items);
+        items.filter_map(Yaml::text).map(String::from).collect()
+    }
+
+    fn prefix(&self) -> Result<specs::Prefix, String> {
+        let text = self.text("address");
+        let prefix = text.parse::<IpNet>().map(|it| specs::Prefix::new(it.addr(), it.prefix_len()));
+        prefix.map_err(|_| format!("{}: {} is not ADDRESS/LENGTH", self.place, quoted(&text)))
+    }
+
+    fn address_status(&self) -> Result<specs::AddressStatus, String> {
+        let flags = self.text("flags");
+        let set =
+            FLAGS.iter().filter(|(name, _)| flags.split(',').any(|flag| flag.trim() == *name));
+        Ok(specs::AddressStatus {
+            address: Some(self.prefix()?),
+            local: self.text("local").parse::<IpAddr>().ok().map(Into::into),
+            link_name: self.text("linkName"),
+            flags: set.map(|(_, bit)| bit).sum(),
+            ..Default::default()
+        })
+    }
+
+    fn platform(&self) -> Platform {
+        let tags = self.field("tags").into_iter().flat_map(Yaml::entries);
+        Platform {
+            platform: self.text("platform"),
+            hostname: self.text("hostname"),
+            region: self.text("region"),
+            zone: self.text("zone"),
+            instance_type: self.text("instanceType"),
+            instance_id: self.text("instanceId"),
+            provider_id: self.text("providerId"),
+            spot: self.field("spot").and_then(Yaml::switch).unwrap_or_default(),
+            internal_dns: self.text("internalDNS"),
+            external_dns: self.text("externalDNS"),
+            tags: tags
+                .map(|it| (it.key.to_string(), it.value.text().unwrap_or_default().into()))
+                .collect(),
+        }
+    }
+
+    fn system(&self) -> System {
+        System {
+            manufacturer: self.text("manufacturer"),
+            product_name: self.text("productName"),
+            version: self.text("version"),
+            serial_number: self.text("serialNumber"),
+            uuid: self.text("uuid"),
+            wake_up_type: self.text("wakeUpType"),
+            sku_number: self.text("skuNumber"),
+            bios_version: self.text("biosVersion"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FACTS: &str = include_str!("../../../tests/data/facts.yaml");
+
+    fn read(text: &str, name: &str) -> Result<SavedMachine, String> {
+        let mut saved = Saved::default();
+        saved.add("f", text)?;
+        saved.machine(name)
+    }
+
+    #[test]
+    fn outputs_are_told_apart_with_or_without_separators() {
+        let SavedMachine { machine, node_ips, .. } = read(FACTS, "").unwrap();
+        assert_eq!((&*machine.system.version, machine.addresses.len()), ("1.10", 4));
+        assert_eq!(format!("{node_ips:?} {:?}", machine.vips), "[10.0.0.11] [198.51.100.5]");
+        for text in [
+            FACTS.replace("---\n", "").replace('\n', "\r"),
+            FACTS.replace("node:", "---\nnode:").replace('\n', "\r\n"),
+        ] {
+            assert_eq!(read(&text, "").unwrap().machine, machine);
+        }
+    }
+
+    #[test]
+    fn of_several_machines_the_one_with_the_name_is_taken() {
+        let both =
+            FACTS.to_owned() + &FACTS.replace("10.0.0.11", "10.0.0.12").replace("web-1", "web-2");
+        assert_eq!(read(&both, "web-2").unwrap().asked_at, "10.0.0.12".parse().ok());
+        assert!(read(&both, "web-3").unwrap_err().contains("2 machines"));
+    }
+
+    #[test]
+    fn what_is_not_talosctls_output_is_refused_with_its_line() {
+        assert!(read("", "").unwrap_err().contains("platformmetadata"));
+        assert!(
+            read("NODE NAMESPACE TYPE ID", "").unwrap_err().contains("line 1: this is no Talos")
+        );
+        let line = FACTS.lines().count() + 2;
+        let error = read(&format!("{FACTS}node: a\nspec: 'a' b"), "").unwrap_err();
+        assert!(error.contains(&format!("line {line}: bad YAML")), "{error}");
+    }
+}
