@@ -21,10 +21,15 @@ async fn simulator() -> Result<Simulator> {
 }
 
 async fn talosctl(talosconfig: &str, args: &[&str]) -> Result<Output> {
+    talosctl_at(IP, talosconfig, args).await
+}
+
+/// Runs the real talosctl on the machine at `ip`.
+pub async fn talosctl_at(ip: &str, talosconfig: &str, args: &[&str]) -> Result<Output> {
     let home = Scratch::new()?;
     let mut command = Command::new(programs::find(&TALOSCTL).await?);
     command.env("HOME", home.path()).env("TALOSCONFIG", home.write("talosconfig", talosconfig)?);
-    Process::spawn(command.args(["--nodes", IP]).args(args))?.wait().await
+    Process::spawn(command.args(["--nodes", ip]).args(args))?.wait().await
 }
 
 /// The specs that `talosctl get` prints.

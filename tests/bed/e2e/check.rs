@@ -1,0 +1,66 @@
+//! `check`, which needs no cluster and no credentials.
+
+use anyhow::Result;
+use test_bed::{Output, Product};
+
+use crate::world::assert_mentions;
+
+const DOUBTFUL: &str = "global:\n  approveNodeCSR: true\n";
+
+async fn check(config: &str, args: &[&str]) -> Result<Output> {
+    let product = Product::new("", "")?;
+    product.home.write("ccm-config.yaml", config)?;
+    product.run(&[&["check"], args].concat()).await
+}
+
+#[tokio::test]
+async fn every_problem_is_listed_as_the_manual_shows() -> Result<()> {
+    let config = "transformations:\n- name: web\n  nodeSelector:\n  - matchExpressions:\n    \
+                  - {key: zone, operator: exists}\n  lables: {}\n";
+    let output = check(config, &["--strict", "ccm-config.yaml"]).await?.exited(2)?;
+    let shown = format!("ccm-config.yaml\n{}{}```", output.stdout, output.stderr);
+    assert_mentions(include_str!("../../../docs/config.md"), &[&shown]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn json_has_each_error_with_its_line_and_rule() -> Result<()> {
+    let config = "transformations:\n- labels: {a: '{{ .zone }}'}\n- labels: {a: '{{ uper 1 }}'}";
+    let report = check(config, &["-o=json", "ccm-config.yaml"]).await?.exited(2)?.json()?;
+    assert_eq!(report["errors"][0]["hint"], "did you mean Zone?");
+    assert_eq!(
+        (&report["errors"][1]["line"], &report["errors"][1]["rule"]),
+        (&3.into(), &"rule 2".into())
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_warning_fails_only_a_strict_check() -> Result<()> {
+    let output = check(DOUBTFUL, &["--cloud-config=ccm-config.yaml"]).await?.exited(0)?;
+    assert_mentions(output.stdout, &["line 2", "node-csr-approval", "is valid"]);
+    check(DOUBTFUL, &["--strict", "ccm-config.yaml"]).await?.exited(2)?;
+    check("", &["--strict", "ccm-config.yaml"]).await?.exited(0).map(drop)
+}
+
+#[tokio::test]
+async fn no_file_is_no_pass() -> Result<()> {
+    assert_mentions(check("", &[]).await?.exited(2)?.stderr, &["--cloud-config"]);
+    assert_mentions(
+        check("", &["other.yaml"]).await?.exited(2)?.stderr,
+        &["other.yaml", "no such"],
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_shipped_schema_is_the_one_that_the_types_give() -> Result<()> {
+    let printed = check("", &["--schema"]).await?.exited(0)?.json()?;
+    let shipped: serde_json::Value =
+        serde_json::from_str(include_str!("../../../docs/ccm-config.schema.json"))?;
+    assert!(
+        printed == shipped,
+        "run: talos-reconciler check --schema > docs/ccm-config.schema.json"
+    );
+    Ok(())
+}

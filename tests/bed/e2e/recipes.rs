@@ -1,0 +1,134 @@
+//! Runs the examples in the manual, taken from its own pages.
+
+use anyhow::{Context, Result};
+use serde_json::{Map, Value, json};
+use talos_sim::Machine;
+use test_bed::Node;
+
+use crate::explain::offline;
+use crate::world::{World, aws};
+
+const RECIPES: &str = include_str!("../../../docs/recipes.md");
+
+/// A world whose config is the recipe with this heading, which must pass a strict check.
+async fn cooking(heading: &str) -> Result<World<'static>> {
+    let (_, section) =
+        RECIPES.split_once(&format!("\n## {heading}\n")).context("no such recipe")?;
+    let config = section.split("```").nth(1).and_then(|block| block.strip_prefix("yaml\n"));
+    let mut world = World::new().await?;
+    world.product.configure(config.context("the recipe has no config")?)?;
+    world.product.run(&["check", "--strict"]).await?.exited(0)?;
+    Ok(world)
+}
+
+async fn served(world: &World<'_>, edit: impl FnOnce(Machine) -> Machine) -> Result<Node> {
+    let member = world.join_as(edit).await?;
+    world.expect(&member, "initialized").await?;
+    world.node(&member).await
+}
+
+async fn assert_waits(world: &World<'_>, edit: impl FnOnce(Machine) -> Machine) -> Result<()> {
+    let member = world.join_as(edit).await?;
+    let output = world.reconcile(&[&member.name, "--timeout=3s"]).await?.exited(1)?;
+    assert_eq!(output.json()?["results"][0]["error"]["retryable"], true);
+    assert_eq!(world.node(&member).await?.provider_id(), None);
+    Ok(())
+}
+
+#[test]
+fn every_recipe_has_a_test() {
+    for heading in RECIPES.lines().filter_map(|line| line.strip_prefix("## ")) {
+        assert!(include_str!("recipes.rs").contains(&format!("cooking({heading:?})")), "{heading}");
+    }
+}
+
+#[tokio::test]
+async fn roles_follow_the_hostname() -> Result<()> {
+    let world = cooking("Roles by hostname").await?;
+    let web = served(&world, |it| it.platform(|it| it.hostname = "web-07".into())).await?;
+    assert_eq!(
+        [web.label("node-role.kubernetes.io/web"), web.label("example.com/number")],
+        [Some(""), Some("07")]
+    );
+    assert_eq!(served(&world, |it| it).await?.label("node-role.kubernetes.io/web"), None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn gpu_machines_are_tainted() -> Result<()> {
+    let world = cooking("GPU taints").await?;
+    let nodes = [
+        served(&world, |it| aws(it).platform(|it| it.instance_type = "g6.xlarge".into())).await?,
+        served(&world, |it| it.system(|it| it.product_name = "PowerEdge XE9680".into())).await?,
+        served(&world, aws).await?,
+    ];
+    let taint = "nvidia.com/gpu=present:NoSchedule".to_owned();
+    assert_eq!(nodes.map(|node| node.taints().contains(&taint)), [true, true, false]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_proxmox_vm_gets_its_number() -> Result<()> {
+    let world = cooking("Proxmox").await?;
+    let vm = |serial: &'static str| {
+        move |it: Machine| {
+            it.system(|it| (it.manufacturer, it.serial_number) = ("QEMU".into(), serial.into()))
+        }
+    };
+    assert_eq!(
+        served(&world, vm("h=web-1;i=4101")).await?.provider_id(),
+        Some("proxmox://pve-a/4101")
+    );
+    assert_waits(&world, vm("h=web-1")).await
+}
+
+#[tokio::test]
+async fn a_cluster_api_machine_gets_its_uuid() -> Result<()> {
+    let (world, uuid) = (cooking("Cluster API").await?, "4c4c4544-0042-3510-8052-b4c04f4e3732");
+    let node = served(&world, |it| it.system(|it| it.uuid = uuid.into())).await?;
+    assert_eq!(node.provider_id(), Some(&*format!("sidero://{uuid}")));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_vsphere_vm_gets_the_uuid_in_its_serial() -> Result<()> {
+    let world = cooking("vSphere").await?;
+    let vm = |serial: &'static str| {
+        move |it: Machine| {
+            it.platform(|it| it.platform = "vmware".into())
+                .system(|it| it.serial_number = serial.into())
+        }
+    };
+    let node = served(&world, vm("VMware-42 01 02 03 04 05 06 07-08 09 0a 0b 0c 0d 0E 0f")).await?;
+    assert_eq!(node.provider_id(), Some("vsphere://42010203-0405-0607-0809-0a0b0c0d0e0f"));
+    assert_waits(&world, vm("None")).await
+}
+
+#[tokio::test]
+async fn another_controllers_node_is_left_alone() -> Result<()> {
+    let world = cooking("Beside another cloud controller").await?;
+    let mut theirs = world.boot(|it| it)?;
+    theirs.kubelet = theirs.kubelet.label("example.com/cloud", "hcloud");
+    let before = theirs.kubelet.register().await?;
+    world.expect(&theirs, "skipped").await?;
+    assert_eq!(world.node(&theirs).await?, before);
+    served(&world, |it| it).await.map(drop)
+}
+
+#[tokio::test]
+async fn each_function_gives_what_the_manual_says() -> Result<()> {
+    let rows =
+        include_str!("../../../docs/rules.md").lines().filter(|line| line.starts_with("| `{{"));
+    let (mut templates, mut expected) = (Map::new(), Map::new());
+    for (number, row) in rows.enumerate() {
+        let cells: Vec<_> = row.split('`').collect();
+        templates.insert(format!("a{number}"), cells[1].into());
+        expected.insert(format!("annotation a{number}"), cells[3].into());
+    }
+    let config = json!({"transformations": [{"annotations": templates}]}).to_string();
+    let facts =
+        "node: 10.0.0.1\nmetadata: {type: PlatformMetadatas.talos.dev}\nspec: {platform: metal}";
+    let story = offline(&config, facts, &["web-01", "-o=json"]).await?.exited(0)?.json()?;
+    assert_eq!((expected.len(), &story["rules"][0]["sets"]), (19, &Value::Object(expected)));
+    Ok(())
+}
