@@ -9,6 +9,7 @@ use talos_sim::{Credentials, Fault, Machine, Simulator};
 use test_bed::{
     Account, Api, Cluster, Kubelet, Node, Output, Product, Request, eventually, unique,
 };
+pub use test_bed::{batch, created};
 
 /// The label that tells one test's Nodes from the others' in the shared cluster.
 const OWNER: &str = "example.com/test";
@@ -180,22 +181,6 @@ pub fn aws(machine: Machine) -> Machine {
 }
 
 pub const AWS_ID: &str = "aws:///eu-west-1a/i-00000000000000abc";
-
-/// The audit event of a kubelet that has created its Node, made from a captured one.
-pub fn created(name: &str) -> Value {
-    let captured: Value =
-        serde_json::from_str(include_str!("../../data/audit-batch-metadata.json"))
-            .expect("the sample is JSON");
-    let mut event = captured["items"][0].clone();
-    event["objectRef"]["name"] = name.into();
-    event["user"]["username"] = format!("system:node:{name}").into();
-    event
-}
-
-/// The body of `POST /audit`.
-pub fn batch(events: impl IntoIterator<Item = Value>) -> Value {
-    json!({"kind": "EventList", "apiVersion": "audit.k8s.io/v1", "items": Vec::from_iter(events)})
-}
 
 /// A batch with the registration of each of these.
 pub fn registrations(members: &[&Member]) -> Value {

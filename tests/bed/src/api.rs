@@ -79,7 +79,7 @@ async fn send(request: RequestBuilder) -> Result<Value> {
 }
 
 /// A client that uses no proxy and trusts `ca` alone.
-pub(crate) fn loopback_client(ca: Option<&str>) -> Result<ClientBuilder> {
+pub fn loopback_client(ca: Option<&str>) -> Result<ClientBuilder> {
     let roots = ca.map(|ca| Certificate::from_pem(ca.as_bytes())).transpose()?;
     Ok(client().no_proxy().tls_certs_only(roots))
 }

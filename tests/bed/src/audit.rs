@@ -101,3 +101,19 @@ pub(crate) fn requests(files: &Scratch, user: &str) -> Result<Vec<Request>> {
     }
     Ok(requests)
 }
+
+/// The audit event of a kubelet that has created its Node, made from a captured one.
+pub fn created(name: &str) -> Value {
+    let captured: Value =
+        serde_json::from_str(include_str!("../../data/audit-batch-metadata.json"))
+            .expect("the sample is JSON");
+    let mut event = captured["items"][0].clone();
+    event["objectRef"]["name"] = name.into();
+    event["user"]["username"] = format!("system:node:{name}").into();
+    event
+}
+
+/// The body of `POST /audit`.
+pub fn batch(events: impl IntoIterator<Item = Value>) -> Value {
+    json!({"kind": "EventList", "apiVersion": "audit.k8s.io/v1", "items": Vec::from_iter(events)})
+}

@@ -2,12 +2,10 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Context, Result, ensure};
-use reqwest::{Method, Response};
-use serde_json::Value;
+use anyhow::{Result, ensure};
 use tokio::task::JoinHandle;
 
-use crate::{Api, Node, eventually};
+use crate::{Api, Node, Watch, eventually};
 
 /// Records Nodes from [`Api::record_nodes`] until it is dropped.
 pub struct Recorder {
@@ -19,17 +17,11 @@ pub struct Recorder {
 impl Api {
     /// Starts to record every Node.
     pub async fn record_nodes(&self) -> Result<Recorder> {
-        let mut list = self.get("/api/v1/nodes").await?;
-        let version =
-            list["metadata"]["resourceVersion"].as_str().context("the list has no version")?;
-        let request = self
-            .request(Method::GET, &format!("/api/v1/nodes?watch=true&resourceVersion={version}"));
-        let response = request.send().await?.error_for_status()?;
-        let present: Vec<Value> = serde_json::from_value(list["items"].take())?;
-        let seen = Arc::new(Mutex::new(present.into_iter().map(Node).collect()));
+        let (present, watch) = self.watch_nodes("").await?;
+        let seen = Arc::new(Mutex::new(present));
         Ok(Recorder {
             api: self.clone(),
-            watch: tokio::spawn(record(response, Arc::clone(&seen))),
+            watch: tokio::spawn(record(watch, Arc::clone(&seen))),
             seen,
         })
     }
@@ -57,15 +49,9 @@ impl Drop for Recorder {
     }
 }
 
-async fn record(mut response: Response, seen: Arc<Mutex<Vec<Node>>>) -> Result<()> {
-    let mut buffer = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        buffer.extend_from_slice(&chunk);
-        while let Some(end) = buffer.iter().position(|&byte| byte == b'\n') {
-            let mut event: Value = serde_json::from_slice(buffer.drain(..=end).as_slice())?;
-            ensure!(event["type"] != "ERROR", "the watch failed: {event}");
-            seen.lock().unwrap_or_else(PoisonError::into_inner).push(Node(event["object"].take()));
-        }
+async fn record(mut watch: Watch, seen: Arc<Mutex<Vec<Node>>>) -> Result<()> {
+    loop {
+        let node = watch.next().await?;
+        seen.lock().unwrap_or_else(PoisonError::into_inner).push(node);
     }
-    Ok(())
 }

@@ -1,0 +1,83 @@
+//! `cargo benchmark`: the product against the floor, and against upstream if that is given.
+//!
+//! Times differ from machine to machine and from minute to minute, so every target is a ratio
+//! between things that were measured in turns in the same run.
+
+mod backfill;
+mod comparison;
+mod floor;
+mod hints;
+mod peer;
+mod plot;
+mod registration;
+mod results;
+mod rig;
+mod sweep;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use crate::results::Table;
+
+/// Measures talos-reconciler against a real kube-apiserver and a simulated Talos
+#[derive(Parser)]
+struct Args {
+    /// A talos-cloud-controller-manager binary to measure too, and to compare Nodes with
+    #[arg(long, value_name = "PATH")]
+    peer: Option<PathBuf>,
+
+    /// Run only these parts
+    #[arg(long, value_enum, value_delimiter = ',')]
+    only: Vec<Part>,
+
+    /// How often each single Node is measured
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(10..))]
+    samples: u32,
+
+    /// How often each backfill and sweep is measured
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+
+    /// Draw the results in this SVG file
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Hints,
+    Registration,
+    Backfill,
+    Sweep,
+    Comparison,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let mut args = Args::parse();
+    args.peer = args.peer.map(std::fs::canonicalize).transpose()?;
+    let wanted = |part| args.only.is_empty() || args.only.contains(&part);
+    let mut table = Table::default();
+    if wanted(Part::Hints) {
+        hints::measure(&args, &mut table).await?;
+    }
+    if wanted(Part::Registration) {
+        registration::measure(&args, &mut table).await?;
+    }
+    if wanted(Part::Backfill) {
+        backfill::measure(&args, &mut table).await?;
+    }
+    if wanted(Part::Sweep) {
+        sweep::measure(&args, &mut table).await?;
+    }
+    println!("{table}");
+    if let Some(path) = &args.plot {
+        std::fs::write(path, plot::draw(&table))?;
+    }
+    if let Some(peer) = args.peer.as_ref().filter(|_| wanted(Part::Comparison)) {
+        comparison::print(peer).await?;
+    }
+    Ok(())
+}

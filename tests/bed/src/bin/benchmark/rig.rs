@@ -1,0 +1,108 @@
+//! What every part measures on: a cluster, a simulator, the product, and Nodes to order.
+
+use std::cell::Cell;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use reqwest::Method;
+use serde_json::{Value, json};
+use talos_sim::{Machine, Simulator};
+use test_bed::{Account, Api, Cluster, Node, Options, PROVIDED_IP, Product};
+
+/// A Talos call within one data centre, and from a function in another.
+pub const DELAYS: [Duration; 2] = [Duration::ZERO, Duration::from_millis(20)];
+pub const NODES: &str = "/api/v1/nodes";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const EXTERNAL_IP: &str = "203.0.113.30";
+
+pub struct Rig {
+    pub cluster: Cluster,
+    pub api: Api,
+    pub talos: Simulator,
+    /// The identity of both the product and the floor.
+    pub account: Account,
+    pub product: Product,
+    template: Value,
+    count: Cell<u32>,
+}
+
+impl Rig {
+    pub async fn start(options: Options<'_>) -> Result<Self> {
+        let cluster = Cluster::start(Options { fsync: true, ..options }).await?;
+        let (talos, account) =
+            (Simulator::start().await?, cluster.account_for("cloud-node").await?);
+        let product = Product::new(&account.kubeconfig, &talos.talosconfig())?;
+        let mut review: Value = serde_json::from_str(include_str!(
+            "../../../../data/admission-review-mutating-node-create.json"
+        ))?;
+        let template = review["request"]["object"].take();
+        Ok(Self {
+            api: cluster.admin()?,
+            cluster,
+            talos,
+            account,
+            product,
+            template,
+            count: Cell::new(0),
+        })
+    }
+
+    /// Boots an AWS machine, whose public address makes both writes necessary, and gives the Node
+    /// that its kubelet would register. Names sort in the order of booting.
+    pub fn boot(&self) -> Node {
+        let number = self.count.replace(self.count.get() + 1);
+        let (name, ip) =
+            (format!("node-{number:06}"), Ipv4Addr::from_bits(0x0a00_0001 + number).to_string());
+        let machine =
+            Machine::metal(&name, &[&format!("{ip}/8"), "fe80::1/64"]).address("lo", "127.0.0.1/8");
+        let machine = machine.address("external", &format!("{EXTERNAL_IP}/32")).platform(|it| {
+            (it.platform, it.region, it.zone) =
+                ("aws".into(), "eu-west-1".into(), "eu-west-1a".into());
+            (it.instance_type, it.provider_id) =
+                ("m7g.large".into(), format!("aws:///eu-west-1a/{name}"));
+        });
+        self.talos.add(&ip, machine);
+
+        let mut node = self.template.clone();
+        node["metadata"]["name"] = json!(name);
+        node["metadata"]["annotations"][PROVIDED_IP] = json!(ip);
+        node["status"]["addresses"] =
+            json!([{"type": "InternalIP", "address": ip}, {"type": "Hostname", "address": name}]);
+        Node(node)
+    }
+
+    pub async fn join(&self) -> Result<Node> {
+        self.api.create(NODES, &self.boot().0).await.map(Node)
+    }
+
+    pub async fn join_many(&self, count: usize) -> Result<Vec<Node>> {
+        stream::iter(0..count).map(|_| self.join()).buffered(16).try_collect().await
+    }
+
+    /// Fails unless every Node is released, so that no time is reported for work that was not done.
+    pub async fn check_all_released(&self) -> Result<()> {
+        for node in self.api.list(NODES).await?.into_iter().map(Node) {
+            ensure!(
+                node.is_released() && node.provider_id().is_some(),
+                "{} is not done",
+                node.name()
+            );
+        }
+        Ok(())
+    }
+
+    /// Deletes every Node.
+    pub async fn clear(&self) -> Result<()> {
+        self.api.request(Method::DELETE, NODES).send().await?.error_for_status()?.bytes().await?;
+        Ok(())
+    }
+}
+
+/// A figure from a process's status, such as `VmHWM` (its peak) or `VmRSS`, in MiB.
+pub fn memory(process: u32, figure: &str) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(figure)?.split_whitespace().nth(1));
+    Ok(kib.with_context(|| format!("there is no {figure}"))?.parse::<f64>()? / 1024.)
+}
