@@ -4,10 +4,12 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use ipnet::IpNet;
 use reconciler_core::{Allocator, CsrVerify, IpamSettings, Options};
+use reconciler_model::Controller;
 use reconciler_model::names::quoted;
-use reconciler_model::{Controller, Controllers};
 
 use crate::args::label;
+
+use crate::ControllersFlag;
 
 /// Which controllers run, and how.
 #[derive(Args, Clone, Debug)]
@@ -16,7 +18,7 @@ pub(crate) struct ControllerFlags {
     #[command(flatten)]
     controllers: ControllersFlag,
 
-    /// How many objects to work on at once
+    /// How many objects to work on at once, not counting those that wait for a slow machine
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u16).range(1..=1024))]
     concurrency: u16,
 
@@ -62,16 +64,6 @@ pub(crate) struct ControllerFlags {
     max_node_deletions: u32,
 }
 
-/// `--controllers` alone.
-#[derive(Args, Clone, Debug)]
-#[command(about = None, long_about = None)]
-pub struct ControllersFlag {
-    /// The controllers to run, separated by commas: cloud-node (also `*`), node-csr-approval,
-    /// node-ipam-controller, cloud-node-lifecycle. `-NAME` takes one away
-    #[arg(long, value_name = "LIST", default_value = "cloud-node", allow_hyphen_values = true)]
-    controllers: Controllers,
-}
-
 /// `--claim-namespace` alone.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
@@ -79,16 +71,6 @@ pub struct ClaimsFlag {
     /// Where claims on pod CIDRs are kept. Every copy must use the same
     #[arg(long, value_name = "NAME", default_value = "talos-reconciler", value_parser = label)]
     pub claim_namespace: String,
-}
-
-impl ControllersFlag {
-    /// The controllers that are named. Warns about those that do nothing.
-    pub fn get(&self) -> Controllers {
-        for name in &self.controllers.ignored {
-            tracing::warn!("the controller {name} does nothing, here as upstream");
-        }
-        self.controllers.clone()
-    }
 }
 
 /// One value with commas, so that a repeated flag replaces it as any other does.

@@ -5,6 +5,7 @@
 mod admission;
 pub mod args;
 mod body;
+mod controller_list;
 mod controllers;
 mod flags;
 mod logging;
@@ -17,7 +18,8 @@ use std::sync::Arc;
 use rustls::crypto::CryptoProvider;
 
 pub use admission::{Admission, Handover};
-pub use controllers::{ClaimsFlag, ControllersFlag};
+pub use controller_list::ControllersFlag;
+pub use controllers::ClaimsFlag;
 pub use flags::{ConfigFlag, KubeconfigFlag, ReconcilerFlags};
 pub use logging::LogFlags;
 pub use routes::{Access, Routes, WORK_TIME, request_for};
