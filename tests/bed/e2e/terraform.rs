@@ -5,9 +5,9 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 use test_bed::programs::{self, Program, TALOSCTL, TOFU};
-use test_bed::{Output, Process, Scratch};
+use test_bed::{Output, Process, Product, Scratch};
 
 const MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../infra/terraform");
 const URL: &str = "https://function.example.com";
@@ -77,5 +77,53 @@ async fn talosctl_accepts_the_patches_of_the_module_and_of_its_example() -> Resu
         assert!(config.contains(part), "the config lacks {part}");
     }
     assert!(validated("worker", &worker).await?.contains("externalCloudProvider"));
+    Ok(())
+}
+
+/// Every setting in `patches` as `KIND/PATH=VALUE`, however they are spread over documents.
+fn settings(patches: &str) -> Result<Vec<String>> {
+    fn flatten(path: &str, value: &Value, lines: &mut Vec<String>) -> Result<()> {
+        match value {
+            Value::Object(map) => {
+                map.iter().try_for_each(|(key, it)| flatten(&format!("{path}/{key}"), it, lines))?
+            }
+            Value::Array(list) => (list.iter().enumerate())
+                .try_for_each(|(index, it)| flatten(&format!("{path}/{index}"), it, lines))?,
+            Value::String(file) if path.ends_with("/content") => {
+                flatten(path, &serde_saphyr::from_str(file)?, lines)?
+            }
+            _ if path == "/version" => {}
+            _ => lines.push(format!("{path}={value}")),
+        }
+        Ok(())
+    }
+    let mut lines = Vec::new();
+    for document in serde_saphyr::from_multiple::<Value>(patches)? {
+        flatten(document["kind"].as_str().unwrap_or_default(), &document, &mut lines)?;
+    }
+    lines.sort();
+    Ok(lines)
+}
+
+#[tokio::test]
+async fn the_modules_patches_are_those_of_setup() -> Result<()> {
+    let product = Product::new("", "")?;
+    let token = product.home.write("token", TOKEN)?;
+    for (version, controllers, audit) in [
+        ("1.9", "cloud-node", true),
+        ("1.13", "node-csr-approval", true),
+        ("1.13", EVERY_CONTROLLER, false),
+        ("v1.14.0", EVERY_CONTROLLER, true),
+    ] {
+        let Patches { control_plane, worker, .. } = patches(version, controllers, audit).await?;
+        for (machine_type, patches) in [("controlplane", control_plane), ("worker", worker)] {
+            let mut args =
+                vec!["setup", "talos", "--no-pod-access", "--machine-type", machine_type];
+            args.extend(["--talos-version", version, "--controllers", controllers]);
+            args.extend(audit.then_some(["--url", URL, "--token-file", &token]).iter().flatten());
+            let printed = product.run(&args).await?.exited(0)?.stdout;
+            assert_eq!(settings(&patches.join("---\n"))?, settings(&printed)?, "{args:?}");
+        }
+    }
     Ok(())
 }
