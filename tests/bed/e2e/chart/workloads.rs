@@ -133,6 +133,27 @@ async fn the_webhook_leads_the_apiserver_to_a_public_knative_service() -> Result
 }
 
 #[tokio::test]
+async fn rules_reach_the_node_as_they_were_written() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let world = World::on(&cluster).await?;
+    let rule = json!({"labels": {"size": 9_007_199_254_740_991_u64, "on": true, "from": "{{ .Platform }}"}});
+    let file = "transformations:\r\n- labels: {agent: 007, release: 1.10}\r\n";
+    for (values, labels) in [
+        (
+            json!({"transformations": [rule]}),
+            [("size", "9007199254740991"), ("on", "true"), ("from", "metal")].as_slice(),
+        ),
+        (json!({"configFile": file}), &[("agent", "007"), ("release", "1.10")]),
+    ] {
+        let member = world.join().await?;
+        installed(&world, "Job", values).await?.start()?.wait().await?.exited(0)?;
+        let node = world.node(&member).await?;
+        labels.iter().for_each(|(key, value)| assert_eq!(node.label(key), Some(*value)));
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_bootstrap_pod_is_bound_while_every_node_is_tainted_and_not_ready() -> Result<()> {
     let cluster = Cluster::start(Options::default()).await?;
     let world = World::on(&cluster).await?;
