@@ -1,10 +1,13 @@
 //! The flags that make a reconciler, and where credentials are looked for without them.
 
 use std::env;
-use std::path::PathBuf;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
-use reconciler_core::{File, Kubeconfig, Options, Overrides, Pipe, Reconciler, Source, Sources};
+use reconciler_core::{
+    File, Kubeconfig, Options, Overrides, ReadOnce, Reconciler, Source, Sources,
+};
 
 use crate::controllers::ControllerFlags;
 
@@ -85,7 +88,7 @@ impl KubeconfigFlag {
     /// Looks where kubectl does.
     pub fn find(&self) -> Kubeconfig {
         if let Some(path) = &self.kubeconfig {
-            return if Pipe::is_at(path) {
+            return if is_pipe(path) {
                 Kubeconfig::Document(file(path.clone()))
             } else {
                 Kubeconfig::Files(vec![path.clone()])
@@ -105,7 +108,11 @@ impl KubeconfigFlag {
 }
 
 fn file(path: PathBuf) -> Box<dyn Source> {
-    if Pipe::is_at(&path) { Box::new(Pipe::new(path)) } else { Box::new(File(path)) }
+    if is_pipe(&path) { Box::new(ReadOnce::new(path)) } else { Box::new(File(path)) }
+}
+
+fn is_pipe(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo())
 }
 
 /// As talosctl, the first that exists. If none does, the likeliest, for the error to name.

@@ -37,7 +37,7 @@ pub use options::{CsrVerify, Options};
 pub use reconciler_plan::ipam::{Allocator, Settings as IpamSettings};
 pub use reconciler_talos::{Overrides, Saved};
 pub use request::{Progress, Request, Target};
-pub use source::{File, Pipe, Source};
+pub use source::{File, ReadOnce, Source};
 
 use crate::inputs::Inputs;
 use crate::metrics::Metrics;

@@ -6,6 +6,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use reconciler_model::{Failure, Node, Outcome, Step, Verdict};
@@ -20,7 +21,8 @@ pub(crate) struct Metrics {
     transformer_seconds: Family<Labels<1>, Histogram>,
     transformer_errors: Family<Labels<1>, Counter>,
     results: Family<Labels<2>, Counter>,
-    csrs: Family<Labels<1>, Counter>,
+    /// It only rises, but a counter would get `_total` added to upstream's name.
+    csrs: Family<Labels<1>, Gauge>,
     release_seconds: Histogram,
 }
 

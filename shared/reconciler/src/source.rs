@@ -1,8 +1,8 @@
 //! Where a config, credentials or tokens are kept.
 
 use std::io::Read;
-use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -48,22 +48,18 @@ impl Source for File {
     }
 }
 
-/// A pipe, as from `<(sops -d FILE)`. It can be read only once, so its content is kept.
-pub struct Pipe(File, OnceCell<Result<Vec<u8>, String>>);
+/// A file that is read once and then kept, as a pipe such as `<(sops -d FILE)` must be.
+#[derive(Clone)]
+pub struct ReadOnce(File, Arc<OnceCell<Result<Vec<u8>, String>>>);
 
-impl Pipe {
-    /// The pipe at `path`.
+impl ReadOnce {
+    /// The file at `path`.
     pub fn new(path: PathBuf) -> Self {
-        Self(File(path), OnceCell::new())
-    }
-
-    /// Whether `path` names a pipe.
-    pub fn is_at(path: &Path) -> bool {
-        path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo())
+        Self(File(path), Arc::default())
     }
 }
 
-impl Source for Pipe {
+impl Source for ReadOnce {
     fn name(&self) -> String {
         self.0.name()
     }

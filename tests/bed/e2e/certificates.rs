@@ -52,7 +52,7 @@ async fn honest_requests_end_in_certificates_through_the_real_webhook_and_signer
     let cluster = Cluster::start(Options { webhook: Some(&webhook), ..Options::default() }).await?;
     let world = World::running(&cluster, "cloud-node,node-csr-approval").await?;
     let _signer = cluster.start_controller_manager(&["csrsigning"]).await?;
-    let _server = world.product.serve_webhook(&webhook, &[]).await?;
+    let server = world.product.serve_webhook(&webhook, &[]).await?;
 
     let (internal, external) =
         ("ip-10-0-0-3.eu-west-1.compute.internal", "ec2-203-0-113-30.example.com");
@@ -80,6 +80,10 @@ async fn honest_requests_end_in_certificates_through_the_real_webhook_and_signer
         };
         eventually("a certificate", signed).await?;
     }
+    assert_mentions(
+        server.get("/metrics").await?.body,
+        &[r#"talosccm_csr_approval_count{status="approve"} 3"#],
+    );
     Ok(())
 }
 

@@ -272,3 +272,14 @@ async fn each_fault_of_the_function_is_named() -> Result<()> {
     }
     world.product.run(&["doctor", "--url=function"]).await?.exited(2).map(drop)
 }
+
+#[tokio::test]
+async fn a_misspelt_config_key_is_a_warning() -> Result<()> {
+    let mut world = World::new().await?;
+    let selector = world.selector();
+    world.product.configure(&format!(
+        "global: {{clustrName: a}}\nreconciler: {{nodeSelector: '{selector}'}}"
+    ))?;
+    doctor(&world.product, "").await?.has("config", "warning", &["clustrName", "clusterName"]);
+    Ok(())
+}

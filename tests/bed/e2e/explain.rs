@@ -43,7 +43,8 @@ pub async fn offline(config: &str, facts: &str, args: &[&str]) -> Result<Output>
 }
 
 fn sorted(changes: &Value) -> Vec<String> {
-    let mut changes: Vec<_> = changes.as_array().unwrap().iter().map(Value::to_string).collect();
+    let mut changes: Vec<_> =
+        changes.as_array().into_iter().flatten().map(Value::to_string).collect();
     changes.sort();
     changes
 }

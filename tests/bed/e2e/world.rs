@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::Value;
 use talos_sim::{Credentials, Fault, Machine, Simulator};
 use test_bed::{
     Account, Api, Cluster, Kubelet, Node, Output, Product, Request, eventually, unique,

@@ -1,11 +1,9 @@
 //! The checks of a function that runs elsewhere, with credentials and a network of its own.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
 use http::StatusCode;
-use reconciler_core::{File, Source};
+use reconciler_core::ReadOnce;
 use reconciler_model::Finding;
 use reconciler_model::names::quoted;
 use reconciler_relay::{Answer, Function};
@@ -25,30 +23,6 @@ pub struct Remote {
     pub token_file: Option<ReadOnce>,
     pub ca_file: Option<ReadOnce>,
     pub limit: Duration,
-}
-
-/// A file that may be a pipe, such as `<(tofu output -raw token)`.
-#[derive(Clone)]
-pub struct ReadOnce {
-    name: String,
-    content: Result<Vec<u8>, String>,
-}
-
-impl ReadOnce {
-    pub async fn new(path: Option<PathBuf>) -> Option<Self> {
-        let file = File(path?);
-        Some(Self { name: file.name(), content: file.read().await })
-    }
-}
-
-impl Source for ReadOnce {
-    fn name(&self) -> String {
-        self.name.clone()
-    }
-
-    fn read(&self) -> BoxFuture<'_, Result<Vec<u8>, String>> {
-        Box::pin(std::future::ready(self.content.clone()))
-    }
 }
 
 impl Remote {

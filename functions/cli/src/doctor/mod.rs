@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use reconciler_core::{Diagnosis, Examination};
+use reconciler_core::{Diagnosis, Examination, ReadOnce};
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
 use reconciler_model::{Finding, Health};
 use serde_json::json;
 
-use self::function::{ReadOnce, Remote};
+use self::function::Remote;
 use crate::function_url::FunctionUrl;
 use crate::output::{Format, print};
 
@@ -60,8 +60,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let Diagnosis { mut findings, sample } = args.reconciler.reconciler().examine(how).await;
     match url {
         Some(url) => {
-            let (token_file, ca_file) =
-                tokio::join!(ReadOnce::new(token_file), ReadOnce::new(ca_file));
+            let (token_file, ca_file) = (token_file.map(ReadOnce::new), ca_file.map(ReadOnce::new));
             findings.extend(Remote { url, token_file, ca_file, limit }.examine(sample).await);
         }
         None => findings.push(Finding::skipped("function", "no --url was given")),
