@@ -175,7 +175,7 @@ fn output(target: Target, entry: &Entry, reader: &mut Reader) -> Option<Output> 
         true => String::new(),
         false => String::read(&subject, &entry.value, reader)?,
     };
-    let compiled = Template::compile(&source, &mut reader.patterns);
+    let compiled = Template::compile(&source, reader);
     let (template, doubts) = reader.accept(line, compiled.map_err(|flaw| flaw.about(&subject)))?;
     doubts.into_iter().for_each(|doubt| reader.warn(line, doubt.about(&subject)));
     if let Template::Constant(text) = &template {

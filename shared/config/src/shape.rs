@@ -19,6 +19,8 @@ pub(crate) struct Reader {
     /// The rule that is being read.
     pub(crate) rule: Option<String>,
     pub(crate) patterns: Patterns,
+    /// The length of all templates so far.
+    pub(crate) template_bytes: usize,
 }
 
 impl Reader {

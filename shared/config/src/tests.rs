@@ -122,6 +122,13 @@ fn an_error_names_its_line_its_rule_and_a_way_out() {
         ("kind: ServiceAccount\n---\nkind: ConfigMap".into(), "a whole ConfigMap"),
         ("---\n  global:\ntransformations: []".into(), "line 3: bad YAML"),
         ("global:\n  clusterName:\u{a0}a\n  preferIPv6: true".into(), "no-break spaces"),
+        (
+            rule(&format!(
+                "annotations: {{a: &a '{{{{ 1 }}}}{}', b: *a, c: *a, d: *a, e: *a}}",
+                "x".repeat(60_000)
+            )),
+            "256 KiB together",
+        ),
         ("- labels: {a: b}".into(), "expected a map, found a list"),
         ("#".repeat((1 << 20) + 1), "1 MiB"),
     ] {

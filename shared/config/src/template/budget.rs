@@ -68,7 +68,7 @@ pub(super) fn pattern(source: &str) -> Result<Arc<Pattern>> {
     if let Some(literal) = LITERALS.with_borrow(|literals| literals.get(source).cloned()) {
         return Ok(literal);
     }
-    spend(pattern::MOST_MEMORY / 8)?;
+    spend(pattern::MOST_MEMORY / 4)?;
     let pattern = Pattern::new(source).map(Arc::new);
     pattern.map_err(|flaw| TemplateError::Exec(format!("{}: {}", flaw.message, flaw.hint)))
 }

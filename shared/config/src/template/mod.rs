@@ -19,12 +19,15 @@ use gotmpl::{MissingKey, TemplateError};
 pub(crate) use budget::MOST_WORK;
 
 use crate::Facts;
-use crate::pattern::{Pattern, Patterns};
+use crate::pattern::Pattern;
 use crate::problem::{Flaw, flaw};
+use crate::shape::Reader;
 
 /// The parser recurses for each `else if` with no limit of its own.
 const MOST_ACTIONS: usize = 200;
 const MOST_SOURCE: usize = 64 << 10;
+/// A compiled template takes up to 200 times the memory of its source.
+const MOST_SOURCE_IN_ALL: usize = 256 << 10;
 /// The name of the template itself, among those that it defines.
 const MAIN: &str = "\0";
 
@@ -46,10 +49,7 @@ pub(crate) enum Template {
 
 impl Template {
     /// Compiles `source`. Also gives what is doubtful in it.
-    pub(crate) fn compile(
-        source: &str,
-        patterns: &mut Patterns,
-    ) -> Result<(Self, Vec<Flaw>), Flaw> {
+    pub(crate) fn compile(source: &str, reader: &mut Reader) -> Result<(Self, Vec<Flaw>), Flaw> {
         let actions = source.matches("{{").count();
         if actions == 0 {
             return Ok((Self::Constant(source.to_owned()), Vec::new()));
@@ -58,8 +58,13 @@ impl Template {
             let message = format!("the template has more than {MOST_ACTIONS} actions or 64 KiB");
             return Err(flaw(message, "split it into several rules"));
         }
+        reader.template_bytes += source.len();
+        if reader.template_bytes > MOST_SOURCE_IN_ALL {
+            let message = "the config's templates are longer than 256 KiB together";
+            return Err(flaw(message, "use fewer or shorter ones; each alias counts"));
+        }
         let (main, defined) = parse(source)?;
-        let prepared = prepare::trees(main, defined, patterns)?;
+        let prepared = prepare::trees(main, defined, &mut reader.patterns)?;
         let trees = prepared.trees.into_iter();
         let engine =
             trees.fold(ENGINE.clone(), |engine, (name, tree)| engine.add_parse_tree(&name, tree));

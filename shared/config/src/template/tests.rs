@@ -5,7 +5,7 @@ use reconciler_model::{Platform, System};
 use super::*;
 
 fn compile(source: &str) -> Result<Template, Flaw> {
-    Template::compile(source, &mut Patterns::default()).map(|(template, _)| template)
+    Template::compile(source, &mut Reader::default()).map(|(template, _)| template)
 }
 
 fn render(source: &str) -> Result<String, String> {
