@@ -6,23 +6,25 @@ use bytes::Bytes;
 use http::StatusCode;
 use http_body::Body;
 use http_body_util::BodyExt;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{Semaphore, SemaphorePermit, TryAcquireError};
 use tokio::time::{Instant, timeout_at};
 
 use crate::reply::{self, Reply};
 
 const MOST_BYTES: usize = 16 << 20;
-/// For all large bodies together.
+/// For all large requests together.
 const SHARED_BYTES: usize = 3 * MOST_BYTES;
 /// What each request may hold without asking, so that large bodies cannot crowd out a small hint.
 const OWN_BYTES: usize = 32 << 10;
+/// What the work on one named object holds until the answer: its future and its verdict.
+const OBJECT_BYTES: usize = 4 << 10;
 /// A slow sender holds memory, and uses up the time that the work needs.
 const READ_TIME: Duration = Duration::from_secs(10);
 
 /// The memory that request bodies share.
 pub(crate) struct Bodies(Semaphore);
 
-/// A body's share of that memory. Keep it for as long as anything made from the body.
+/// A body's share of that memory. Keep it for as long as the body.
 pub(crate) type Share<'a> = Option<SemaphorePermit<'a>>;
 
 impl Bodies {
@@ -53,9 +55,7 @@ impl Bodies {
             }
             // Only what has arrived is counted: announcing a large body must not be enough to hold it.
             if length > OWN_BYTES {
-                let more = self.0.try_acquire_many(data.len() as u32);
-                let more =
-                    more.map_err(|_| reply::try_again("there is no room for this body now"))?;
+                let more = self.0.try_acquire_many(data.len() as u32).map_err(no_room)?;
                 match &mut share {
                     Some(share) => share.merge(more),
                     None => share = Some(more),
@@ -65,4 +65,19 @@ impl Bodies {
         }
         Ok((bytes, share))
     }
+
+    /// Trades a body that has been decoded for room to work on the `objects` that it names.
+    pub(crate) fn trade(
+        &self,
+        body: (Vec<u8>, Share<'_>),
+        objects: usize,
+    ) -> Result<SemaphorePermit<'_>, Reply> {
+        drop(body);
+        let bytes = (objects * OBJECT_BYTES).saturating_sub(OWN_BYTES);
+        self.0.try_acquire_many(bytes as u32).map_err(no_room)
+    }
+}
+
+fn no_room(_: TryAcquireError) -> Reply {
+    reply::try_again("there is no room for this request now")
 }

@@ -177,24 +177,25 @@ impl Routes {
             .requests
             .try_acquire()
             .map_err(|_| reply::try_again("too many requests at once"))?;
-        let (body, _share) = self.bodies.read(body, deadline).await?;
+        let body = self.bodies.read(body, deadline).await?;
         Ok(match route {
             Post::Audit => {
-                let hints = audit::decode(&body).map_err(reply::malformed)?;
-                drop(body);
+                let hints = audit::decode(&body.0).map_err(reply::malformed)?;
+                let _share = self.bodies.trade(body, hints.named())?;
                 reply::receipt(&self.reconciler.follow(&hints, deadline).await)
             }
             Post::Events => {
                 let controllers = &self.reconciler.options().controllers;
-                let mut hints = cloudevents::decode(&head.headers, &body, controllers)
+                let mut hints = cloudevents::decode(&head.headers, &body.0, controllers)
                     .map_err(reply::malformed)?;
-                drop(body);
+                let _share = self.bodies.trade(body, hints.named())?;
                 hints.sweep &= self.may_sweep(has_token);
                 let work = self.reconciler.follow(&hints, deadline);
                 reply::acknowledgement(&self.timed(hints.sweep, work).await)
             }
             Post::Reconcile => {
-                let call = call::decode(&body).map_err(reply::malformed)?;
+                let call = call::decode(&body.0).map_err(reply::malformed)?;
+                let _share = self.bodies.trade(body, call.nodes.len())?;
                 let (is_sweep, request) = (call.all, request_for(call, deadline));
                 reply::report(&self.timed(is_sweep, self.reconciler.run(&request, &())).await)
             }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::{Malformed, object};
+use crate::{Malformed, bounds, object};
 
 const EXPECTED: &str = "an AdmissionReview with request.uid";
 
@@ -69,6 +69,7 @@ struct Spec {
 pub fn decode(body: &[u8]) -> Result<Review, Malformed> {
     let request = object::<Envelope<'_>>(EXPECTED, body)?.request.get();
     let Identified { uid } = object(EXPECTED, request.as_bytes())?;
+    bounds::check_uid(&uid).map_err(|problem| Malformed::new(EXPECTED, problem))?;
     Ok(Review { uid, arrival: serde_json::from_str(request).ok().and_then(Request::arrival) })
 }
 
@@ -90,8 +91,7 @@ impl Request {
             && self.dry_run != Some(true)
             && self.sub_resource.is_none_or(|name| name.is_empty());
         match (&*self.resource.group, &*self.resource.resource) {
-            // The uid is kept while we wait, so it must be no longer than a real one could be.
-            _ if !is_new || uid.len() > 64 => None,
+            _ if !is_new || bounds::check_uid(&uid).is_err() => None,
             ("", "nodes") => Some(Arrival::Node { name, uid }),
             ("certificates.k8s.io", "certificatesigningrequests") => {
                 (spec.signer_name == Csr::SIGNER).then_some(Arrival::Csr { name, uid })

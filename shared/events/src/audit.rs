@@ -7,11 +7,11 @@ use std::borrow::Cow;
 use std::fmt;
 
 use reconciler_model::Hints;
-use serde::de::{SeqAccess, Visitor};
+use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::{Malformed, object};
+use crate::{Malformed, bounds, object};
 
 const EXPECTED: &str = "an audit EventList";
 
@@ -66,7 +66,9 @@ pub fn decode(body: &[u8]) -> Result<Hints, Malformed> {
     let list: EventList<'_> = object(EXPECTED, body)?;
     match (list.kind.as_deref(), &list.items) {
         (Some("EventList"), _) | (None, Some(_)) => {}
-        (Some(kind), _) => return Err(Malformed::new(EXPECTED, format!("its kind is {kind:?}"))),
+        (Some(kind), _) => {
+            return Err(Malformed::new(EXPECTED, format_args!("its kind is {kind:?}")));
+        }
         (None, None) => return Err(Malformed::new(EXPECTED, "it has no items")),
     }
     Ok(list.items.map(|items| items.0).unwrap_or_default())
@@ -93,6 +95,7 @@ impl<'de> Visitor<'de> for Items {
                 item.contains("\"nodes\"") || item.contains("\"certificatesigningrequests\"");
             if may_be_ours && let Ok(event) = serde_json::from_str::<Event>(item) {
                 event.add_to(&mut self.0);
+                bounds::check_count(self.0.named()).map_err(A::Error::custom)?;
             }
         }
         Ok(self)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use reconciler_model::NodeName;
 use serde::Deserialize;
 
-use crate::{Malformed, object};
+use crate::{Malformed, bounds, object};
 
 const EXPECTED: &str = r#"{"nodes": ["NAME"]} or {"all": true}, with an optional "dryRun""#;
 
@@ -15,6 +15,7 @@ const EXPECTED: &str = r#"{"nodes": ["NAME"]} or {"all": true}, with an optional
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Call {
     /// The Nodes to reconcile. Empty exactly when `all` is set.
+    #[serde(deserialize_with = "bounds::list")]
     pub nodes: BTreeSet<NodeName>,
     /// Whether to sweep.
     pub all: bool,

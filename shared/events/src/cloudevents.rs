@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::{Malformed, object};
+use crate::{Malformed, bounds, object};
 
 /// The media type of the events that we make.
 pub const STRUCTURED: &str = "application/cloudevents+json";
@@ -25,10 +25,18 @@ const ARRIVAL: &str = "talos-reconciler.arrival.v1";
 const EXPECTED: &str = "a CloudEvent in binary, structured or batched form";
 const EXPECTED_DATA: &str = "the data that goes with the event's type";
 
+/// A larger object is taken for a reference to it. A real Node has up to 20 KB, and a made-up one
+/// can grow a hundredfold when it is decoded.
+const MOST_OBJECT_BYTES: usize = 64 << 10;
+
+#[derive(Deserialize)]
+struct Batch<'a>(#[serde(borrow, deserialize_with = "bounds::list")] Vec<&'a RawValue>);
+
 /// The data of our relay's events.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Hint {
+    #[serde(deserialize_with = "bounds::list")]
     nodes: BTreeSet<NodeName>,
     csrs: bool,
 }
@@ -92,10 +100,14 @@ pub fn decode(
     match content_type.split(';').next().unwrap_or_default().trim() {
         STRUCTURED => reader.structured(body)?,
         BATCHED => {
-            let batch: Vec<&RawValue> =
+            let Batch(batch) =
                 serde_json::from_slice(body).map_err(|error| Malformed::new(EXPECTED, error))?;
-            // One odd event does not spoil its batch.
-            batch.into_iter().for_each(|event| _ = reader.structured(event.get().as_bytes()));
+            for event in batch {
+                // One odd event does not spoil its batch.
+                _ = reader.structured(event.get().as_bytes());
+                bounds::check_count(reader.hints.named())
+                    .map_err(|problem| Malformed::new(EXPECTED, problem))?;
+            }
         }
         _ => {
             let kind = header("ce-specversion").and(header("ce-type")).ok_or_else(|| {
@@ -145,14 +157,20 @@ impl Reader<'_> {
                 self.hints.nodes.extend(hint.nodes);
                 self.hints.csrs |= hint.csrs;
             }
-            ARRIVAL => _ = self.hints.arrivals.insert(object(EXPECTED_DATA, data)?),
+            ARRIVAL => {
+                let arrival = object(EXPECTED_DATA, data)?;
+                let (Arrival::Node { uid, .. } | Arrival::Csr { uid, .. }) = &arrival;
+                bounds::check_uid(uid).map_err(|problem| Malformed::new(EXPECTED_DATA, problem))?;
+                self.hints.arrivals.insert(arrival);
+            }
             "dev.knative.sources.ping" => self.hints.sweep = true,
             _ => {
                 let change = kind.strip_prefix("dev.knative.apiserver.");
                 if let Some((mode @ ("ref" | "resource"), verb @ ("add" | "update"))) =
                     change.and_then(|change| change.split_once('.'))
                 {
-                    self.change(mode == "resource", verb == "add", data)?;
+                    let is_whole = mode == "resource" && data.len() <= MOST_OBJECT_BYTES;
+                    self.change(is_whole, verb == "add", data)?;
                 }
             }
         }

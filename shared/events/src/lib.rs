@@ -3,9 +3,12 @@
 
 pub mod admission;
 pub mod audit;
+mod bounds;
 pub mod call;
 pub mod cloudevents;
 pub mod message;
+
+use std::fmt::Display;
 
 use serde::Deserialize;
 
@@ -18,9 +21,8 @@ pub struct Malformed {
 }
 
 impl Malformed {
-    fn new(expected: &'static str, problem: impl ToString) -> Self {
-        // A parser quotes the value that it refused, which can be as long as the body.
-        Self { expected, problem: problem.to_string().chars().take(300).collect() }
+    fn new(expected: &'static str, problem: impl Display) -> Self {
+        Self { expected, problem: bounds::beginning(problem) }
     }
 }
 

@@ -43,6 +43,11 @@ pub enum Arrival {
 }
 
 impl Hints {
+    /// How many objects are named.
+    pub fn named(&self) -> usize {
+        self.nodes.len() + self.changed.len() + self.arrivals.len()
+    }
+
     /// Whether there is nothing to look at.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
