@@ -1,6 +1,7 @@
 //! `talos-reconciler serve`: the HTTP function.
 
 mod background;
+mod places;
 mod server;
 mod tls;
 

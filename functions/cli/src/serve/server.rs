@@ -12,11 +12,11 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use reconciler_host::{Routes, WORK_TIME};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::places::{Place, Places};
 use super::tls::Tls;
 
 /// Well above the number of requests that are worked on, so that probes and quick refusals get in.
@@ -63,20 +63,14 @@ pub async fn run(
 
 impl Server {
     async fn accept(self: &Arc<Self>, listener: TcpListener) {
-        let connections = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        let places = Places::new(MOST_CONNECTIONS);
         loop {
-            match (listener.accept().await, connections.clone().try_acquire_owned()) {
-                (Ok((stream, _)), Ok(place)) => {
-                    let connection = self.clone().connection(stream);
-                    self.tasks.spawn(async move {
-                        if let Err(error) = connection.await {
-                            tracing::debug!("a connection ended: {error:#}");
-                        }
-                        drop(place);
-                    });
-                }
-                (Ok(_), Err(_)) => tracing::debug!("too many connections; one was closed"),
-                (Err(error), _) => {
+            match listener.accept().await {
+                Ok((stream, _)) => match places.take().await {
+                    Some(place) => _ = self.tasks.spawn(self.clone().occupy(place, stream)),
+                    None => tracing::debug!("too many connections; one was closed"),
+                },
+                Err(error) => {
                     // Usually no file descriptor is left, and only waiting helps.
                     tracing::warn!("cannot accept a connection: {error}");
                     sleep(Duration::from_millis(100)).await;
@@ -85,22 +79,40 @@ impl Server {
         }
     }
 
-    async fn connection(self: Arc<Self>, stream: TcpStream) -> anyhow::Result<()> {
+    async fn occupy(self: Arc<Self>, place: Place, stream: TcpStream) {
+        let place = Arc::new(place);
+        match place.lost.run_until_cancelled(self.connection(&place, stream)).await {
+            Some(Ok(())) => {}
+            Some(Err(error)) => tracing::debug!("a connection ended: {error:#}"),
+            None => tracing::debug!("too many connections; an idle one was closed"),
+        }
+    }
+
+    async fn connection(
+        self: Arc<Self>,
+        place: &Arc<Place>,
+        stream: TcpStream,
+    ) -> anyhow::Result<()> {
         stream.set_nodelay(true)?;
-        let Some(tls) = &self.tls else { return Box::pin(self.requests(stream)).await };
+        let Some(tls) = &self.tls else { return Box::pin(self.requests(place, stream)).await };
         let handshake = Box::pin(timeout(HEAD_TIME, tls.accept(stream)));
         match self.stopping.run_until_cancelled(handshake).await {
-            Some(stream) => Box::pin(self.requests(stream??)).await,
+            Some(stream) => Box::pin(self.requests(place, stream??)).await,
             None => Ok(()),
         }
     }
 
     async fn requests(
         self: &Arc<Self>,
+        place: &Arc<Place>,
         stream: impl AsyncRead + AsyncWrite + Unpin,
     ) -> anyhow::Result<()> {
         // In a task of its own, so that work goes on if the caller hangs up.
-        let service = service_fn(|request| self.tasks.spawn(self.clone().answer(request)));
+        let service = service_fn(|request| {
+            let place = place.clone();
+            let answer = self.tasks.spawn(self.clone().answer(request));
+            async move { place.busy(answer).await }
+        });
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(BUFFER_BYTES);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
