@@ -98,3 +98,26 @@ mod tests {
         assert!(error.contains("version 1.0") && !error.contains("s3cret"), "{error}");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_payload_does_harm() {
+        let samples = [
+            r#"{"version": "2.0", "rawPath": "/live/audit", "headers": {"a": "b"}, "body": "e30=",
+                "isBase64Encoded": true, "requestContext": {"stage": "live", "timeEpoch": 1,
+                "http": {"method": "POST"}}}"#,
+            r#"{"httpMethod": "POST", "path": "/live/", "multiValueHeaders": {"a": ["b"]},
+                "requestContext": {"stage": "live", "path": "/live/", "httpMethod": "POST"}}"#,
+            r#"{"httpMethod": "GET", "path": "/healthz", "headers": {"a": "b"}, "body": "",
+                "isBase64Encoded": false, "requestContext": {"elb": {"targetGroupArn": "a"}}}"#,
+            r#"{"Records": [{"eventSource": "aws:sqs", "messageId": "1", "body": "{}"}]}"#,
+            r#"{"detail-type": "Scheduled Event"}"#,
+            r#"{"nodes": ["a"], "dryRun": true}"#,
+        ];
+        assert_eq!(samples.map(|sample| decode(sample).err()), [const { None }; 6]);
+        test_fuzz::fuzz(&samples, |input| decode(&String::from_utf8_lossy(input)).is_ok());
+    }
+}

@@ -16,7 +16,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// Reads `host`, `host:port`, a bare IPv6 address, `[v6]:port`, or any of them after `https://`.
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let (authority, default_port) = match text.trim().split_once("://") {
             None => (text.trim(), API_PORT),
             Some(("https", rest)) => (rest.split('/').next()?, HTTPS_PORT),

@@ -1,0 +1,138 @@
+//! One function for each parser. It says whether the input was accepted, and panics if the parser
+//! does, or if what the parser gives is not safe to use.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderMap, HeaderValue};
+use jiff::Timestamp;
+use reconciler_config::Config;
+use reconciler_events::message::{self, Message};
+use reconciler_model::{
+    Controllers, CsrSpec, Hints, Machine, Node, NodeName, Selector, keys, names, text,
+};
+use reconciler_plan::{PlanOptions, plan};
+use reconciler_talos::{Endpoint, Overrides, Talos, Talosconfig};
+use serde_json::json;
+
+/// An audit batch.
+pub fn audit(body: &[u8]) -> bool {
+    accepted(reconciler_events::audit::decode(body), check_hints)
+}
+
+/// A direct call.
+pub fn call(body: &[u8]) -> bool {
+    accepted(reconciler_events::call::decode(body), |call| {
+        assert_eq!(call.all, call.nodes.is_empty());
+        call.nodes.iter().for_each(check_name);
+    })
+}
+
+/// A CloudEvent: a line with its content type, one with its `ce-type`, and then its body.
+pub fn cloud_event(input: &[u8]) -> bool {
+    let (mut parts, mut headers) = (input.splitn(3, |byte| *byte == b'\n'), HeaderMap::new());
+    headers.insert("ce-specversion", HeaderValue::from_static("1.0"));
+    for name in ["content-type", "ce-type"] {
+        let value = parts.next().and_then(|line| HeaderValue::from_bytes(line).ok());
+        value.map(|value| headers.insert(name, value));
+    }
+    let body = parts.next().unwrap_or_default();
+    accepted(reconciler_events::cloudevents::decode(&headers, body, &controllers()), check_hints)
+}
+
+/// A message from a queue.
+pub fn message(body: &[u8]) -> bool {
+    accepted(message::decode(body, &controllers()), |message| match message {
+        Message::Hints(hints) => check_hints(hints),
+        Message::Call(call) => call.nodes.iter().for_each(check_name),
+    })
+}
+
+/// An admission review. The answer allows it, and is small.
+pub fn admission(body: &[u8]) -> bool {
+    accepted(reconciler_events::admission::decode(body), |review| {
+        assert_eq!(review.allow()["response"]["allowed"], true);
+        assert!(review.allow().to_string().len() < 2048);
+    })
+}
+
+/// A talosconfig, up to the client that is made from it.
+pub fn talosconfig(bytes: &[u8]) -> bool {
+    let Ok(text) = text::decode(bytes) else { return false };
+    let config = Talosconfig::parse(&text, &Overrides::default(), Timestamp::UNIX_EPOCH);
+    config.and_then(|config| Talos::new(config, Arc::new(|_, _| ()))).is_ok()
+}
+
+/// A Talos endpoint. What is printed reads back as the same, and is a URL's authority.
+pub fn endpoint(bytes: &[u8]) -> bool {
+    let Some(endpoint) = Endpoint::parse(&String::from_utf8_lossy(bytes)) else { return false };
+    assert!(endpoint.to_string().parse::<http::uri::Authority>().is_ok());
+    assert_eq!(Endpoint::parse(&endpoint.to_string()), Some(endpoint));
+    true
+}
+
+/// A label selector. What is sent to the API server reads back as the same.
+pub fn selector(bytes: &[u8]) -> bool {
+    accepted(String::from_utf8_lossy(bytes).parse(), |selector: Selector| {
+        selector.matches(&BTreeMap::from([("a".into(), "1".into())]));
+        assert_eq!(selector.to_string().parse(), Ok(selector));
+    })
+}
+
+/// The DER of a certificate request by the node `a`.
+pub fn certificate_request(der: &[u8]) -> bool {
+    let (label, body) = ("CERTIFICATE REQUEST", BASE64_STANDARD.encode(der));
+    let pem = format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n");
+    let usages = vec!["digital signature".into(), "server auth".into()];
+    let spec = CsrSpec { request: BASE64_STANDARD.encode(pem), usages, ..CsrSpec::default() };
+    accepted(reconciler_plan::csr::inspect(&spec, "a"), |names| {
+        assert!(!names.dns.is_empty() || !names.ips.is_empty());
+        assert!(names.dns.iter().all(|name| !name.contains('*')));
+    })
+}
+
+/// A config, and the plan that it gives. The API server would take all of that plan.
+pub fn config(bytes: &[u8]) -> bool {
+    let Ok(config) = Config::parse(bytes) else { return false };
+    let node = json!({"metadata": {"name": "a", "annotations": {keys::PROVIDED_NODE_IP: "10.0.0.1"}},
+        "spec": {"taints": [{"key": keys::UNINITIALIZED, "effect": "NoSchedule"}]}});
+    let node: Node = serde_json::from_value(node).expect("it is a Node");
+    let mut machine = Machine::default();
+    machine.platform.platform = "nocloud".into();
+    machine.platform.hostname = "app-batch01.example.com".into();
+    machine.system.serial_number = "ds=nocloud;h=é;i=4101".into();
+    if let Ok(plan) = plan(&config, &node, &machine, PlanOptions::default()) {
+        let taints = plan.edit.taints.iter().flatten().map(|taint| (&taint.key, &taint.value));
+        let labels =
+            plan.edit.labels.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+        for (key, value) in labels.chain(taints) {
+            assert_eq!((names::check_key(key), names::check_value(value)), (Ok(()), Ok(())));
+        }
+        assert!(plan.edit.provider_id.is_some_and(|id| !id.is_empty() && !id.ends_with('/')));
+    }
+    true
+}
+
+/// Checks a value with `check`. A refusal goes to logs and replies, so it must be short.
+fn accepted<T>(result: Result<T, impl Display>, check: impl FnOnce(T)) -> bool {
+    result.map(check).map_err(|error| assert!(error.to_string().len() < 2048)).is_ok()
+}
+
+fn check_hints(hints: Hints) {
+    hints.nodes.iter().chain(&hints.changed).for_each(check_name);
+}
+
+/// A name becomes part of a URL's path.
+fn check_name(name: &NodeName) {
+    let is_plain = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
+    let name = name.as_str();
+    assert!(
+        name.bytes().all(is_plain) && !name.starts_with('.') && (1..=253).contains(&name.len())
+    );
+}
+
+fn controllers() -> Controllers {
+    "*,node-csr-approval,node-ipam-controller,cloud-node-lifecycle".parse().expect("they exist")
+}
