@@ -15,9 +15,12 @@ mod credentials;
 mod doctor;
 mod explain;
 mod failover;
+mod faults;
 mod http;
 mod identity;
 mod lifecycle;
+#[cfg(target_os = "linux")]
+mod overload;
 mod ownership;
 mod pod_cidrs;
 mod recipes;

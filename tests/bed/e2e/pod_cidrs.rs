@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use ipnet::IpNet;
 use reconciler_model::Claim;
 use serde_json::json;
-use test_bed::{CLAIM_NAMESPACE, Cluster, Node, Options, eventually};
+use test_bed::{Api, CLAIM_NAMESPACE, Cluster, Node, Options, eventually};
 
 use crate::world::{World, assert_mentions, outcomes};
 
@@ -23,18 +23,18 @@ fn leases() -> String {
 }
 
 /// Each claim's range, with the name of the Node that owns it.
-async fn claims(world: &World<'_>) -> Result<BTreeSet<(IpNet, String)>> {
+async fn claims(api: &Api) -> Result<BTreeSet<(IpNet, String)>> {
     let claim = |lease: &serde_json::Value| {
         let owner = lease["metadata"]["ownerReferences"][0]["name"].as_str()?;
         Some((Claim::range(lease["metadata"]["name"].as_str()?)?, owner.to_owned()))
     };
-    world.api.list(&leases()).await?.iter().map(|it| claim(it).context("not a claim")).collect()
+    api.list(&leases()).await?.iter().map(|it| claim(it).context("not a claim")).collect()
 }
 
 /// Asserts that every Node has `families` ranges, that none overlap, and that the claims are those.
-pub async fn assert_settled(world: &World<'_>, families: usize) -> Result<()> {
+pub async fn assert_settled(api: &Api, families: usize) -> Result<()> {
     let mut held = BTreeSet::new();
-    for node in world.api.list("/api/v1/nodes").await?.into_iter().map(Node) {
+    for node in api.list("/api/v1/nodes").await?.into_iter().map(Node) {
         assert_eq!(node.pod_cidrs().len(), families, "{}", node.name());
         for range in node.pod_cidrs() {
             held.insert((range.parse::<IpNet>()?, node.name().to_owned()));
@@ -43,7 +43,7 @@ pub async fn assert_settled(world: &World<'_>, families: usize) -> Result<()> {
     for (a, b) in held.iter().zip(held.iter().skip(1)) {
         assert!(!a.0.contains(&b.0.network()), "{a:?} overlaps {b:?}");
     }
-    assert_eq!(claims(world).await?, held);
+    assert_eq!(claims(api).await?, held);
     Ok(())
 }
 
@@ -112,7 +112,7 @@ async fn a_full_pool_fails_clearly_until_a_deleted_nodes_range_comes_free() -> R
     // The garbage collector frees a range without us.
     let _collector = cluster.start_controller_manager(&["garbagecollector"]).await?;
     world.api.delete(&third.path()).await?;
-    eventually("the claim to go", async || Ok((claims(&world).await?.len() == 1).then_some(())))
+    eventually("the claim to go", async || Ok((claims(&world.api).await?.len() == 1).then_some(())))
         .await
 }
 
@@ -134,7 +134,7 @@ async fn a_claim_that_a_crash_left_is_adopted() -> Result<()> {
     assert_mentions(missing.stdout, &["elsewhere"]);
     world.expect(&member, "initialized").await?;
     assert_eq!(world.node(&member).await?.pod_cidrs(), ["10.244.1.0/24"]);
-    assert_settled(&world, 1).await
+    assert_settled(&world.api, 1).await
 }
 
 #[tokio::test]
@@ -147,7 +147,7 @@ async fn eight_processes_of_which_some_are_killed_give_200_nodes_distinct_ranges
     let sweep = ["reconcile", "--all", "--concurrency=16"];
     let mut copies = (0..8).map(|_| world.product.spawn(&sweep)).collect::<Result<Vec<_>>>()?;
     for (killed, mut copy) in copies.drain(..4).enumerate() {
-        while claims(&world).await?.len() < 40 * (killed + 1) {
+        while claims(&world.api).await?.len() < 40 * (killed + 1) {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         copy.kill();
@@ -157,7 +157,7 @@ async fn eight_processes_of_which_some_are_killed_give_200_nodes_distinct_ranges
     }
     let report = world.reconcile(&["--all"]).await?.exited(0)?.json()?;
     assert_eq!(outcomes(&report).len(), 200);
-    assert_settled(&world, 2).await
+    assert_settled(&world.api, 2).await
 }
 
 #[tokio::test]

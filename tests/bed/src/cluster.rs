@@ -92,6 +92,11 @@ impl Cluster {
         self.apiserver.kill();
     }
 
+    /// Gives the apiserver another flag, from its next start on.
+    pub fn add_apiserver_flag(&mut self, flag: &str) {
+        self.apiserver_command.arg(flag);
+    }
+
     /// Starts the apiserver again on the same port, killing it first if it runs.
     pub async fn restart_apiserver(&mut self) -> Result<()> {
         self.stop_apiserver();

@@ -99,6 +99,16 @@ impl Node {
         text(&self.0["metadata"]["resourceVersion"])
     }
 
+    /// That version as etcd's revision, by which versions can be ordered.
+    pub fn revision(&self) -> u64 {
+        self.version().parse().unwrap_or_default()
+    }
+
+    /// The uid.
+    pub fn uid(&self) -> &str {
+        text(&self.0["metadata"]["uid"])
+    }
+
     /// The providerID, if set.
     pub fn provider_id(&self) -> Option<&str> {
         self.0["spec"]["providerID"].as_str()

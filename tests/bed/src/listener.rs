@@ -1,6 +1,5 @@
 //! A small HTTP server on loopback, for what stands in front of or behind the product.
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -29,9 +28,14 @@ pub struct Listener {
     _task: AbortOnDropHandle<()>,
 }
 
+/// Closes the connection instead of answering.
+#[derive(Debug, thiserror::Error)]
+#[error("hung up")]
+pub struct Hangup;
+
 impl Listener {
     /// Answers each request with `answer`: over https where `webhook` says, or else over http on
-    /// a free port. An error becomes a 502.
+    /// a free port. An error other than [`Hangup`] becomes a 502.
     pub async fn start<F>(
         webhook: Option<&Webhook>,
         answer: impl Fn(Request<Bytes>) -> F + Clone + Send + Sync + 'static,
@@ -50,7 +54,10 @@ impl Listener {
                 let answer = async {
                     answer(Request::from_parts(head, body.collect().await?.to_bytes())).await
                 };
-                Ok::<_, Infallible>(answer.await.unwrap_or_else(bad_gateway))
+                answer.await.or_else(|error| match error.downcast::<Hangup>() {
+                    Ok(hangup) => Err(hangup),
+                    Err(error) => Ok(bad_gateway(error)),
+                })
             }
         });
         let accept = async move {

@@ -1,0 +1,185 @@
+//! What stands between the product and the apiserver. It ends TLS, so it can tell requests apart.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use fastrand::Rng;
+use http::{Method, Request, Response, StatusCode};
+use hyper::body::Bytes;
+use parking_lot::Mutex;
+use serde_json::Value;
+use test_bed::{Account, Cluster, Hangup, Listener, Webhook, loopback_client};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::sleep;
+use tokio_util::task::TaskTracker;
+
+use super::tally::{Tally, Trouble};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Honest,
+    /// Does to about one request in seven what networks and servers do.
+    Faulty,
+    /// Breaks a promise: acknowledges writes to `nodes/status`, and drops them.
+    SwallowStatus,
+    /// Breaks a promise: makes patches unconditional. See [`Proxy::held_write`].
+    StripVersion,
+}
+
+pub struct Proxy {
+    site: Webhook,
+    state: Arc<State>,
+    held: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
+    _listener: Listener,
+}
+
+struct State {
+    apiserver: String,
+    client: reqwest::Client,
+    mode: watch::Sender<Mode>,
+    token: Mutex<String>,
+    rng: Mutex<Rng>,
+    tally: Tally,
+    writes: AtomicUsize,
+    forwarded: TaskTracker,
+    held: mpsc::UnboundedSender<oneshot::Sender<()>>,
+}
+
+impl Proxy {
+    pub async fn start(cluster: &Cluster, rng: Rng, tally: Tally) -> Result<Self> {
+        let (site, (sender, held)) = (Webhook::new()?, mpsc::unbounded_channel());
+        let state = Arc::new(State {
+            apiserver: cluster.url(),
+            client: loopback_client(Some(&cluster.authority().certificate()))?.build()?,
+            mode: watch::Sender::new(Mode::Honest),
+            token: Mutex::default(),
+            rng: rng.into(),
+            tally,
+            writes: AtomicUsize::new(0),
+            forwarded: TaskTracker::new(),
+            held: sender,
+        });
+        let shared = state.clone();
+        let answer = move |request| shared.clone().answer(request);
+        Ok(Self { _listener: Listener::start(Some(&site), answer).await?, site, state, held })
+    }
+
+    /// Revokes every token but `account`'s at once, where the apiserver would go on believing it
+    /// for ten seconds. Gives a kubeconfig that leads here.
+    pub fn admit_only(&self, account: &Account) -> Result<String> {
+        *self.state.token.lock() = format!("Bearer {}", account.token);
+        let mut config: Value = serde_json::from_str(&account.kubeconfig)?;
+        let cluster = &mut config["clusters"][0]["cluster"];
+        cluster["server"] = format!("https://{}", self.site.address).into();
+        cluster["certificate-authority-data"] =
+            BASE64_STANDARD.encode(self.site.authority.certificate()).into();
+        Ok(config.to_string())
+    }
+
+    /// Also hangs up on the requests that hang.
+    pub fn set(&self, mode: Mode) {
+        self.state.mode.send_replace(mode);
+    }
+
+    /// Waits until no request is still on its way to the apiserver.
+    pub async fn drain(&self) {
+        self.state.forwarded.close();
+        self.state.forwarded.wait().await;
+    }
+
+    /// How many writes have been asked for.
+    pub fn writes(&self) -> usize {
+        self.state.writes.load(Relaxed)
+    }
+
+    /// Under [`Mode::StripVersion`], a write to `nodes/status` waits until this result is dropped.
+    pub async fn held_write(&mut self) -> impl Sized + use<> {
+        self.held.recv().await
+    }
+}
+
+impl State {
+    async fn answer(self: Arc<Self>, mut request: Request<Bytes>) -> Result<Response<String>> {
+        let token = request.headers().get("authorization");
+        if token.is_none_or(|token| *token != *self.token.lock()) {
+            self.tally.count(Trouble::TokenRefused);
+            return refusal(StatusCode::UNAUTHORIZED);
+        }
+        self.writes.fetch_add((request.method() != Method::GET).into(), Relaxed);
+        let is_status = request.uri().path().ends_with("/status");
+        let mode = *self.mode.borrow();
+        match mode {
+            Mode::Faulty => return self.disturb(request).await,
+            Mode::SwallowStatus if is_status => {
+                let node = request.uri().path().trim_end_matches("/status").parse()?;
+                (*request.method_mut(), *request.uri_mut()) = (Method::GET, node);
+            }
+            Mode::StripVersion if request.method() == Method::PATCH => {
+                let mut patch: Value = serde_json::from_slice(request.body())?;
+                patch["metadata"].as_object_mut().and_then(|it| it.remove("resourceVersion"));
+                *request.body_mut() = patch.to_string().into();
+                if is_status {
+                    let (hold, released) = oneshot::channel();
+                    self.held.send(hold)?;
+                    _ = released.await;
+                }
+            }
+            _ => {}
+        }
+        self.forward(request, Duration::ZERO).await
+    }
+
+    async fn disturb(self: Arc<Self>, request: Request<Bytes>) -> Result<Response<String>> {
+        let mut rng = self.rng.lock().fork();
+        let is_write = request.method() != Method::GET;
+        let (trouble, answer) = match rng.u8(..100) {
+            0..2 => (Trouble::RequestDropped, Err(Hangup.into())),
+            2..4 => (Trouble::Answered429, refusal(StatusCode::TOO_MANY_REQUESTS)),
+            4..6 => (Trouble::Answered500, refusal(StatusCode::INTERNAL_SERVER_ERROR)),
+            6 => {
+                self.tally.count(Trouble::RequestHung);
+                self.mode.subscribe().wait_for(|mode| *mode != Mode::Faulty).await?;
+                return Err(Hangup.into());
+            }
+            7..12 => {
+                self.tally.count(Trouble::RequestDelayed);
+                return self.forward(request, Duration::from_millis(rng.u64(..1500))).await;
+            }
+            12..18 if is_write => match self.clone().forward(request, Duration::ZERO).await? {
+                stored if stored.status().is_success() => (Trouble::ReplyLost, Err(Hangup.into())),
+                refused => return Ok(refused),
+            },
+            _ => return self.forward(request, Duration::ZERO).await,
+        };
+        self.tally.count(trouble);
+        answer
+    }
+
+    /// In a task of its own: a request that is on its way arrives whatever becomes of its sender.
+    async fn forward(
+        self: Arc<Self>,
+        request: Request<Bytes>,
+        delay: Duration,
+    ) -> Result<Response<String>> {
+        let (mut head, body) = request.into_parts();
+        head.headers.remove("content-length");
+        let (tasks, is_patch) = (self.forwarded.clone(), head.method == Method::PATCH);
+        let request = self.client.request(head.method, format!("{}{}", self.apiserver, head.uri));
+        let exchange = async move {
+            sleep(delay).await;
+            let answer = request.headers(head.headers).body(body).send().await?;
+            if is_patch && answer.status() == StatusCode::CONFLICT {
+                self.tally.count(Trouble::WriteConflict);
+            }
+            Ok(Response::builder().status(answer.status()).body(answer.text().await?)?)
+        };
+        tasks.spawn(exchange).await?
+    }
+}
+
+fn refusal(status: StatusCode) -> Result<Response<String>> {
+    Ok(Response::builder().status(status).header("retry-after", "1").body(status.to_string())?)
+}
