@@ -71,13 +71,19 @@ pub fn plan(
         .extend(ruled_annotations.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
 
     if !hands_off && !matches!(found, Found::Newer(_)) {
-        let record = Record {
+        let mut record = Record {
             labels: labels.owned,
             topology: labels.owned_topology,
-            annotations: ruled_annotations.into_keys().collect(),
+            annotations: ruled_annotations.keys().cloned().collect(),
             taints: taints.owned,
             others_taints: taints.others,
+            ..Record::default()
         };
+        // What a released Node has with no record to speak for it is taken for upstream's work.
+        let is_new = node.is_uninitialized() && matches!(found, Found::Nothing);
+        if let Some(earlier) = trusted.or(is_new.then_some(&Record::default())) {
+            record.leave_to_others(node, earlier, &effects.labels(), &ruled_annotations);
+        }
         record.write(&mut labels.wanted, &mut annotations);
     }
     let annotations = differing(annotations, &node.metadata.annotations);

@@ -4,7 +4,7 @@
 //! digest goes into a label that no kubelet may write, and a record counts only while the two agree.
 //! Every version must keep that digest and the `version` field.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use reconciler_model::{Entries, Node, keys};
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,12 @@ pub(crate) struct Record {
     /// and on a Node with no record they would be adopted.
     #[serde(rename = "othersTaints", skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) others_taints: BTreeSet<String>,
+    /// The same for labels.
+    #[serde(rename = "othersLabels", skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) others_labels: BTreeSet<String>,
+    /// The same for annotations.
+    #[serde(rename = "othersAnnotations", skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) others_annotations: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +46,31 @@ struct Versioned<T> {
 }
 
 impl Record {
+    /// Gives up the labels and annotations that are on `node` already with the value that a rule
+    /// wants, unless `earlier` says that we put them there.
+    pub(crate) fn leave_to_others(
+        &mut self,
+        node: &Node,
+        earlier: &Self,
+        labels: &BTreeMap<String, String>,
+        annotations: &BTreeMap<String, String>,
+    ) {
+        let found =
+            |ruled: &BTreeMap<String, String>, held: &BTreeMap<String, String>| -> BTreeSet<_> {
+                ruled
+                    .iter()
+                    .filter(|(key, value)| held.get(*key) == Some(value))
+                    .map(|(key, _)| key.clone())
+                    .collect()
+            };
+        self.others_labels =
+            &found(labels, &node.metadata.labels) - &(&earlier.labels | &earlier.topology);
+        self.others_annotations =
+            &found(annotations, &node.metadata.annotations) - &earlier.annotations;
+        self.labels = &self.labels - &self.others_labels;
+        self.annotations = &self.annotations - &self.others_annotations;
+    }
+
     /// Adds the record and its digest to an edit. An empty record removes both.
     pub(crate) fn write(&self, labels: &mut Entries, annotations: &mut Entries) {
         let text = serde_json::to_string(&Versioned { version: VERSION, content: self }).ok();
@@ -133,6 +164,17 @@ mod tests {
         );
         assert_eq!(Vec::from_iter(left.metadata.annotations.keys()), [keys::PROVIDED_NODE_IP]);
         assert_eq!(left.spec.taints, []);
+    }
+
+    #[test]
+    fn what_was_there_before_a_rule_repeated_it_outlives_the_rule() {
+        for mut theirs in [node("10.0.0.1"), under(ONE, &node("10.0.0.1"))] {
+            theirs.metadata.labels.insert("b".into(), "x".into());
+            theirs.metadata.annotations.insert("c".into(), "x".into());
+            let left = under("transformations: [{}]", &under(BOTH, &under(BOTH, &theirs))).metadata;
+            assert!(left.labels.contains_key("b") && left.annotations.contains_key("c"));
+            assert!(!left.labels.contains_key("a"));
+        }
     }
 
     #[test]
