@@ -218,5 +218,23 @@ fn printf(args: Args<'_>) -> Result<Value> {
 
     // The library's own functions can be reached only from a template.
     let places: String = (0..args.0.len()).map(|place| format!(" (index . {place})")).collect();
-    gotmpl::execute(&format!("{{{{printf{places}}}}}"), &args.0.to_vec().into()).map(Value::from)
+    gotmpl::execute(&format!("{{{{printf{places}}}}}"), &zero_padded(format, args.0).into())
+        .map(Value::from)
+}
+
+/// `printf`'s arguments, with text padded for `%03s` and `%03v`. Go does that with zeros, and it is
+/// the only way to pad a number that was cut from a name; the library uses spaces.
+fn zero_padded(format: &str, args: &[Value]) -> Vec<Value> {
+    let mut args = args.to_vec();
+    // With a starred width or an index, verbs and arguments do not pair up.
+    if format.contains(['*', '[']) {
+        return args;
+    }
+    for (verb, arg) in format.replace("%%", "").split('%').skip(1).zip(&mut args[1..]) {
+        let digits = verb.find(['s', 'v']).map(|end| &verb[..end]).filter(|it| it.starts_with('0'));
+        if let (Some(Ok(width)), Some(text)) = (digits.map(str::parse::<u16>), arg.as_str()) {
+            *arg = format!("{text:0>width$}", width = width.into()).into();
+        }
+    }
+    args
 }

@@ -35,6 +35,7 @@ fn fields_and_functions_mean_what_they_do_in_go() {
         (r#"{{ b64enc "hi?" }} {{ b64dec "aG\nl=" }}"#, "aGk/ hi"),
         (r#"{{ getValue .SerialNumber "h" }}|{{ getValue .SerialNumber "none" }}"#, "a|"),
         (r#"{{ printf "%s-%03d" (slice .Hostname 0 3) (len .Hostname) }}"#, "web-006"),
+        (r#"{{ printf "%d%%%03s|%3s|%02v" 1 "7" "7" "123" }}"#, "1%007|  7|123"),
         (r#"{{ or .Spot (b64dec "!") }} {{- /* c */ -}} !"#, "true!"),
         (r#"{{ define "a" }}{{ .Hostname }}{{ end }}{{ template "a" . }}"#, "web-01"),
     ] {
