@@ -91,8 +91,9 @@ impl<'de> Visitor<'de> for Items {
         // Each is taken as text first, so that one odd item does not spoil its batch.
         while let Some(item) = items.next_element::<&RawValue>()?.map(RawValue::get) {
             // Searching is far cheaper than parsing, and the API server never escapes a letter.
+            let has = |words: [&str; 2]| words.iter().any(|word| item.contains(word));
             let may_be_ours =
-                item.contains("\"nodes\"") || item.contains("\"certificatesigningrequests\"");
+                has(["\"nodes\"", "\"certificatesigningrequests\""]) && has(["201", "409"]);
             if may_be_ours && let Ok(event) = serde_json::from_str::<Event>(item) {
                 event.add_to(&mut self.0);
                 bounds::check_count(self.0.named()).map_err(A::Error::custom)?;

@@ -31,5 +31,7 @@ fn object<'a, T: Deserialize<'a>>(expected: &'static str, body: &'a [u8]) -> Res
     if !body.trim_ascii_start().starts_with(b"{") {
         return Err(Malformed::new(expected, "the body is not a JSON object"));
     }
-    serde_json::from_slice(body).map_err(|error| Malformed::new(expected, error))
+    // Checking the whole at once is much faster than leaving the parser to check each piece.
+    let text = str::from_utf8(body).map_err(|error| Malformed::new(expected, error))?;
+    serde_json::from_str(text).map_err(|error| Malformed::new(expected, error))
 }
