@@ -126,7 +126,7 @@ subjects:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: "talos-reconciler-bootstrap-d8c1989b"
+  name: "talos-reconciler-bootstrap-ebda73ea"
   namespace: "kube-system"
   labels:
     app.kubernetes.io/name: "talos-reconciler"
@@ -211,6 +211,9 @@ spec:
         - name: talos
           secret:
             secretName: "talos-reconciler-talos"
+      # A sweep may be cut at any point. With a grace period, a pod on a dead machine never ends, and
+      # neither does its Job, which holds up every later sweep.
+      terminationGracePeriodSeconds: 0
 ---
 apiVersion: batch/v1
 kind: CronJob
@@ -310,3 +313,6 @@ spec:
             - name: talos
               secret:
                 secretName: "talos-reconciler-talos"
+          # A sweep may be cut at any point. With a grace period, a pod on a dead machine never ends, and
+          # neither does its Job, which holds up every later sweep.
+          terminationGracePeriodSeconds: 0

@@ -97,12 +97,6 @@ mod tests {
         let error = decode(json).err().unwrap();
         assert!(error.contains("version 1.0") && !error.contains("s3cret"), "{error}");
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
     #[test]
     fn no_payload_does_harm() {
         let samples = [

@@ -132,4 +132,7 @@ spec:
 {{- define "reconciler.sweepPod" -}}
 {{- $timeout := printf "--timeout=%ds" (int (first .).Values.sweep.timeoutSeconds) }}
 {{- include "reconciler.pod" (append . (list "reconcile" "--all" $timeout)) }}
+  # A sweep may be cut at any point. With a grace period, a pod on a dead machine never ends, and
+  # neither does its Job, which holds up every later sweep.
+  terminationGracePeriodSeconds: 0
 {{- end }}

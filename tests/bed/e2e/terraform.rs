@@ -37,7 +37,7 @@ async fn patches(version: &str, controllers: &str, audit: bool) -> Result<Patche
     }
     let example = format!(
         r#"templatefile("{MODULE}/examples/hardened/control-plane.yaml.tftpl",
-           {{private_cidr = "10.0.1.0/24", vip = "10.0.1.10", mesh_auth_key = "key"}})"#
+           {{pod_cidr = "10.244.0.0/16", private_cidr = "10.0.1.0/24", vip = "10.0.1.10", mesh_auth_key = "key"}})"#
     );
     let all = format!("${{merge(module.patches, {{example = {example}}})}}");
     let root = json!({

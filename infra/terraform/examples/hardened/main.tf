@@ -56,6 +56,7 @@ output "control_plane_patches" {
   sensitive   = true
   value = concat(
     [templatefile("${path.module}/control-plane.yaml.tftpl", {
+      pod_cidr      = var.pod_cidr
       private_cidr  = var.private_cidr
       vip           = var.vip
       mesh_auth_key = var.mesh_auth_key

@@ -25,6 +25,12 @@ variable "vpc_cidr" {
   default     = "10.200.0.0/24"
 }
 
+variable "pod_cidr" {
+  description = "The cluster's range for pods."
+  type        = string
+  default     = "10.244.0.0/16"
+}
+
 variable "private_cidr" {
   description = "The network of the machines' private NICs."
   type        = string

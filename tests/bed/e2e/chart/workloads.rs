@@ -196,3 +196,30 @@ async fn every_upgrade_replaces_the_bootstrap_job() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_sweep_on_a_dead_machine_ends_and_so_lets_the_next_one_start() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let (world, release) =
+        (World::on(&cluster).await?, Release::new("bootstrap: {enabled: false}"));
+    release.install(&cluster).await?;
+    let mut job = release.object("CronJob").await?["spec"]["jobTemplate"].take();
+    job["metadata"] = json!({"name": "sweep"});
+    job["spec"]["activeDeadlineSeconds"] = 3.into();
+    // No kubelet will ever say that this pod has stopped.
+    job["spec"]["template"]["spec"]["nodeName"] = world.join().await?.name.into();
+    world.api.create(JOBS, &job).await?;
+
+    let _jobs = cluster.start_controller_manager(&["job"]).await?;
+    eventually("the Job to fail", async || {
+        let conditions =
+            world.api.get(&format!("{JOBS}/sweep")).await?["status"]["conditions"].take();
+        Ok(conditions
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|it| it["type"] == "Failed")
+            .then_some(()))
+    })
+    .await
+}
