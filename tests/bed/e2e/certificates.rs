@@ -80,11 +80,11 @@ async fn honest_requests_end_in_certificates_through_the_real_webhook_and_signer
         };
         eventually("a certificate", signed).await?;
     }
-    assert_mentions(
-        server.get("/metrics").await?.body,
-        &[r#"talosccm_csr_approval_count{status="approve"} 3"#],
-    );
-    Ok(())
+    let counted = r#"talosccm_csr_approval_count{status="approve"} 3"#;
+    eventually(counted, async || {
+        Ok(server.get("/metrics").await?.body.contains(counted).then_some(()))
+    })
+    .await
 }
 
 #[tokio::test]
