@@ -37,7 +37,7 @@ struct Args {
     samples: u32,
 
     /// How often each backfill and sweep is measured
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 
     /// Draw the results in this SVG file

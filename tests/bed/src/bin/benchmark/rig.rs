@@ -106,3 +106,15 @@ pub fn memory(process: u32, figure: &str) -> Result<f64> {
     let kib = status.lines().find_map(|line| line.strip_prefix(figure)?.split_whitespace().nth(1));
     Ok(kib.with_context(|| format!("there is no {figure}"))?.parse::<f64>()? / 1024.)
 }
+
+/// The CPU seconds so far of this process (the simulator and the floor), of the children that it
+/// has waited for (the product), and of the whole machine.
+pub fn cpu_seconds() -> Result<[f64; 3]> {
+    let sum = |line: &str, fields: &[usize]| {
+        let ticks: Vec<f64> = line.split_whitespace().map(|it| it.parse().unwrap_or(0.)).collect();
+        fields.iter().filter_map(|field| ticks.get(*field)).sum::<f64>() / 100.
+    };
+    let (own, all) =
+        (std::fs::read_to_string("/proc/self/stat")?, std::fs::read_to_string("/proc/stat")?);
+    Ok([sum(&own, &[13, 14]), sum(&own, &[15, 16]), sum(&all, &[1, 2, 3, 6, 7])])
+}

@@ -50,7 +50,7 @@ pub async fn run(rig: &Rig) -> Result<(Duration, f64)> {
     // A process that has ended has no memory to show.
     while let Ok(held) = memory(process.id(), "VmHWM") {
         peak = held;
-        tokio::time::sleep(Duration::from_millis(2)).await;
+        tokio::time::sleep(Duration::from_millis(5)).await;
     }
     let took = started.elapsed();
     let output = process.wait().await?;
