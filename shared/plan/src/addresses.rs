@@ -107,6 +107,10 @@ impl<'a> Search<'a> {
             Some("it is private, or in the range that mesh VPNs use")
         } else if !self.platform_discovers() && !self.discovery {
             Some("on this platform only addresses that the cloud reports are published")
+        } else if hosts_of(self.machine, address).any(|host| self.internal.contains(&host.ip())) {
+            // Ranking would not help, with the InternalIP out of the running. Published, it would
+            // also go into the kubelet's certificate request, which would then stay pending.
+            Some("it looks like a shared address, in the network of an InternalIP")
         } else {
             None
         }
@@ -138,6 +142,17 @@ impl<'a> Search<'a> {
         !self.is_cloud_reported(address)
             && self.machine.addresses.iter().any(|wider| is_guest_of(address, wider))
     }
+}
+
+/// The addresses of its own link whose guest a permanent `address` is. If there is one, it is
+/// as good as certain to be a VIP.
+pub(crate) fn hosts_of<'a>(
+    machine: &'a Machine,
+    address: &'a LinkAddress,
+) -> impl Iterator<Item = &'a LinkAddress> {
+    machine.addresses.iter().filter(|wider| {
+        address.is_permanent() && wider.link == address.link && is_guest_of(address, wider)
+    })
 }
 
 /// Whether `address` is a /32 or /128 inside the network of another, permanent address.
@@ -229,6 +244,20 @@ mod tests {
         assert_eq!(external("", &machine), "[192.0.2.9]");
         machine.vips.push("192.0.2.9".parse().unwrap());
         assert_eq!(external("", &machine), "[]");
+    }
+
+    #[test]
+    fn a_shared_address_does_not_take_the_place_of_a_public_internal_ip() {
+        let external = |yaml: &str, guest: &str| {
+            let machine = machine("metal", &["eth0 192.0.2.1/24 permanent", guest]);
+            let internal = ["192.0.2.1".parse().unwrap()];
+            format!("{:?}", Search::new(&config(yaml), &machine, &internal).external())
+        };
+        assert_eq!(external("", "eth0 192.0.2.9/32 permanent"), "[]");
+        assert_eq!(external("", "eth0 198.51.100.9/32 permanent"), "[198.51.100.9]");
+        assert_eq!(external("", "eth1 192.0.2.9/32 permanent"), "[192.0.2.9]");
+        let wanted = "reconciler: {externalIP: {includeCIDRs: [192.0.2.9/32]}}";
+        assert_eq!(external(wanted, "eth0 192.0.2.9/32 permanent"), "[192.0.2.9]");
     }
 
     #[test]
