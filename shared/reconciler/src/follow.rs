@@ -1,5 +1,6 @@
 //! From hints to runs. Some hints need a look at the cluster before they are worth a run.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use reconciler_plan::may_need_work;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::retry::Backoff;
-use crate::{Reconciler, Request, Target};
+use crate::{Csrs, Reconciler, Request, Target};
 
 /// An object is stored when the slowest admission webhook has answered: by default within 10 s.
 const ARRIVAL_TIME: Duration = Duration::from_secs(12);
@@ -40,16 +41,16 @@ impl Reconciler {
             join_all(changed.map(|name| self.unless_settled(name, until))),
             join_all(hints.arrivals.iter().map(|arrival| self.wait_for(arrival, until))),
         );
-        let (mut nodes, mut csrs) = (hints.nodes.clone(), hints.csrs);
+        let (mut nodes, mut csrs) = (hints.nodes.clone(), BTreeSet::new());
         nodes.extend(changed.into_iter().flatten().cloned());
         // Also those that never came: a restarted kubelet's create is refused, but its Node is there.
         for arrival in &hints.arrivals {
             match arrival {
-                Arrival::Node { name, .. } => _ = nodes.insert(name.clone()),
-                Arrival::Csr { .. } => csrs = true,
-            }
+                Arrival::Node { name, .. } => nodes.insert(name.clone()),
+                Arrival::Csr { name, .. } => csrs.insert(name.clone()),
+            };
         }
-        Target::Hinted { nodes, csrs }
+        Target::Hinted { nodes, csrs: if hints.csrs { Csrs::All } else { Csrs::Named(csrs) } }
     }
 
     /// `name`, unless its Node shows that there is no work. Talos is not asked.

@@ -36,7 +36,7 @@ pub use live::Live;
 pub use options::{CsrVerify, Options};
 pub use reconciler_plan::ipam::{Allocator, Settings as IpamSettings};
 pub use reconciler_talos::{Overrides, Saved};
-pub use request::{Progress, Request, Target};
+pub use request::{Csrs, Progress, Request, Target};
 pub use source::{File, ReadOnce, Source};
 
 use crate::inputs::Inputs;

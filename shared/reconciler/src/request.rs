@@ -32,13 +32,37 @@ pub enum Target {
     Hinted {
         /// Nodes that may be new.
         nodes: BTreeSet<NodeName>,
-        /// Whether a certificate request may be pending.
-        csrs: bool,
+        /// The certificate requests that may be pending, besides those of these Nodes.
+        csrs: Csrs,
     },
     /// Nodes that somebody named, so one that does not exist is a failure.
     Named(BTreeSet<NodeName>),
     /// Every Node that the selector selects.
     Sweep(Selector),
+}
+
+/// Some of the pending certificate requests.
+#[derive(Clone, Debug)]
+pub enum Csrs {
+    /// All of them, since most events do not say which is new.
+    All,
+    /// Those with these names. Another that is stuck is then no reason to send the event again.
+    Named(BTreeSet<NodeName>),
+}
+
+impl Csrs {
+    pub(crate) const NONE: Self = Self::Named(BTreeSet::new());
+
+    pub(crate) fn is_empty(&self) -> bool {
+        matches!(self, Self::Named(names) if names.is_empty())
+    }
+
+    pub(crate) fn contains(&self, name: &str) -> bool {
+        match self {
+            Self::All => true,
+            Self::Named(names) => name.parse().is_ok_and(|name| names.contains(&name)),
+        }
+    }
 }
 
 /// Is told how a run goes.

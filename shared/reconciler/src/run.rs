@@ -14,7 +14,7 @@ use crate::csr::CsrJob;
 use crate::inputs::Current;
 use crate::ipam::Surveys;
 use crate::node::NodeJob;
-use crate::{Options, Progress, Reconciler, Request, Target};
+use crate::{Csrs, Options, Progress, Reconciler, Request, Target};
 
 /// The most that is kept back from the deadline, for the Events of objects that ran out of time.
 const RESERVE: Duration = Duration::from_secs(1);
@@ -51,8 +51,8 @@ impl Reconciler {
             network: OnceCell::new(),
         };
         let mut report = match &request.target {
-            Target::Hinted { nodes, csrs } => Box::pin(run.some(nodes, *csrs)).await,
-            Target::Named(nodes) => Box::pin(run.some(nodes, false)).await,
+            Target::Hinted { nodes, csrs } => Box::pin(run.some(nodes, csrs)).await,
+            Target::Named(nodes) => Box::pin(run.some(nodes, &Csrs::NONE)).await,
             Target::Sweep(selector) => Box::pin(run.sweep(selector)).await,
         };
         report.results.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
@@ -69,17 +69,16 @@ impl Reconciler {
 }
 
 impl Run<'_> {
-    /// Does the Nodes `names` and their certificate requests, or with `all_csrs` everybody's.
-    async fn some(&self, names: &BTreeSet<NodeName>, all_csrs: bool) -> Report {
+    /// Does the Nodes `names` and their certificate requests, and `others` too.
+    async fn some(&self, names: &BTreeSet<NodeName>, others: &Csrs) -> Report {
         let csrs = async {
             let is_named = |csr: &Csr| {
                 csr.requester().and_then(|it| it.parse().ok()).is_some_and(|it| names.contains(&it))
             };
-            if all_csrs || !names.is_empty() {
-                self.csrs(|csr| all_csrs || is_named(csr)).await
-            } else {
-                Report::default()
+            if names.is_empty() && others.is_empty() {
+                return Report::default();
             }
+            self.csrs(|csr| others.contains(&csr.metadata.name) || is_named(csr)).await
         };
         let (nodes, csrs) = tokio::join!(self.named_nodes(names), csrs);
         nodes.and(csrs)

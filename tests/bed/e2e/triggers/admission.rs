@@ -7,7 +7,7 @@ use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use talos_sim::Fault;
-use test_bed::{Moto, Reply, Server, Webhook, eventually, unique};
+use test_bed::{CSRS, Cluster, Moto, Reply, Server, Webhook, eventually, unique};
 
 use super::payloads::{assert_allows, function_url, review, sqs};
 use super::{logged, message};
@@ -170,6 +170,26 @@ async fn a_machine_that_comes_up_late_is_tried_again() -> Result<()> {
     logged(&mut server.process, &[&member.name, "failed"]).await?;
     world.talos.set(&member.ip, Fault::None);
     world.api.released(&member.name).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_stuck_certificate_request_fails_only_its_own_message() -> Result<()> {
+    let world = World::running(Cluster::shared().await?, "node-csr-approval").await?;
+    let (stuck, healthy) = (world.join().await?, world.join().await?);
+    world.talos.set(&stuck.ip, Fault::Down);
+    let mut messages = Vec::new();
+    for member in [&stuck, &healthy] {
+        let name = member.kubelet.ask_for(&[&member.ip]).await?;
+        let uid = &world.api.get(&format!("{CSRS}/{name}")).await?["metadata"]["uid"];
+        let arrival = json!({"kind": "CertificateSigningRequest", "name": name, "uid": uid});
+        messages.push(reconciler_events::cloudevents::arrival(&serde_json::from_value(arrival)?));
+    }
+    let answer = world.product.lambda().await?.invoke(&sqs(&messages)).await?;
+    assert_eq!(answer["batchItemFailures"], json!([{"itemIdentifier": "0"}]));
+    let mut writes = world.writes()?;
+    writes.sort();
+    assert_eq!(writes, ["certificatesigningrequests/approval", "events"]);
+    Ok(())
 }
 
 #[tokio::test]
