@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use reconciler_aws::{Aws, Queue};
 use reconciler_core::File;
 use reconciler_host::ReconcilerFlags;
@@ -42,7 +42,13 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
     let signal = signal::stop()?;
-    let reconciler = args.reconciler.reconciler();
+    let forwards = args.to.is_some() || args.to_sqs.is_some();
+    let reconciler =
+        if forwards { args.reconciler.watcher() } else { args.reconciler.reconciler() };
+    ensure!(
+        reconciler.options().controllers.iter().next().is_some(),
+        "no controller is on, so there is nothing to watch; add --allocate-node-cidrs"
+    );
     reconciler.cluster().await?;
     let destination = match (args.to, args.to_sqs) {
         (Some(url), _) => Destination::Function(Box::new(

@@ -4,12 +4,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use ipnet::IpNet;
 use reconciler_core::{Allocator, CsrVerify, IpamSettings, Options};
-use reconciler_model::Controller;
 use reconciler_model::names::quoted;
-
-use crate::args::label;
+use reconciler_model::{Controller, Controllers};
 
 use crate::ControllersFlag;
+use crate::args::label;
 
 /// Which controllers run, and how.
 #[derive(Args, Clone, Debug)]
@@ -77,6 +76,11 @@ pub struct ClaimsFlag {
 type Ranges = Vec<IpNet>;
 
 impl ControllerFlags {
+    /// How to work for a process that only watches, and so needs no leave to allocate.
+    pub(crate) fn watching(&self) -> Options {
+        self.options_for(self.controllers.get())
+    }
+
     /// How to work. Warns about what will be ignored.
     pub(crate) fn options(&self) -> Options {
         let mut controllers = self.controllers.get();
@@ -91,6 +95,10 @@ impl ControllerFlags {
             ),
             _ => {}
         }
+        self.options_for(controllers)
+    }
+
+    fn options_for(&self, controllers: Controllers) -> Options {
         let ipam = IpamSettings {
             allocator: self.cidr_allocator_type,
             pods: self.cluster_cidr.clone().unwrap_or_default(),

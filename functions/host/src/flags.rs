@@ -64,6 +64,11 @@ impl ReconcilerFlags {
         Reconciler::new(self.sources(), self.options())
     }
 
+    /// The same, for a process that only watches for what the controllers of another need.
+    pub fn watcher(&self) -> Reconciler {
+        Reconciler::new(self.sources(), self.controllers.watching())
+    }
+
     /// The files which the flags and the environment name.
     pub fn sources(&self) -> Sources {
         let endpoints = self.talos_endpoints.clone().or_else(|| env::var("TALOS_ENDPOINTS").ok());

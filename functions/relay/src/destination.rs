@@ -2,30 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
 
 use reconciler_aws::Queue;
-use reconciler_core::{Live, Reconciler, Source};
-use reconciler_events::cloudevents::{self, STRUCTURED};
-use reconciler_host::{WORK_TIME, tokens_in};
-use reconciler_model::names::quoted;
-use reconciler_model::{Failure, Hints, Step, causes};
-use reqwest::header::CONTENT_TYPE;
-use reqwest::redirect::Policy;
-use reqwest::{Certificate, Client, StatusCode, Url};
-use serde_json::Value;
+use reconciler_core::Reconciler;
+use reconciler_events::cloudevents;
+use reconciler_host::WORK_TIME;
+use reconciler_model::Hints;
 use tokio::time::Instant;
 
+use crate::Function;
 use crate::backlog::Subject;
-
-const CONNECT_TIME: Duration = Duration::from_secs(5);
-/// The function's own limit, and time for it to start from zero.
-const ANSWER_TIME: Duration = WORK_TIME.saturating_add(Duration::from_secs(10));
-/// Shorter than any server or NAT keeps an idle connection, so that a kept one is still alive.
-const IDLE_TIME: Duration = Duration::from_secs(4);
-/// How much of an answer is read. The report on one Node is far smaller.
-const MOST_BYTES: usize = 1 << 20;
 
 /// Where hints go.
 pub enum Destination {
@@ -62,129 +48,9 @@ impl Destination {
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            // The rest of a URL may be a secret.
-            Self::Function(function) => f.write_str(&function.url.origin().ascii_serialization()),
+            Self::Function(function) => function.fmt(f),
             Self::Queue(_) => f.write_str("SQS"),
             Self::InPlace => f.write_str("this process"),
         }
     }
-}
-
-/// A URL that takes CloudEvents. Its token and its certificates follow their files.
-pub struct Function {
-    url: Url,
-    token: Option<Live<String>>,
-    trust: Trust,
-}
-
-enum Trust {
-    System(Arc<Client>),
-    File(Live<Client>),
-}
-
-impl Function {
-    /// Reads the files, so that a mistake in them shows at once.
-    pub async fn new(
-        url: Url,
-        token_file: Option<impl Source + 'static>,
-        ca_file: Option<impl Source + 'static>,
-    ) -> Result<Self, Failure> {
-        let token = token_file.map(|file| {
-            Live::new("token file", Box::new(file), |bytes| {
-                let first = tokens_in(bytes).map(|mut tokens| tokens.swap_remove(0));
-                first.map_err(|cause| (cause, "write one of the function's tokens in it"))
-            })
-        });
-        let trust = match ca_file {
-            Some(file) => Trust::File(Live::new("CA file", Box::new(file), |pem| {
-                let roots = Certificate::from_pem_bundle(pem).ok().filter(|all| !all.is_empty());
-                let roots = roots.ok_or_else(|| "it holds no PEM certificate".to_owned());
-                let client = roots.and_then(|roots| client(Some(roots)));
-                client.map_err(|cause| (cause, "give the CA of the function's certificate"))
-            })),
-            None => {
-                let client = client((url.scheme() == "http").then(Vec::new));
-                let remedy = "install the system's CA certificates, or give --ca-file";
-                let client = client.map_err(|cause| Failure::lasting(Step::Load, cause, remedy))?;
-                Trust::System(client.into())
-            }
-        };
-        let function = Self { url, token, trust };
-        function.current().await?;
-        Ok(function)
-    }
-
-    async fn current(&self) -> Result<(Arc<Client>, Option<Arc<String>>), Failure> {
-        let client = match &self.trust {
-            Trust::System(client) => client.clone(),
-            Trust::File(live) => live.current().await?,
-        };
-        let Some(token) = &self.token else { return Ok((client, None)) };
-        Ok((client, Some(token.current().await?)))
-    }
-
-    /// Any refusal is a failure to try again: a 401 or a 404 ends when somebody mends the set-up.
-    async fn post(&self, event: &Value) -> Result<(), String> {
-        let answer = self.ask(Some((STRUCTURED, event))).await?;
-        if answer.status.is_success() { Ok(()) } else { Err(answer.to_string()) }
-    }
-
-    /// Posts a body of the given media type, or without one gets the URL.
-    pub async fn ask(&self, content: Option<(&str, &Value)>) -> Result<Answer, String> {
-        let (client, token) = self.current().await.map_err(|failure| failure.to_string())?;
-        let url = self.url.clone();
-        let mut request = match content {
-            Some((kind, body)) => {
-                client.post(url).header(CONTENT_TYPE, kind).body(body.to_string())
-            }
-            None => client.get(url),
-        };
-        if let Some(token) = &token {
-            request = request.bearer_auth(token);
-        }
-        let mut response = request.send().await.map_err(|error| causes(&error.without_url()))?;
-        let mut body = Vec::new();
-        while body.len() < MOST_BYTES
-            && let Ok(Some(chunk)) = response.chunk().await
-        {
-            body.extend(chunk);
-        }
-        let json = serde_json::from_slice(&body).unwrap_or_default();
-        let mut text = String::from_utf8_lossy(&body).into_owned();
-        // An error page may repeat the request's headers.
-        if let Some(token) = &token {
-            text = text.replace(token.as_str(), "...");
-        }
-        Ok(Answer { status: response.status(), json, text })
-    }
-}
-
-/// What a [`Function`] answered.
-pub struct Answer {
-    /// The status.
-    pub status: StatusCode,
-    /// The body, or null if that is not JSON.
-    pub json: Value,
-    text: String,
-}
-
-impl fmt::Display for Answer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the answer was {}: {}", self.status, quoted(self.text.trim()))
-    }
-}
-
-/// A client that trusts `roots` alone, or else the system's.
-fn client(roots: Option<Vec<Certificate>>) -> Result<Client, String> {
-    let builder = Client::builder()
-        .user_agent(concat!("talos-reconciler/", env!("CARGO_PKG_VERSION")))
-        .redirect(Policy::none())
-        .connect_timeout(CONNECT_TIME)
-        .timeout(ANSWER_TIME)
-        .pool_idle_timeout(IDLE_TIME);
-    let builder = match roots {
-        Some(roots) => builder.tls_certs_only(roots),
-        None => builder,
-    };
-    builder.build().map_err(|error| causes(&error))
 }

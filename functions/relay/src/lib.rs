@@ -8,6 +8,7 @@
 
 mod backlog;
 mod destination;
+mod function;
 
 use std::pin::pin;
 use std::time::Duration;
@@ -23,7 +24,8 @@ use reconciler_plan::may_need_work;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-pub use destination::{Answer, Destination, Function};
+pub use destination::Destination;
+pub use function::{Answer, Function};
 
 use crate::backlog::{Backlog, Subject};
 

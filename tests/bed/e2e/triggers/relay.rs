@@ -10,6 +10,7 @@ use test_bed::{Cluster, Listener, Moto, Options, Webhook, eventually};
 
 use super::payloads::sqs;
 use super::{fenced, forwarder, logged, message, relay_in_place, wire_to_apiserver};
+use crate::pod_cidrs::{allocator, assert_settled};
 use crate::world::{Member, World, assert_mentions};
 
 /// A target that keeps the bodies which it is sent.
@@ -166,6 +167,20 @@ async fn what_it_sends_to_sqs_makes_lambda_initialise_the_node() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_node_that_lacks_only_its_range_is_forwarded_by_a_relay_that_may_not_allocate()
+-> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let world = allocator(&cluster, "node-ipam-controller").await?;
+    let server = world.product.serve(&[]).await?;
+    let outside = forwarder(&cluster, "node-ipam-controller").await?;
+    let token = outside.home.write("token", &server.token)?;
+    let mut relay = outside.spawn(&["relay", "--to", &server.url, "--token-file", &token])?;
+    let member = world.join().await?;
+    logged(&mut relay, &[&member.name, "delivered"]).await?;
+    assert_settled(&world.api, 1).await
+}
+
+#[tokio::test]
 async fn it_stops_by_itself_with_status_0_even_with_work_left() -> Result<()> {
     let (world, target) = (World::new().await?, Target::start("node").await?);
     world.join().await?;
@@ -188,6 +203,7 @@ async fn a_set_up_that_cannot_work_is_refused_at_the_start() -> Result<()> {
         (&["--to", url, "--ca-file", &empty], "no PEM certificate"),
         (&["--to-sqs", url], "AWS_ACCESS_KEY_ID"),
         (&[], "talosconfig"),
+        (&["--controllers", "node-ipam-controller"], "nothing to watch"),
     ] {
         assert_mentions(
             outside.run(&[&["relay"], args].concat()).await?.exited(2)?.stderr,
