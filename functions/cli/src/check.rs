@@ -8,7 +8,7 @@ use reconciler_core::{File, Source};
 use reconciler_host::ConfigFlag;
 use serde_json::json;
 
-use crate::output::{Format, print};
+use crate::output::{Format, OutputFlag, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,9 +27,8 @@ pub struct Args {
     #[arg(long)]
     schema: bool,
 
-    /// The form of the result
-    #[arg(long, short, value_name = "FORMAT", value_enum, default_value_t)]
-    output: Format,
+    #[command(flatten)]
+    output: OutputFlag,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
@@ -48,7 +47,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let (error_count, warning_count) =
         (counted(errors.len(), "error"), counted(warnings.len(), "warning"));
     let passes = errors.is_empty() && (warnings.is_empty() || !args.strict);
-    print(&match args.output {
+    print(&match args.output.format {
         Format::Json => {
             format!("{:#}\n", json!({"file": name, "errors": errors, "warnings": warnings}))
         }

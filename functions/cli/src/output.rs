@@ -3,7 +3,16 @@
 use std::io::{ErrorKind, Write};
 
 use anyhow::Context;
-use clap::ValueEnum;
+use clap::{Args, ValueEnum};
+
+/// `-o` alone.
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct OutputFlag {
+    /// The form of the result
+    #[arg(long = "output", short = 'o', value_name = "FORMAT", value_enum, default_value_t)]
+    pub format: Format,
+}
 
 /// The value of `-o`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

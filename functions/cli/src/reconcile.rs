@@ -9,7 +9,7 @@ use reconciler_host::args::duration;
 use reconciler_model::{NodeName, Selector};
 use tokio::time::Instant;
 
-use crate::output::{Format, print};
+use crate::output::{Format, OutputFlag, print};
 use crate::progress::Bar;
 use crate::table;
 
@@ -39,9 +39,8 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
     timeout: Duration,
 
-    /// The form of the result
-    #[arg(long, short, value_name = "FORMAT", value_enum, default_value_t)]
-    output: Format,
+    #[command(flatten)]
+    output: OutputFlag,
 
     #[command(flatten)]
     reconciler: ReconcilerFlags,
@@ -60,7 +59,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
 
     let request = Request { target, dry_run: args.dry_run, prune: args.prune, deadline };
     let report = reconciler.run(&request, &Bar::new()).await;
-    print(&match args.output {
+    print(&match args.output.format {
         Format::Table => table::report(&report, args.dry_run),
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
     })?;

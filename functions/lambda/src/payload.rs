@@ -97,6 +97,7 @@ mod tests {
         let error = decode(json).err().unwrap();
         assert!(error.contains("version 1.0") && !error.contains("s3cret"), "{error}");
     }
+
     #[test]
     fn no_payload_does_harm() {
         let samples = [

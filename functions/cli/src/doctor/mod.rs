@@ -14,7 +14,7 @@ use serde_json::json;
 
 use self::function::Remote;
 use crate::function_url::FunctionUrl;
-use crate::output::{Format, print};
+use crate::output::{Format, OutputFlag, print};
 
 /// How many names a line of the table has. JSON has all.
 const MOST_NAMES: usize = 10;
@@ -45,9 +45,8 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "35s", value_parser = duration)]
     timeout: Duration,
 
-    /// The form of the result
-    #[arg(long, short, value_name = "FORMAT", value_enum, default_value_t)]
-    output: Format,
+    #[command(flatten)]
+    output: OutputFlag,
 
     #[command(flatten)]
     reconciler: ReconcilerFlags,
@@ -65,7 +64,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         }
         None => findings.push(Finding::skipped("function", "no --url was given")),
     }
-    print(&match args.output {
+    print(&match args.output.format {
         Format::Table => table(&findings),
         Format::Json => serde_json::to_string_pretty(&json!({"checks": findings}))? + "\n",
     })?;

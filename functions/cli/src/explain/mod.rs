@@ -14,7 +14,7 @@ use reconciler_host::args::duration;
 use reconciler_model::NodeName;
 use tokio::time::Instant;
 
-use crate::output::{Format, print};
+use crate::output::{Format, OutputFlag, print};
 
 /// Room for the addresses of a machine that has thousands of Services.
 const MOST_BYTES: u64 = 16 << 20;
@@ -41,9 +41,8 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
     timeout: Duration,
 
-    /// The form of the result
-    #[arg(long, short, value_name = "FORMAT", value_enum, default_value_t)]
-    output: Format,
+    #[command(flatten)]
+    output: OutputFlag,
 
     #[command(flatten)]
     reconciler: ReconcilerFlags,
@@ -63,7 +62,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         }
         explain_saved(args.reconciler.sources().config, &args.node, &saved, &args.node_ip).await?
     };
-    print(&match args.output {
+    print(&match args.output.format {
         Format::Table => text::explanation(&story),
         Format::Json => serde_json::to_string_pretty(&story)? + "\n",
     })?;
