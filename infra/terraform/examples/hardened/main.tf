@@ -71,10 +71,8 @@ output "worker_patches" {
   value       = module.reconciler.worker_patches
 }
 
-output "secrets" {
-  description = "The ARNs of the secrets to fill."
-  value = {
-    kubeconfig  = module.reconciler.kubeconfig_secret
-    talosconfig = module.reconciler.talosconfig_secret
-  }
+output "reconciler" {
+  description = "All of the module's outputs: the secrets to fill, the URL and its token."
+  value       = module.reconciler
+  sensitive   = true
 }
