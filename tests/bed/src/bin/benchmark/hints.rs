@@ -126,7 +126,7 @@ async fn among_the_hung(args: &Args, rig: &Rig, table: &mut Table) -> Result<()>
         .filter_map(|node| node.annotation(PROVIDED_IP))
         .for_each(|ip| rig.talos.set(ip, Fault::Hung));
     let mut healthy = Samples::new("ms");
-    for _ in 0..args.rounds * 3 {
+    for _ in 0..args.rounds {
         let (server, node) = (rig.product.serve(&[]).await?, rig.join().await?);
         let mut watch = rig.api.watch_nodes("").await?.1;
         let hints = batch(hung.iter().chain([&node]).map(Node::name).map(created));

@@ -37,7 +37,7 @@ struct Args {
     samples: u32,
 
     /// How often each backfill and sweep is measured
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
 
     /// Draw the results in this SVG file
@@ -58,6 +58,8 @@ enum Part {
 async fn main() -> Result<()> {
     let mut args = Args::parse();
     args.peer = args.peer.map(std::fs::canonicalize).transpose()?;
+    // Now, or the first sample would include the build.
+    test_bed::binary("talos-reconciler")?;
     let wanted = |part| args.only.is_empty() || args.only.contains(&part);
     let mut table = Table::default();
     if wanted(Part::Hints) {
