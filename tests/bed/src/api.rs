@@ -1,4 +1,4 @@
-//! A plain JSON client for the Kubernetes API, which shares no code with the product's.
+//! A plain JSON client for the Kubernetes API, which shares only its cryptography with the product's.
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -85,14 +85,9 @@ pub fn loopback_client(ca: Option<&str>) -> Result<ClientBuilder> {
 }
 
 pub(crate) fn client() -> ClientBuilder {
-    // Fails only when a provider is already installed.
-    let _ = crypto().install_default();
+    // The product's own, so that the benchmark's floor pays the same for a handshake.
+    reconciler_host::crypto();
     Client::builder()
-}
-
-#[expect(deprecated, reason = "ring is the one provider that the workspace builds")]
-pub(crate) fn crypto() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }
 
 /// A kubeconfig with one context; `user` is its `user` stanza.

@@ -10,6 +10,7 @@ use reqwest::Method;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
+use crate::pki::new_key;
 use crate::ports::retry_port_races;
 use crate::programs::{
     self, ETCD, KUBE_APISERVER, KUBE_CONTROLLER_MANAGER, KUBE_SCHEDULER, Program,
@@ -220,7 +221,7 @@ fn apiserver_flags(
     address: SocketAddr,
 ) -> Result<Vec<String>> {
     let serving = authority.server()?;
-    let token_key = rcgen::KeyPair::generate()?;
+    let token_key = new_key()?;
     Ok(vec![
         format!("--bind-address={}", address.ip()),
         format!("--advertise-address={}", address.ip()),

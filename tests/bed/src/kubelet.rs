@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rcgen::{CertificateParams, DnType, KeyPair};
+use rcgen::{CertificateParams, DnType};
 use serde_json::{Value, json};
 
+use crate::pki::new_key;
 use crate::{Api, Cluster};
 
 /// The taint with which a kubelet under an external cloud provider registers.
@@ -66,7 +67,7 @@ impl Kubelet {
             CertificateParams::new(Vec::from_iter(names.iter().map(|&it| it.to_owned())))?;
         params.distinguished_name.push(DnType::CommonName, format!("system:node:{node}"));
         params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
-        let pem = params.serialize_request(&KeyPair::generate()?)?.pem()?;
+        let pem = params.serialize_request(&new_key()?)?.pem()?;
         Ok(json!({
             "metadata": {"generateName": "csr-"},
             "spec": {

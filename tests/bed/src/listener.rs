@@ -89,7 +89,7 @@ fn bad_gateway(error: anyhow::Error) -> Response<String> {
 fn acceptor(pair: &KeyPair) -> Result<TlsAcceptor> {
     let chain = vec![CertificateDer::from_pem_slice(pair.certificate.as_bytes())?];
     let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes())?;
-    let builder = ServerConfig::builder_with_provider(crate::api::crypto().into())
+    let builder = ServerConfig::builder_with_provider(reconciler_host::crypto())
         .with_safe_default_protocol_versions()?;
     Ok(Arc::new(builder.with_no_client_auth().with_single_cert(chain, key)?).into())
 }

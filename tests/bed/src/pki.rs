@@ -15,6 +15,11 @@ pub struct KeyPair {
     pub key: String,
 }
 
+/// A P-256 key, as Talos makes for Kubernetes and a kubelet for itself.
+pub(crate) fn new_key() -> Result<rcgen::KeyPair> {
+    Ok(rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 /// A self-signed certificate authority.
 pub struct Authority(CertifiedIssuer<'static, rcgen::KeyPair>);
 
@@ -24,7 +29,7 @@ impl Authority {
         let mut params = subject(&crate::unique("test-bed-ca"), None);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        Ok(Self(CertifiedIssuer::self_signed(params, rcgen::KeyPair::generate()?)?))
+        Ok(Self(CertifiedIssuer::self_signed(params, new_key()?)?))
     }
 
     /// The authority's own certificate.
@@ -56,7 +61,7 @@ impl Authority {
     }
 
     fn issue(&self, params: &CertificateParams) -> Result<KeyPair> {
-        let key = rcgen::KeyPair::generate()?;
+        let key = new_key()?;
         Ok(KeyPair {
             certificate: params.signed_by(&key, &self.0)?.pem(),
             key: key.serialize_pem(),
