@@ -44,7 +44,7 @@ impl Webhook {
             api::kubeconfig(&url, &self.authority.certificate(), &json!({"token": self.token}));
         Ok(vec![
             format!("--audit-webhook-config-file={}", files.write("webhook.kubeconfig", config)?),
-            "--audit-webhook-batch-max-size=1".into(),
+            "--audit-webhook-batch-max-wait=10ms".into(),
             "--audit-webhook-batch-throttle-enable=false".into(),
             "--audit-webhook-initial-backoff=1s".into(),
         ])

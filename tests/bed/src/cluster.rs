@@ -23,7 +23,7 @@ use crate::{
 /// How a [`Cluster`] differs from the default.
 #[derive(Default)]
 pub struct Options<'a> {
-    /// Sends audit events there, each at once.
+    /// Sends audit events there, in batches as `setup talos` has them made.
     pub webhook: Option<&'a Webhook>,
     /// More flags for the apiserver. They come last, so they win.
     pub apiserver_flags: Vec<String>,

@@ -219,7 +219,7 @@ impl Patch {
         let args = json!({
             "audit-webhook-config-file": WEBHOOK_KUBECONFIG,
             "audit-webhook-mode": "batch",
-            "audit-webhook-batch-max-wait": if extent == AuditLog::Narrow { "50ms" } else { "1s" },
+            "audit-webhook-batch-max-wait": if extent == AuditLog::Narrow { "10ms" } else { "1s" },
             "audit-webhook-batch-throttle-enable": (extent == AuditLog::Whole).to_string(),
         });
         self.extra_args(["cluster", "apiServer"], "KubeAPIServerConfig", args);

@@ -52,7 +52,7 @@ locals {
     extraArgs = {
       audit-webhook-config-file           = local.webhook_path
       audit-webhook-mode                  = "batch"
-      audit-webhook-batch-max-wait        = "50ms"
+      audit-webhook-batch-max-wait        = "10ms"
       audit-webhook-batch-throttle-enable = "false"
     }
   }
