@@ -6,7 +6,6 @@ use http::StatusCode;
 use http_body_util::BodyExt;
 use jiff::Timestamp;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
-use kube::client::AuthError;
 use kube::core::Request;
 use parking_lot::Mutex;
 use reconciler_model::{Failure, Retry, Step, causes};
@@ -42,7 +41,7 @@ impl Cluster {
         config.default_retry = false;
         let agent = concat!("talos-reconciler/", env!("CARGO_PKG_VERSION"));
         config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
-        let client = kube::Client::try_from(config.clone()).map_err(describe)?;
+        let client = crate::redact::client(config.clone())?;
         Ok(Self { origin: origin.to_owned(), config, not_after, client: client.into() })
     }
 
@@ -72,9 +71,9 @@ impl Cluster {
         if self.config.auth_info.exec.is_some() {
             return;
         }
-        match kube::Client::try_from(self.config.clone()) {
+        match crate::redact::client(self.config.clone()) {
             Ok(client) => *self.client.lock() = client,
-            Err(error) => tracing::warn!("{}: {}", self.origin, describe(error)),
+            Err(error) => tracing::warn!("{}: {error}", self.origin),
         }
     }
 }
@@ -216,7 +215,8 @@ impl Api<'_> {
         let Cluster { origin, config, .. } = self.cluster;
         let exchange = async {
             let request = request.map_err(|error| causes(&error))?.map(Into::into);
-            let response = self.cluster.client().send(request).await.map_err(describe)?;
+            let response =
+                self.cluster.client().send(request).await.map_err(|error| causes(&error))?;
             let (head, body) = response.into_parts();
             Ok((head.status, body.collect().await.map_err(|error| causes(&error))?.to_bytes()))
         };
@@ -243,19 +243,6 @@ impl Api<'_> {
             self.cluster.reconnect();
         }
         Err(Refusal { status, failure })
-    }
-}
-
-/// kube's errors about credentials quote what a plugin printed, which can be the token.
-fn describe(error: kube::Error) -> String {
-    match error {
-        kube::Error::Auth(AuthError::AuthExecRun { out, .. }) => {
-            format!("its credential plugin failed with {}", out.status)
-        }
-        kube::Error::Auth(AuthError::AuthExecParse(_)) => {
-            "its credential plugin printed no ExecCredential".into()
-        }
-        error => causes(&error),
     }
 }
 

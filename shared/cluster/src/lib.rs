@@ -10,6 +10,7 @@ pub mod credentials;
 mod csrs;
 mod events;
 mod nodes;
+mod redact;
 mod token_secret;
 mod watch;
 

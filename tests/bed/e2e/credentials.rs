@@ -72,23 +72,6 @@ async fn no_key_or_token_is_in_the_most_detailed_log_or_in_a_reply() -> Result<(
 }
 
 #[tokio::test]
-async fn what_a_failing_credential_plugin_prints_is_not_repeated() -> Result<()> {
-    let world = World::new().await?;
-    let mut config: serde_json::Value = serde_json::from_str(&world.account.kubeconfig)?;
-    let (version, script) =
-        ("client.authentication.k8s.io/v1", ["-c", "echo s3$((1+1))cret; exit 3"]);
-    config["users"][0]["user"] =
-        serde_json::json!({"exec": {"apiVersion": version, "command": "/bin/sh", "args": script}});
-    world.product.home.write("kubeconfig", config.to_string())?;
-    let output = world.reconcile(&["--all"]).await?.exited(2)?;
-    assert!(
-        output.stderr.contains("plugin failed") && !output.stderr.contains("s32cret"),
-        "{output:?}"
-    );
-    Ok(())
-}
-
-#[tokio::test]
 async fn credentials_may_come_through_pipes() -> Result<()> {
     let world = World::new().await?;
     let (member, binary) = (world.join().await?, test_bed::binary("talos-reconciler")?);

@@ -5,6 +5,7 @@ mod alike;
 mod knative;
 mod lambda;
 mod payloads;
+mod plugins;
 mod relay;
 mod secrets;
 
