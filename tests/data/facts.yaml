@@ -22,7 +22,7 @@ metadata:
     phase: running
 spec:
     manufacturer: QEMU
-    version: 1.10
+    version: "1.10"
     serialnumber: h=web-1;i=4101
     uuid: 42000000-aaaa-4bbb-8ccc-000000000003
 node: 10.0.0.11
@@ -34,7 +34,6 @@ metadata:
     phase: running
 spec:
     address: 10.0.0.11/24
-    local: 10.0.0.11
     linkName: eth0
     family: inet4
     scope: global
@@ -49,7 +48,6 @@ metadata:
     phase: running
 spec:
     address: 198.51.100.11/24
-    local: 198.51.100.11
     linkName: eth1
     family: inet4
     scope: global
@@ -64,7 +62,6 @@ metadata:
     phase: running
 spec:
     address: 198.51.100.5/32
-    local: 198.51.100.5
     linkName: eth1
     family: inet4
     scope: global
@@ -79,7 +76,6 @@ metadata:
     phase: running
 spec:
     address: 127.0.0.1/8
-    local: 127.0.0.1
     linkName: lo
     family: inet4
     scope: host

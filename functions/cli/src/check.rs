@@ -8,7 +8,7 @@ use reconciler_core::{File, Source};
 use reconciler_host::ConfigFlag;
 use serde_json::json;
 
-use crate::output::{Format, OutputFlag, print};
+use crate::output::{Format, OutputFlag, print_json, print_lines};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +33,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
     if args.schema {
-        return print(&format!("{:#}\n", reconciler_config::schema())).map(|()| true);
+        return print_json(&reconciler_config::schema()).map(|()| true);
     }
     let path = args.file.or(args.config.cloud_config);
     let file = File(path.context("name the config to check, as FILE or with --cloud-config")?);
@@ -47,31 +47,26 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let (error_count, warning_count) =
         (counted(errors.len(), "error"), counted(warnings.len(), "warning"));
     let passes = errors.is_empty() && (warnings.is_empty() || !args.strict);
-    print(&match args.output.format {
-        Format::Json => {
-            format!("{:#}\n", json!({"file": name, "errors": errors, "warnings": warnings}))
+    match args.output.format {
+        Format::Json => print_json(&json!({"file": name, "errors": errors, "warnings": warnings}))?,
+        Format::Table => {
+            let verdict = format!("{name} is valid: {}, {warning_count}", counted(rules, "rule"));
+            let problems = lines(&name, &errors, &warnings);
+            print_lines(problems.into_iter().chain(passes.then_some(verdict)))?;
         }
-        Format::Table if passes => {
-            let rules = counted(rules, "rule");
-            format!(
-                "{}{name} is valid: {rules}, {warning_count}\n",
-                lines(&name, &errors, &warnings)
-            )
-        }
-        Format::Table => lines(&name, &errors, &warnings),
-    })?;
+    }
     ensure!(errors.is_empty(), "{name} has {error_count}");
     ensure!(passes, "{name} has {warning_count}, and --strict allows none");
     Ok(true)
 }
 
 /// A line for each problem, in the file's order.
-fn lines(file: &str, errors: &[Problem], warnings: &[Problem]) -> String {
+fn lines(file: &str, errors: &[Problem], warnings: &[Problem]) -> Vec<String> {
     let errors = errors.iter().map(|problem| (problem, "error"));
     let mut all: Vec<_> =
         errors.chain(warnings.iter().map(|problem| (problem, "warning"))).collect();
     all.sort();
-    all.iter().map(|(problem, severity)| format!("{severity}: {file}: {problem}\n")).collect()
+    all.iter().map(|(problem, severity)| format!("{severity}: {file}: {problem}")).collect()
 }
 
 fn counted(count: usize, noun: &str) -> String {

@@ -3,7 +3,7 @@
 use clap_complete::Shell;
 
 use crate::Cli;
-use crate::output::print;
+use crate::output::print_verbatim;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,6 +19,6 @@ pub fn run(args: &Args) -> anyhow::Result<bool> {
     clap_complete::generate(args.shell, &mut command, name, &mut script);
     // Its bash script spells the dash in our name in two ways, and so finds no subcommand's flags.
     let script = String::from_utf8(script)?;
-    print(&script.replace("talos__subcmd__reconciler", "talos__reconciler"))?;
+    print_verbatim(&script.replace("talos__subcmd__reconciler", "talos__reconciler"))?;
     Ok(true)
 }

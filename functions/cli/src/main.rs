@@ -17,7 +17,6 @@ mod setup;
 mod signal;
 mod table;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -75,7 +74,7 @@ async fn main() -> ExitCode {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
-            _ = writeln!(std::io::stderr(), "error: {error:#}");
+            output::print_message(&format!("error: {error:#}"));
             ExitCode::from(2)
         }
     }

@@ -9,7 +9,7 @@ use reconciler_host::args::duration;
 use reconciler_model::{NodeName, Selector};
 use tokio::time::Instant;
 
-use crate::output::{Format, OutputFlag, print};
+use crate::output::{Format, OutputFlag, print_json, print_lines};
 use crate::progress::Bar;
 use crate::table;
 
@@ -59,9 +59,9 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
 
     let request = Request { target, dry_run: args.dry_run, prune: args.prune, deadline };
     let report = reconciler.run(&request, &Bar::new()).await;
-    print(&match args.output.format {
-        Format::Table => table::report(&report, args.dry_run),
-        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
-    })?;
+    match args.output.format {
+        Format::Table => print_lines(table::report(&report, args.dry_run))?,
+        Format::Json => print_json(&report)?,
+    }
     Ok(report.is_success())
 }

@@ -2,12 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use reconciler_host::escape;
 use reconciler_model::{Change, Report, Verdict};
 
+/// That of the longest Node name. A certificate request's name has no limit, and may stick out.
+const MAX_COLUMN_WIDTH: usize = 253;
+
 /// A row for each object, with its details beneath, and a closing count.
-pub fn report(report: &Report, dry_run: bool) -> String {
+pub fn report(report: &Report, dry_run: bool) -> Vec<String> {
     let width = |text: fn(&Verdict) -> &str| {
-        report.results.iter().map(|v| text(v).len()).fold(4, usize::max)
+        let widths = report.results.iter().map(|v| escape(text(v)).chars().count());
+        widths.filter(|width| *width <= MAX_COLUMN_WIDTH).fold(4, usize::max)
     };
     let (kinds, names) = (width(|v| v.kind.as_str()), width(|v| &v.name));
     let row = |kind: &str, name: &str, outcome: &str, detail: &str| {
@@ -19,7 +24,7 @@ pub fn report(report: &Report, dry_run: bool) -> String {
     for verdict in &report.results {
         lines.push(row(
             verdict.kind.as_str(),
-            &verdict.name,
+            &escape(&verdict.name),
             verdict.outcome.as_str(),
             &detail(verdict),
         ));
@@ -33,7 +38,7 @@ pub fn report(report: &Report, dry_run: bool) -> String {
             .extend(verdict.drift.iter().map(|c| format!("    drift, not written: {}", change(c))));
     }
     lines.push(summary(report, dry_run));
-    lines.join("\n") + "\n"
+    lines
 }
 
 /// One change on one line: `+` adds, `-` removes, `~` replaces.

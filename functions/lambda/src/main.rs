@@ -70,5 +70,5 @@ fn first_paragraph(error: &str) -> String {
 
 /// For when there may be no log.
 fn complain(problem: &str) {
-    _ = writeln!(std::io::stderr(), "error: {problem}");
+    _ = writeln!(std::io::stderr(), "error: {}", reconciler_host::escape(problem));
 }

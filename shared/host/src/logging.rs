@@ -7,6 +7,8 @@ use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+use crate::escape::Escaping;
+
 /// How to log.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Logs", about = None, long_about = None)]
@@ -35,7 +37,7 @@ impl LogFlags {
             .with_targets(["talos_reconciler", "reconciler_"].map(|t| (t, self.log_level)));
         let registry = tracing_subscriber::registry().with(ours);
         let layer = tracing_subscriber::fmt::layer()
-            .with_writer(writer)
+            .with_writer(Escaping(writer))
             .with_target(false)
             .log_internal_errors(false);
         match self.log_format {

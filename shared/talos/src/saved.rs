@@ -12,11 +12,16 @@ use talos_proto::{Located, specs};
 use crate::facts::{ranges, to_address, vips};
 
 const NODE_IPS: &str = "NodeIPs.kubernetes.talos.dev";
-/// The flags that planning looks at, in talosctl's words.
-const FLAGS: [(&str, u32); 3] = [
-    ("permanent", LinkAddress::PERMANENT),
-    ("tentative", LinkAddress::TENTATIVE),
-    ("dadfailed", LinkAddress::DAD_FAILED),
+/// talosctl's words for the kernel's `IFA_F_*` bits, lowest first.
+const FLAGS: [&str; 8] = [
+    "temporary",
+    "nodad",
+    "optimistic",
+    "dadfailed",
+    "homeaddress",
+    "deprecated",
+    "tentative",
+    "permanent",
 ];
 
 /// Resources that talosctl printed, of one machine or several.
@@ -73,7 +78,48 @@ impl Saved {
     }
 
     /// The one machine that was saved, or else the one whose nodename is `name`.
+    ///
+    /// Its addresses leave out the [possible peers](Self::possible_peers).
     pub fn machine(&self, name: &str) -> Result<SavedMachine, String> {
+        let mut saved = self.read(name)?;
+        let peers = self.peers_of(self.choose(name)?, &saved);
+        saved.machine.addresses.retain(|address| !peers.contains(&address.prefix));
+        Ok(saved)
+    }
+
+    /// The saved addresses of that machine that may be the far end of a point-to-point link.
+    ///
+    /// On such a link talosctl prints the peer, and leaves out the `local` address that the API
+    /// gives. What remains is a permanent /32 or /128 that Talos did not configure and does not
+    /// otherwise know. Without the saved `addressspecs` that cannot be told, and none is suspected.
+    pub fn possible_peers(&self, name: &str) -> Result<Vec<LinkAddress>, String> {
+        let saved = self.read(name)?;
+        let peers = self.peers_of(self.choose(name)?, &saved);
+        Ok(saved.machine.addresses.into_iter().filter(|it| peers.contains(&it.prefix)).collect())
+    }
+
+    fn peers_of(&self, node: &str, saved: &SavedMachine) -> BTreeSet<IpNet> {
+        let all = |kind| self.0.iter().filter(move |it| it.node == node && it.kind == kind);
+        let ip = |text: String| text.split('/').next()?.parse::<IpAddr>().ok();
+        let mut own: BTreeSet<_> =
+            all(specs::AddressSpec::TYPE).filter_map(|it| ip(it.text("address"))).collect();
+        if own.is_empty() {
+            return BTreeSet::new();
+        }
+        own.extend(all(specs::AddressStatus::TYPE).filter_map(|it| ip(it.text("local"))));
+        own.extend(saved.node_ips.iter().chain(&saved.machine.vips));
+        let may_be_peer = |address: &&LinkAddress| {
+            let ip = address.ip();
+            address.prefix.prefix_len() == address.prefix.max_prefix_len()
+                && address.is_permanent()
+                && !ip.is_loopback()
+                && !own.contains(&ip)
+                && !saved.machine.excluded_ranges.iter().any(|range| range.contains(&ip))
+        };
+        saved.machine.addresses.iter().filter(may_be_peer).map(|it| it.prefix).collect()
+    }
+
+    fn read(&self, name: &str) -> Result<SavedMachine, String> {
         let node = self.choose(name)?;
         let all = |kind| self.0.iter().filter(move |it| it.node == node && it.kind == kind);
         // Output that was appended later is the newer.
@@ -106,6 +152,7 @@ impl Saved {
         let useful = [
             ("systeminformation", specs::SystemInformation::TYPE),
             ("addresses", specs::AddressStatus::TYPE),
+            ("addressspecs", specs::AddressSpec::TYPE),
             ("nodeipconfig", specs::NodeIpConfig::TYPE),
             ("nodename", specs::Nodename::TYPE),
         ];
@@ -186,13 +233,12 @@ impl Resource {
 
     fn address_status(&self) -> Result<specs::AddressStatus, String> {
         let flags = self.text("flags");
-        let set =
-            FLAGS.iter().filter(|(name, _)| flags.split(',').any(|flag| flag.trim() == *name));
+        let bit = |flag: &str| FLAGS.iter().position(|name| *name == flag.trim());
         Ok(specs::AddressStatus {
             address: Some(self.prefix()?),
             local: self.text("local").parse::<IpAddr>().ok().map(Into::into),
             link_name: self.text("linkName"),
-            flags: set.map(|(_, bit)| bit).sum(),
+            flags: flags.split(',').filter_map(bit).fold(0, |bits, bit| bits | 1 << bit),
             ..Default::default()
         })
     }
@@ -252,6 +298,41 @@ mod tests {
             FACTS.replace("node:", "---\nnode:").replace('\n', "\r\n"),
         ] {
             assert_eq!(read(&text, "").unwrap().machine, machine);
+        }
+    }
+
+    #[test]
+    fn every_flag_that_planning_needs_is_read() {
+        let flags = |text| {
+            let facts = FACTS.replacen("flags: permanent", &format!("flags: {text}"), 1);
+            read(&facts, "").unwrap().machine.addresses[0].flags
+        };
+        assert_eq!(flags("temporary,deprecated"), 0x21);
+        assert_eq!(flags("dadfailed,tentative,permanent"), 0xc8);
+        assert_eq!(flags("''"), 0);
+    }
+
+    #[test]
+    fn only_a_lone_address_that_talos_knows_nothing_of_may_be_a_peer() {
+        let peers = |address: &str, more: &str| {
+            let mut saved = Saved::default();
+            let specs =
+                "metadata: {type: AddressSpecs.net.talos.dev}\nspec: {address: 192.0.2.1/32}";
+            let status = format!(
+                "metadata: {{type: AddressStatuses.net.talos.dev}}\n\
+                 spec: {{address: '{address}', linkName: ppp0, {more}}}"
+            );
+            saved
+                .add("f", &format!("{FACTS}node: 10.0.0.11\n{specs}\nnode: 10.0.0.11\n{status}"))
+                .unwrap();
+            saved.possible_peers("").unwrap().len()
+        };
+        assert_eq!(peers("192.0.2.2/32", "flags: permanent"), 1);
+        assert_eq!(peers("2001:db8::2/128", "flags: permanent"), 1);
+        assert_eq!(peers("192.0.2.2/32", "flags: permanent, local: 192.0.2.3"), 0);
+        assert_eq!(peers("192.0.2.2/32", "flags: ''"), 0);
+        for own in ["192.0.2.1/32", "192.0.2.2/24", "10.244.3.0/32", "10.0.0.11/32", "::1/128"] {
+            assert_eq!(peers(own, "flags: permanent"), 0, "{own}");
         }
     }
 

@@ -101,9 +101,14 @@ async fn what_talosctl_prints_explains_the_same_as_the_cluster() -> Result<()> {
     let expected = live(&world, &member, 0).await?;
     for format in ["yaml", "json"] {
         let mut facts = String::new();
-        for resource in
-            ["platformmetadata", "systeminformation", "addressstatuses", "nodeipconfig", "nodename"]
-        {
+        for resource in [
+            "platformmetadata",
+            "systeminformation",
+            "addressstatuses",
+            "addressspecs",
+            "nodeipconfig",
+            "nodename",
+        ] {
             let (talosconfig, args) = (world.talos.talosconfig(), ["get", resource, "-o", format]);
             facts += &talosctl_at(&member.ip, &talosconfig, &args).await?.exited(0)?.stdout;
         }

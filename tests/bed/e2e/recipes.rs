@@ -3,21 +3,25 @@
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 use talos_sim::Machine;
-use test_bed::Node;
+use test_bed::{Node, Product, Recording};
 
 use crate::explain::offline;
-use crate::world::{World, aws};
+use crate::world::{World, assert_mentions, aws};
 
 const RECIPES: &str = include_str!("../../../docs/recipes.md");
 
-/// A world whose config is the recipe with this heading, which must pass a strict check.
+/// The config under this heading.
+fn recipe(heading: &str) -> Result<&'static str> {
+    let mut sections = RECIPES.split("\n## ");
+    let section = sections.find_map(|section| section.strip_prefix(heading)?.strip_prefix('\n'));
+    let block = section.context("no such recipe")?.split("```").nth(1);
+    block.and_then(|block| block.strip_prefix("yaml\n")).context("the recipe has no config")
+}
+
+/// A world whose config is the recipe with this heading.
 async fn cooking(heading: &str) -> Result<World<'static>> {
-    let (_, section) =
-        RECIPES.split_once(&format!("\n## {heading}\n")).context("no such recipe")?;
-    let config = section.split("```").nth(1).and_then(|block| block.strip_prefix("yaml\n"));
     let mut world = World::new().await?;
-    world.product.configure(config.context("the recipe has no config")?)?;
-    world.product.run(&["check", "--strict"]).await?.exited(0)?;
+    world.product.configure(recipe(heading)?)?;
     Ok(world)
 }
 
@@ -35,11 +39,19 @@ async fn assert_waits(world: &World<'_>, edit: impl FnOnce(Machine) -> Machine) 
     Ok(())
 }
 
-#[test]
-fn every_recipe_has_a_test() {
-    for heading in RECIPES.lines().filter_map(|line| line.strip_prefix("## ")) {
-        assert!(include_str!("recipes.rs").contains(&format!("cooking({heading:?})")), "{heading}");
+#[tokio::test]
+async fn every_recipe_passes_a_strict_check_and_initialises_a_recorded_machine() -> Result<()> {
+    let (mut product, machine) = (Product::new("", "")?, Recording::named("metal")?);
+    let headings = Vec::from_iter(RECIPES.lines().filter_map(|line| line.strip_prefix("## ")));
+    assert!(!headings.is_empty());
+    for heading in headings {
+        let config = recipe(heading)?;
+        product.configure(config)?;
+        product.run(&["check", "--strict"]).await?.exited(0).context(heading)?;
+        let output = offline(config, &machine.yaml, &[&machine.nodename]).await?;
+        assert_mentions(output.exited(0).context(heading)?.stdout, &["+ spec.providerID"]);
     }
+    Ok(())
 }
 
 #[tokio::test]

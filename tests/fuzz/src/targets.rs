@@ -11,10 +11,11 @@ use jiff::Timestamp;
 use reconciler_config::Config;
 use reconciler_events::message::{self, Message};
 use reconciler_model::{
-    Controllers, CsrSpec, Hints, Machine, Node, NodeName, Selector, keys, names, text,
+    Controllers, CsrSpec, Failure, Hints, LinkAddress, Machine, Node, NodeName, Selector, keys,
+    names, text,
 };
 use reconciler_plan::{PlanOptions, plan};
-use reconciler_talos::{Endpoint, Overrides, Talos, Talosconfig};
+use reconciler_talos::{Endpoint, Overrides, Saved, Talos, Talosconfig};
 use serde_json::json;
 
 /// An audit batch.
@@ -93,26 +94,49 @@ pub fn certificate_request(der: &[u8]) -> bool {
     })
 }
 
-/// A config, and the plan that it gives. The API server would take all of that plan.
+/// A config, and the plan that it gives.
 pub fn config(bytes: &[u8]) -> bool {
-    let Ok(config) = Config::parse(bytes) else { return false };
-    let node = json!({"metadata": {"name": "a", "annotations": {keys::PROVIDED_NODE_IP: "10.0.0.1"}},
-        "spec": {"taints": [{"key": keys::UNINITIALIZED, "effect": "NoSchedule"}]}});
-    let node: Node = serde_json::from_value(node).expect("it is a Node");
+    Config::parse(bytes).map(|config| plan_with(&config)).is_ok()
+}
+
+/// What talosctl printed of a machine, and the plan that it gives.
+pub fn saved_facts(bytes: &[u8]) -> bool {
+    let (Ok(text), mut saved) = (text::decode(bytes), Saved::default()) else { return false };
+    let machine = saved.add("facts", &text).and_then(|()| saved.machine("a"));
+    accepted(machine, |saved| _ = check_plan(&Config::default(), &saved.machine))
+}
+
+/// Plans a Node for a machine that has the facts which the sample configs use.
+pub(crate) fn plan_with(config: &Config) -> Result<(), Failure> {
     let mut machine = Machine::default();
     machine.platform.platform = "nocloud".into();
     machine.platform.hostname = "app-batch01.example.com".into();
+    machine.platform.zone = "edge-1".into();
+    machine.system.manufacturer = "QEMU".into();
     machine.system.serial_number = "ds=nocloud;h=é;i=4101".into();
-    if let Ok(plan) = plan(&config, &node, &machine, PlanOptions::default()) {
-        let taints = plan.edit.taints.iter().flatten().map(|taint| (&taint.key, &taint.value));
-        let labels =
-            plan.edit.labels.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
-        for (key, value) in labels.chain(taints) {
-            assert_eq!((names::check_key(key), names::check_value(value)), (Ok(()), Ok(())));
-        }
-        assert!(plan.edit.provider_id.is_some_and(|id| !id.is_empty() && !id.ends_with('/')));
+    machine.system.uuid = "42000000-aaaa-4bbb-8ccc-000000000003".into();
+    for (link, prefix) in
+        [("eth0", "10.0.0.1/24"), ("eth1", "192.0.2.1/24"), ("wg0", "10.1.0.1/32")]
+    {
+        let prefix = prefix.parse().expect("it is a prefix");
+        machine.addresses.push(LinkAddress { link: link.into(), prefix, flags: 0 });
     }
-    true
+    check_plan(config, &machine)
+}
+
+/// Plans a new Node. If there is a plan, the API server would take all of it.
+fn check_plan(config: &Config, machine: &Machine) -> Result<(), Failure> {
+    let node = json!({"metadata": {"name": "a", "annotations": {keys::PROVIDED_NODE_IP: "10.0.0.1"}},
+        "spec": {"taints": [{"key": keys::UNINITIALIZED, "effect": "NoSchedule"}]}});
+    let node: Node = serde_json::from_value(node).expect("it is a Node");
+    let edit = plan(config, &node, machine, PlanOptions::default())?.edit;
+    let taints = edit.taints.iter().flatten().map(|taint| (&taint.key, &taint.value));
+    let labels = edit.labels.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+    for (key, value) in labels.chain(taints) {
+        assert_eq!((names::check_key(key), names::check_value(value)), (Ok(()), Ok(())));
+    }
+    assert!(edit.provider_id.is_some_and(|id| !id.is_empty() && !id.ends_with('/')));
+    Ok(())
 }
 
 /// Checks a value with `check`. A refusal goes to logs and replies, so it must be short.

@@ -1,5 +1,8 @@
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{CertificateParams, DnType, KeyPair};
+use reconciler_config::Config;
 use serde_json::{Value, json};
 use talos_sim::Simulator;
 
@@ -106,13 +109,42 @@ fn no_certificate_request_does_harm() {
     fuzz(&[request.der()], targets::certificate_request);
 }
 
+/// Every setting, which the cases leave at their defaults.
+const SETTINGS: &str = "reconciler:
+  identity: name-or-uuid
+  nodeSelector: a in (b)
+  enforce: [taints, topology]
+  externalIP: {includeCIDRs: [10.0.0.0/8], excludeCIDRs: [192.0.2.0/25], excludeLinks: [wg*]}
+";
+
+/// [`SETTINGS`], and the config of each case that gives a Node.
+fn configs() -> Vec<String> {
+    let cases: Vec<Value> = serde_saphyr::from_str(include_str!("../../data/cases.yaml")).unwrap();
+    let valid = cases.iter().filter(|case| case["expect"]["error"].is_null());
+    let configs = valid.map(|case| case["config"].as_str().unwrap()).chain([SETTINGS]);
+    // Many cases have the same config, which would crowd out the rest.
+    BTreeSet::from_iter(configs).into_iter().map(String::from).collect()
+}
+
+#[test]
+fn every_sample_config_reaches_the_planner() {
+    assert_eq!(Config::parse(SETTINGS.as_bytes()).unwrap().warnings, []);
+    for config in configs() {
+        let plan = targets::plan_with(&Config::parse(config.as_bytes()).expect(&config));
+        assert!(plan.is_ok(), "{config}: {:?}", plan.err());
+    }
+}
+
 #[test]
 fn no_config_does_harm() {
-    let cases: Vec<Value> = serde_saphyr::from_str(include_str!("../../data/cases.yaml")).unwrap();
-    let mut samples = Vec::from_iter(cases.iter().filter_map(|case| case["config"].as_str()));
-    samples.push(
-        "reconciler:\n  identity: name-or-uuid\n  nodeSelector: a in (b)\n  enforce: true\n  \
-         externalIP: {includeCIDRs: [10.0.0.0/8], excludeLinks: [eth*]}\n",
-    );
-    fuzz(&samples, targets::config);
+    fuzz(&configs(), targets::config);
+}
+
+#[test]
+fn no_talosctl_output_does_harm() {
+    let samples = [
+        include_str!("../../data/facts.yaml"),
+        include_str!("../../data/recordings/machines/metal-ptp.yaml"),
+    ];
+    fuzz(&samples, targets::saved_facts);
 }

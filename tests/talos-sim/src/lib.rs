@@ -4,6 +4,8 @@
 //! [`talosconfig`](Simulator::talosconfig) to the client. The machines' addresses are only keys for
 //! the `node` header: nothing listens on them and nothing dials them.
 //!
+//! A [`Replay`] serves recorded replies of the real server instead.
+//!
 //! This is test support, so a malformed address in a fixture panics.
 
 mod api;
@@ -11,6 +13,7 @@ mod credentials;
 mod endpoint;
 mod fleet;
 mod machine;
+mod replay;
 mod resources;
 mod simulator;
 #[cfg(test)]
@@ -21,6 +24,7 @@ pub use api::Role;
 pub use credentials::Credentials;
 pub use fleet::Fault;
 pub use machine::{Address, Machine, Vip};
+pub use replay::{Call, CallStatus, Replay, Script};
 pub use resources::CLUSTER_ENDPOINT;
 pub use simulator::Simulator;
 pub use talos_proto::specs;

@@ -31,6 +31,9 @@ pub struct Machine {
     pub addresses: Vec<Address>,
     /// The shared addresses that it holds at present.
     pub vips: Vec<Vip>,
+    /// The pod ranges in its own config, if they are not the simulator's.
+    #[serde(rename = "podCIDRs")]
+    pub pod_cidrs: Option<Vec<String>>,
 }
 
 /// An address on a link.

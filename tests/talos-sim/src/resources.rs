@@ -97,7 +97,8 @@ impl Resources {
         all.extend(machine.control_plane.then(|| controller_manager_config(ranges)));
         for address in &machine.addresses {
             all.push(address_status(address));
-            all.push(address_spec("configuration", address));
+            // Talos's config cannot name a peer, so another program has added such an address.
+            all.extend(address.peer.is_none().then(|| address_spec("configuration", address)));
         }
         for vip in &machine.vips {
             let link = vip.link.clone();
@@ -146,7 +147,8 @@ fn node_ip(machine: &Machine) -> Resource {
 
 fn node_ip_config(machine: &Machine, ranges: &Ranges) -> Resource {
     let vips = machine.vips.iter().map(|vip| vip.ip.to_string());
-    let excluded = ranges.pods.iter().chain(&ranges.services).cloned().chain(vips);
+    let pods = machine.pod_cidrs.as_ref().unwrap_or(&ranges.pods);
+    let excluded = pods.iter().chain(&ranges.services).cloned().chain(vips);
     let spec = specs::NodeIpConfig { exclude_subnets: excluded.collect() };
     single(&spec, &json!({"excludeSubnets": spec.exclude_subnets}))
 }
@@ -187,16 +189,14 @@ fn address_status(Address { link, cidr, flags, peer }: &Address) -> Resource {
         scope,
         flags: *flags,
     };
-    let mut text = json!({
+    // Talos leaves `local` out of the text.
+    let text = json!({
         "address": shown,
         "linkName": link,
         "family": family_name,
         "scope": scope_name,
         "flags": yaml::flags(*flags),
     });
-    if let Some(local) = local {
-        text["local"] = json!(local);
-    }
     resource(format!("{link}/{shown}"), &spec, &text)
 }
 

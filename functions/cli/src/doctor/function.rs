@@ -106,7 +106,7 @@ impl Remote {
 
 /// What the function's own result says of its way to Kubernetes and Talos.
 fn judge(node: &str, result: &Value) -> Finding {
-    let text = |value: &Value| value.as_str().unwrap_or_default().replace(char::is_control, " ");
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let (outcome, error) = (text(&result["outcome"]), &result["error"]);
     match &*outcome {
         "" => Finding::failed(

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use self::function::Remote;
 use crate::function_url::FunctionUrl;
-use crate::output::{Format, OutputFlag, print};
+use crate::output::{Format, OutputFlag, print_json, print_lines};
 
 /// How many names a line of the table has. JSON has all.
 const MOST_NAMES: usize = 10;
@@ -64,25 +64,26 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         }
         None => findings.push(Finding::skipped("function", "no --url was given")),
     }
-    print(&match args.output.format {
-        Format::Table => table(&findings),
-        Format::Json => serde_json::to_string_pretty(&json!({"checks": findings}))? + "\n",
-    })?;
+    match args.output.format {
+        Format::Table => print_lines(table(&findings))?,
+        Format::Json => print_json(&json!({"checks": findings}))?,
+    }
     Ok(findings.iter().all(|finding| finding.status != Health::Failed))
 }
 
-fn table(findings: &[Finding]) -> String {
+fn table(findings: &[Finding]) -> Vec<String> {
     let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or_default();
-    let (mut text, mut counts) = (String::new(), BTreeMap::new());
+    let (mut lines, mut counts) = (Vec::new(), BTreeMap::new());
     for Finding { check, status, detail, objects, remedy, .. } in findings {
-        text += &format!("{:7}  {check:width$}  {detail}{}\n", status.as_str(), names(objects));
+        lines.push(format!("{:7}  {check:width$}  {detail}{}", status.as_str(), names(objects)));
         if let Some(remedy) = remedy {
-            text += &format!("{:7}  {:width$}  remedy: {remedy}\n", "", "");
+            lines.push(format!("{:7}  {:width$}  remedy: {remedy}", "", ""));
         }
         *counts.entry(status).or_insert(0) += 1;
     }
     let counts = counts.iter().map(|(status, count)| format!("{count} {}", status.as_str()));
-    text + &counts.collect::<Vec<_>>().join(", ") + "\n"
+    lines.push(counts.collect::<Vec<_>>().join(", "));
+    lines
 }
 
 fn names(objects: &[String]) -> String {

@@ -11,10 +11,11 @@ use anyhow::{Context, ensure};
 use reconciler_core::{Saved, explain_saved};
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
-use reconciler_model::NodeName;
+use reconciler_model::{LinkAddress, NodeName};
+use reconciler_plan::{AddressStory, Explanation};
 use tokio::time::Instant;
 
-use crate::output::{Format, OutputFlag, print};
+use crate::output::{Format, OutputFlag, print_json, print_lines};
 
 /// Room for the addresses of a machine that has thousands of Services.
 const MOST_BYTES: u64 = 16 << 20;
@@ -60,13 +61,33 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
                 anyhow::anyhow!("{cause}; save what `talosctl get RESOURCE -o yaml` prints")
             })?;
         }
-        explain_saved(args.reconciler.sources().config, &args.node, &saved, &args.node_ip).await?
+        let config = args.reconciler.sources().config;
+        let mut story = explain_saved(config, &args.node, &saved, &args.node_ip).await?;
+        let mut peers = saved.possible_peers(args.node.as_str()).map_err(anyhow::Error::msg)?;
+        peers.retain(|peer| !args.node_ip.contains(&peer.ip()));
+        add_peers(&mut story, peers);
+        story
     };
-    print(&match args.output.format {
-        Format::Table => text::explanation(&story),
-        Format::Json => serde_json::to_string_pretty(&story)? + "\n",
-    })?;
+    match args.output.format {
+        Format::Table => print_lines(text::explanation(&story))?,
+        Format::Json => print_json(&story)?,
+    }
     Ok(story.error.is_none())
+}
+
+/// Says which saved addresses were left out, and how to have them count.
+fn add_peers(story: &mut Explanation, peers: Vec<LinkAddress>) {
+    if !peers.is_empty() {
+        let note = "talosctl does not print a machine's own end of a point-to-point link; to have \
+                    a possible peer's link count, add `local: ADDRESS` to its saved spec";
+        story.notes.push(note.into());
+    }
+    story.addresses.extend(peers.into_iter().map(|peer| AddressStory {
+        link: peer.link,
+        address: peer.prefix,
+        kept: false,
+        reason: "Talos did not configure it, so it may be the peer of a point-to-point link",
+    }));
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {

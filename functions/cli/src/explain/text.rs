@@ -1,14 +1,16 @@
-//! An explanation for people to read. Facts are quoted: a machine's text must not reach a terminal raw.
+//! An explanation for people to read.
 
 use reconciler_plan::{AddressStory, Explanation, RuleStory, TermStory};
 
 use crate::table::change;
 
-pub fn explanation(story: &Explanation) -> String {
-    let mut sections = vec![format!("Node {}\n", story.node)];
-    let mut section = |title: &str, lines: Vec<String>| {
-        let body: String = lines.iter().map(|line| format!("  {}\n", line.trim_end())).collect();
-        sections.extend((!lines.is_empty()).then(|| format!("{title}\n{body}")));
+pub fn explanation(story: &Explanation) -> Vec<String> {
+    let mut lines = vec![format!("Node {}", story.node)];
+    let mut section = |title: &str, body: Vec<String>| {
+        if !body.is_empty() {
+            lines.extend([String::new(), title.into()]);
+            lines.extend(body.iter().map(|line| format!("  {}", line.trim_end())));
+        }
     };
     section("Facts", facts(story));
     section("Rules", story.rules.iter().flat_map(rule).collect());
@@ -25,7 +27,7 @@ pub fn explanation(story: &Explanation) -> String {
         (None, None) if story.changes.is_empty() => section("Changes", vec!["none".into()]),
         (None, None) => section("Changes", story.changes.iter().map(change).collect()),
     }
-    sections.join("\n")
+    lines
 }
 
 fn facts(story: &Explanation) -> Vec<String> {

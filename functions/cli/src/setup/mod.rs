@@ -9,12 +9,10 @@ mod printout;
 mod rbac;
 mod talos;
 
-use std::io::Write;
-
 use clap::Subcommand;
 
 use self::printout::Printout;
-use crate::output::print;
+use crate::output::{print_message, print_verbatim};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -36,14 +34,14 @@ pub async fn run(command: Command) -> anyhow::Result<bool> {
         Command::Kubeconfig(args) => match kubeconfig::fetch(&args).await? {
             Ok(printout) => printout,
             Err(failure) => {
-                _ = writeln!(std::io::stderr(), "error: {}; {}", failure.cause, failure.remedy);
+                print_message(&format!("error: {}; {}", failure.cause, failure.remedy));
                 return Ok(false);
             }
         },
     };
-    print(&printout.yaml()?)?;
+    print_verbatim(&printout.yaml()?)?;
     for note in printout.notes() {
-        _ = writeln!(std::io::stderr(), "note: {note}");
+        print_message(&format!("note: {note}"));
     }
     Ok(true)
 }

@@ -1,0 +1,73 @@
+//! Keeps other people's text from acting on a terminal or forging a log line.
+//!
+//! A certificate request's name, a machine's facts and a server's message can hold any character.
+//! Each line is escaped where it leaves the process, so no message has to remember to do so.
+
+use std::io::{self, Write};
+
+use tracing_subscriber::fmt::MakeWriter;
+
+/// `line` with its control characters spelled out, line breaks included.
+///
+/// The spelling is JSON's, so a line of JSON keeps its meaning.
+pub fn escape(line: &str) -> String {
+    let mut escaped = String::with_capacity(line.len());
+    for character in line.chars() {
+        match character {
+            '\n' => escaped.push_str("\\n"),
+            _ if is_control(character) => escaped += &format!("\\u{:04x}", u32::from(character)),
+            _ => escaped.push(character),
+        }
+    }
+    escaped
+}
+
+/// Also true of Unicode's line separators, and of the marks that reorder the text around them.
+fn is_control(character: char) -> bool {
+    character.is_control()
+        || matches!(
+            character,
+            '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
+        )
+}
+
+/// Escapes log lines. It relies on the formatter's habit of writing each event in one call.
+pub(crate) struct Escaping<W>(pub(crate) W);
+
+impl<'a, W: MakeWriter<'a>> MakeWriter<'a> for Escaping<W> {
+    type Writer = Escaping<W::Writer>;
+
+    fn make_writer(&'a self) -> Self::Writer {
+        Escaping(self.0.make_writer())
+    }
+}
+
+impl<W: Write> Write for Escaping<W> {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        let line = String::from_utf8_lossy(event.strip_suffix(b"\n").unwrap_or(event));
+        self.0.write_all((escape(&line) + "\n").as_bytes()).map(|()| event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn controls_are_spelled_out_and_other_text_is_kept() {
+        assert_eq!(escape("a\x1b[2J\r\n\u{9b}\u{202e}"), r"a\u001b[2J\u000d\n\u009b\u202e");
+        assert_eq!(escape(r#"Zürich "1" \d 東京"#), r#"Zürich "1" \d 東京"#);
+    }
+
+    #[test]
+    fn json_keeps_its_meaning() {
+        let every_character: String = ('\0'..=char::MAX).collect();
+        let line = escape(&serde_json::to_string(&every_character).unwrap());
+        assert!(!line.contains(is_control));
+        assert!(serde_json::from_str::<String>(&line).unwrap() == every_character);
+    }
+}
