@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use gotmpl::{ToValue, Value};
 use reconciler_model::{Platform, System};
 
-use crate::template;
+/// How many bytes the templates of all rules together may handle for one Node.
+const MAX_TEMPLATE_WORK: usize = 16 << 20;
 
 /// A fact's name in templates, and where it is found. Selectors take the name in any case.
 type Field<T> = (&'static str, fn(&T) -> &str);
@@ -70,7 +71,7 @@ impl<'a> Facts<'a> {
             all.extend(group.clone());
             all.insert(name.to_owned(), group.into());
         }
-        Self { platform, system, dot: all.into(), work_left: Cell::new(template::MOST_WORK) }
+        Self { platform, system, dot: all.into(), work_left: Cell::new(MAX_TEMPLATE_WORK) }
     }
 
     /// Every fact but the tags, by its name in templates.

@@ -5,13 +5,13 @@ use reconciler_yaml::{Value, Yaml};
 use serde_json::Value as Json;
 
 use crate::Config;
-use crate::problem::{ConfigError, Flaw, Problem, flaw};
+use crate::problem::{ConfigError, Diagnostic, Problem, diagnostic};
 use crate::rule::{self, Rules};
 use crate::settings::{Global, Settings, Version};
 use crate::shape::{Reader, Shape, section};
 
 /// The most that a ConfigMap can hold.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 section! {
     #[derive(Default)]
@@ -34,7 +34,7 @@ pub fn schema() -> Json {
 }
 
 pub(crate) fn parse(bytes: &[u8]) -> Result<Config, ConfigError> {
-    let text = decode(bytes).map_err(|Flaw { message, hint }| ConfigError {
+    let text = decode(bytes).map_err(|Diagnostic { message, hint }| ConfigError {
         errors: vec![Problem { line: None, rule: None, message, hint }],
         warnings: Vec::new(),
     })?;
@@ -53,14 +53,14 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Config, ConfigError> {
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<String, Flaw> {
-    if bytes.len() > MOST_BYTES {
-        return Err(flaw(
+fn decode(bytes: &[u8]) -> Result<String, Diagnostic> {
+    if bytes.len() > MAX_BYTES {
+        return Err(diagnostic(
             "it is larger than the limit of 1 MiB",
             "check that it is the right file",
         ));
     }
-    text::decode(bytes).map_err(|why| flaw(why, "save it as UTF-8"))
+    text::decode(bytes).map_err(|why| diagnostic(why, "save it as UTF-8"))
 }
 
 fn read(text: &str, reader: &mut Reader) -> Option<File> {
@@ -74,12 +74,13 @@ fn read(text: &str, reader: &mut Reader) -> Option<File> {
         Err(error) => {
             reader.rule = error.partial.as_ref().and_then(last_rule);
             let hint = syntax_hint(&error, text);
-            return reader.error(error.line, flaw(format!("bad YAML: {}", error.message), hint));
+            return reader
+                .error(error.line, diagnostic(format!("bad YAML: {}", error.message), hint));
         }
     };
     let [first, rest @ ..] = &documents[..] else { return Some(File::default()) };
-    if let Some(flaw) = mistaken_for_config(first, rest) {
-        return reader.error(first.line, flaw);
+    if let Some(diagnostic) = mistaken_for_config(first, rest) {
+        return reader.error(first.line, diagnostic);
     }
     // Nothing else in a newer file can be judged.
     if let Some(version) = first.get("reconciler").and_then(|settings| settings.get("version")) {
@@ -87,7 +88,7 @@ fn read(text: &str, reader: &mut Reader) -> Option<File> {
     }
     if let Some(second) = rest.first() {
         let message = "only the first YAML document is read, and this is another";
-        reader.warn(second.line, flaw(message, "remove the --- above it"));
+        reader.warn(second.line, diagnostic(message, "remove the --- above it"));
     }
     File::read("the file", first, reader)
 }
@@ -127,7 +128,7 @@ fn syntax_hint(error: &reconciler_yaml::Error, text: &str) -> &'static str {
 }
 
 /// Read as a config, a manifest would be one without rules, and Nodes would be released bare.
-fn mistaken_for_config(first: &Yaml, rest: &[Yaml]) -> Option<Flaw> {
+fn mistaken_for_config(first: &Yaml, rest: &[Yaml]) -> Option<Diagnostic> {
     if ["global", "transformations", "reconciler"].iter().any(|key| first.get(key).is_some()) {
         return None;
     }
@@ -138,9 +139,9 @@ fn mistaken_for_config(first: &Yaml, rest: &[Yaml]) -> Option<Flaw> {
         || data.get("ccm-config.yaml").is_some()
     {
         let hint = r"give only its content: kubectl get configmap NAME -o jsonpath='{.data.ccm-config\.yaml}'";
-        Some(flaw("this is a whole ConfigMap, not the config inside it", hint))
+        Some(diagnostic("this is a whole ConfigMap, not the config inside it", hint))
     } else if first.get("kind").is_some() || first.get("contexts").is_some() {
-        Some(flaw(
+        Some(diagnostic(
             "this is a manifest or a file of credentials, not a config",
             "give ccm-config.yaml",
         ))

@@ -5,7 +5,7 @@ use reconciler_model::names::{check_key, quoted};
 use reconciler_yaml::{Value, Yaml};
 use serde_json::{Value as Json, json};
 
-use crate::problem::{Flaw, flaw};
+use crate::problem::{Diagnostic, diagnostic};
 use crate::settings::LabelValue;
 use crate::shape::{Reader, Shape, section, whole, words};
 
@@ -57,13 +57,15 @@ impl Shape for Selector {
                 // With all its keys ignored it would select every Node, another controller's too.
                 let is_known = |key: &str| ["matchLabels", "matchExpressions"].contains(&key);
                 if !yaml.entries().is_empty() && !yaml.entries().iter().any(|e| is_known(&e.key)) {
-                    return reader.error(yaml.line, flaw(format!("{key} has no known key"), hint));
+                    return reader
+                        .error(yaml.line, diagnostic(format!("{key} has no known key"), hint));
                 }
                 let requirements = requirements.into_iter().map(|Requirement(text)| text);
                 labels.0.into_iter().chain(requirements).collect::<Vec<_>>().join(",")
             }
         };
-        reader.accept(yaml.line, text.parse().map_err(|why: String| flaw(why, hint).about(key)))
+        reader
+            .accept(yaml.line, text.parse().map_err(|why: String| diagnostic(why, hint).about(key)))
     }
 
     fn schema() -> Json {
@@ -101,7 +103,7 @@ impl Shape for Requirement {
             _ => {
                 let message = format!("the test of {key} has no operator that fits its values");
                 let hint = "use In or NotIn with values, Exists or DoesNotExist without";
-                return reader.error(yaml.line, flaw(message, hint));
+                return reader.error(yaml.line, diagnostic(message, hint));
             }
         }))
     }
@@ -111,6 +113,6 @@ impl Shape for Requirement {
     }
 }
 
-fn check_label(key: &str) -> Result<(), Flaw> {
-    check_key(key).map_err(|why| flaw(format!("{} is not a label's key", quoted(key)), why))
+fn check_label(key: &str) -> Result<(), Diagnostic> {
+    check_key(key).map_err(|why| diagnostic(format!("{} is not a label's key", quoted(key)), why))
 }

@@ -6,7 +6,6 @@
 mod facts;
 mod file;
 mod label_selector;
-mod lint;
 mod outputs;
 mod pattern;
 mod problem;
@@ -22,11 +21,15 @@ use reconciler_model::Needs;
 
 pub use facts::Facts;
 pub use file::schema;
-pub use outputs::{Output, Override, Target};
+pub use outputs::{Output, OutputTarget, Override};
 pub use problem::{ConfigError, Problem};
 pub use rule::Rule;
 pub use selector::{Expression, Term};
 pub use settings::{Enforce, ExternalIp, Global, Identity, LabelValue, Settings, Version};
+
+/// The former name of [`OutputTarget`].
+#[deprecated(note = "renamed to OutputTarget")]
+pub type Target = OutputTarget;
 
 /// A checked config. The default is what an empty file gives.
 #[derive(Debug, Default)]

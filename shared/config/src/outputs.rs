@@ -8,7 +8,7 @@ use reconciler_yaml::{Entry, Yaml};
 use serde_json::{Value as Json, json};
 
 use crate::Facts;
-use crate::problem::{Flaw, flaw, suggest};
+use crate::problem::{Diagnostic, diagnostic, suggest};
 use crate::shape::{Reader, Shape};
 use crate::template::Template;
 
@@ -29,7 +29,7 @@ const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 #[derive(Debug)]
 pub struct Output {
     /// What is set.
-    pub target: Target,
+    pub target: OutputTarget,
     /// Where it stands in the file.
     pub line: usize,
     template: Template,
@@ -42,13 +42,15 @@ impl Output {
     /// only if it is the last one and the Node has none.
     pub fn render(&self, facts: &Facts<'_>) -> Result<String, String> {
         let text = self.template.render(facts).map_err(|why| format!("{}: {why}", self.target))?;
-        self.target.accept(&text).map_err(|Flaw { message, hint }| format!("{message}: {hint}"))
+        self.target
+            .accept(&text)
+            .map_err(|Diagnostic { message, hint }| format!("{message}: {hint}"))
     }
 }
 
 /// What a rule can set.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Target {
+pub enum OutputTarget {
     /// The label with this key.
     Label(String),
     /// The annotation with this key.
@@ -84,7 +86,7 @@ const OVERRIDES: [(&str, Override); 8] = [
     ("ExternalDNS", Override::ExternalDNS),
 ];
 
-impl fmt::Display for Target {
+impl fmt::Display for OutputTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Label(key) => write!(f, "label {key}"),
@@ -95,11 +97,11 @@ impl fmt::Display for Target {
     }
 }
 
-impl Target {
+impl OutputTarget {
     /// `text` as this target's value.
-    fn accept(&self, text: &str) -> Result<String, Flaw> {
+    fn accept(&self, text: &str) -> Result<String, Diagnostic> {
         let invalid =
-            |hint: &str| flaw(format!("{} is not valid for the {self}", quoted(text)), hint);
+            |hint: &str| diagnostic(format!("{} is not valid for the {self}", quoted(text)), hint);
         match self {
             Self::Label(_) => check_value(text).map(|()| text.to_owned()).map_err(invalid),
             Self::Annotation(_) => Ok(text.to_owned()),
@@ -118,12 +120,12 @@ impl Target {
     }
 
     /// Checks a value that is the same for every machine.
-    fn check_constant(&self, text: &str) -> Result<(), Flaw> {
+    fn check_constant(&self, text: &str) -> Result<(), Diagnostic> {
         let value = self.accept(text)?;
         match self {
             Self::Override(Override::Region | Override::Zone | Override::InstanceType) => {
                 check_value(&value).map_err(|why| {
-                    flaw(format!("{} is not a label value", quoted(&value)), why)
+                    diagnostic(format!("{} is not a label value", quoted(&value)), why)
                         .about(&self.to_string())
                 })
             }
@@ -168,7 +170,7 @@ fn schema(listed: &[&str]) -> Json {
     schema
 }
 
-fn output(target: Target, entry: &Entry, reader: &mut Reader) -> Option<Output> {
+fn output(target: OutputTarget, entry: &Entry, reader: &mut Reader) -> Option<Output> {
     let (line, subject) = (entry.line, target.to_string());
     // Null is the empty value here, as upstream: that is how roles are written.
     let source = match entry.value.is_null() {
@@ -176,49 +178,50 @@ fn output(target: Target, entry: &Entry, reader: &mut Reader) -> Option<Output> 
         false => String::read(&subject, &entry.value, reader)?,
     };
     let compiled = Template::compile(&source, reader);
-    let (template, doubts) = reader.accept(line, compiled.map_err(|flaw| flaw.about(&subject)))?;
-    doubts.into_iter().for_each(|doubt| reader.warn(line, doubt.about(&subject)));
+    let (template, warnings) =
+        reader.accept(line, compiled.map_err(|diagnostic| diagnostic.about(&subject)))?;
+    warnings.into_iter().for_each(|warning| reader.warn(line, warning.about(&subject)));
     if let Template::Constant(text) = &template {
         reader.accept(line, target.check_constant(text))?;
-        if target == Target::Override(Override::ProviderID) && text.trim().is_empty() {
+        if target == OutputTarget::Override(Override::ProviderID) && text.trim().is_empty() {
             let message = "an empty providerID makes every new Node that the rule matches wait";
-            reader.warn(line, flaw(message, "give one, or remove the key"));
+            reader.warn(line, diagnostic(message, "give one, or remove the key"));
         }
     }
     Some(Output { target, line, template })
 }
 
-fn label(entry: &Entry, reader: &mut Reader) -> Option<Target> {
-    key("label", &[keys::RECORD_DIGEST], entry, reader).map(Target::Label)
+fn label(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
+    key("label", &[keys::RECORD_DIGEST], entry, reader).map(OutputTarget::Label)
 }
 
-fn annotation(entry: &Entry, reader: &mut Reader) -> Option<Target> {
+fn annotation(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
     key("annotation", &[keys::RECORD, keys::PROVIDED_NODE_IP], entry, reader)
-        .map(Target::Annotation)
+        .map(OutputTarget::Annotation)
 }
 
-fn taint(entry: &Entry, reader: &mut Reader) -> Option<Target> {
-    key("taint", &RESERVED_TAINTS, entry, reader).map(Target::Taint)
+fn taint(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
+    key("taint", &RESERVED_TAINTS, entry, reader).map(OutputTarget::Taint)
 }
 
 fn key(kind: &str, reserved: &[&str], entry: &Entry, reader: &mut Reader) -> Option<String> {
     let key = &*entry.key;
-    let (fault, hint) = match check_key(key) {
+    let (problem, hint) = match check_key(key) {
         Ok(()) if !reserved.contains(&key) => return Some(key.to_owned()),
         Ok(()) => ("is reserved", "no rule may set it, so choose another key"),
         Err(_) if key.contains("{{") => ("is not valid", "only values can be templates"),
         Err(why) => ("is not valid", why),
     };
-    reader.error(entry.line, flaw(format!("the {kind} key {} {fault}", quoted(key)), hint))
+    reader.error(entry.line, diagnostic(format!("the {kind} key {} {problem}", quoted(key)), hint))
 }
 
-fn fact(entry: &Entry, reader: &mut Reader) -> Option<Target> {
+fn fact(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
     let is = |name: &str| name.eq_ignore_ascii_case(&entry.key);
     if let Some((_, fact)) = OVERRIDES.into_iter().find(|(name, _)| is(name)) {
-        return Some(Target::Override(fact));
+        return Some(OutputTarget::Override(fact));
     }
     let fixed =
-        flaw(format!("platformMetadata cannot set {}", quoted(&entry.key)), "remove the key");
+        diagnostic(format!("platformMetadata cannot set {}", quoted(&entry.key)), "remove the key");
     if is("tags") {
         return reader.error(entry.line, fixed);
     } else if is("hostname") || is("platform") {

@@ -51,16 +51,16 @@ impl std::error::Error for ConfigError {}
 
 /// A problem that does not know its place yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Flaw {
+pub(crate) struct Diagnostic {
     pub(crate) message: String,
     pub(crate) hint: String,
 }
 
-pub(crate) fn flaw(message: impl Into<String>, hint: impl Into<String>) -> Flaw {
-    Flaw { message: message.into(), hint: hint.into() }
+pub(crate) fn diagnostic(message: impl Into<String>, hint: impl Into<String>) -> Diagnostic {
+    Diagnostic { message: message.into(), hint: hint.into() }
 }
 
-impl Flaw {
+impl Diagnostic {
     /// The same, said of `subject`.
     pub(crate) fn about(self, subject: &str) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }

@@ -8,7 +8,7 @@ use reconciler_model::names::{check_value, quoted};
 use reconciler_yaml::Yaml;
 use serde_json::{Value as Json, json};
 
-use crate::problem::flaw;
+use crate::problem::diagnostic;
 use crate::shape::{Reader, Shape, section, words};
 
 section! {
@@ -104,15 +104,15 @@ pub struct Version;
 impl Shape for Version {
     fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
         let text = String::read(key, yaml, reader)?;
-        let flaw = match text.parse::<u64>() {
+        let diagnostic = match text.parse::<u64>() {
             Ok(1) => return Some(Self),
-            Ok(newer @ 2..) => flaw(
+            Ok(newer @ 2..) => diagnostic(
                 format!("the config has version {newer}, and this program reads only version 1"),
                 "upgrade talos-reconciler",
             ),
-            _ => flaw(format!("{} is not a version", quoted(&text)), "write version: 1"),
+            _ => diagnostic(format!("{} is not a version", quoted(&text)), "write version: 1"),
         };
-        reader.error(yaml.line, flaw)
+        reader.error(yaml.line, diagnostic)
     }
 
     fn schema() -> Json {
@@ -135,7 +135,8 @@ impl Deref for LabelValue {
 impl Shape for LabelValue {
     fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
         let text = String::read(key, yaml, reader)?;
-        let invalid = |why| flaw(format!("{key}: {} is not a label value", quoted(&text)), why);
+        let invalid =
+            |why| diagnostic(format!("{key}: {} is not a label value", quoted(&text)), why);
         reader.accept(yaml.line, check_value(&text).map_err(invalid))?;
         Some(Self(text))
     }

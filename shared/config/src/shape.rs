@@ -9,7 +9,7 @@ use reconciler_yaml::{Entry, Value, Yaml};
 use serde_json::{Value as Json, json};
 
 use crate::pattern::Patterns;
-use crate::problem::{Flaw, Problem, flaw, suggest};
+use crate::problem::{Diagnostic, Problem, diagnostic, suggest};
 
 /// What is kept while one file is read.
 #[derive(Default)]
@@ -25,21 +25,21 @@ pub(crate) struct Reader {
 
 impl Reader {
     /// Notes an error. Gives `None`, for the caller to return.
-    pub(crate) fn error<T>(&mut self, line: usize, flaw: Flaw) -> Option<T> {
-        self.errors.push(self.place(line, flaw));
+    pub(crate) fn error<T>(&mut self, line: usize, diagnostic: Diagnostic) -> Option<T> {
+        self.errors.push(self.place(line, diagnostic));
         None
     }
 
-    pub(crate) fn warn(&mut self, line: usize, flaw: Flaw) {
-        self.warnings.push(self.place(line, flaw));
+    pub(crate) fn warn(&mut self, line: usize, diagnostic: Diagnostic) {
+        self.warnings.push(self.place(line, diagnostic));
     }
 
     /// The value, or else `None` with the error noted.
-    pub(crate) fn accept<T>(&mut self, line: usize, result: Result<T, Flaw>) -> Option<T> {
-        result.map_or_else(|flaw| self.error(line, flaw), Some)
+    pub(crate) fn accept<T>(&mut self, line: usize, result: Result<T, Diagnostic>) -> Option<T> {
+        result.map_or_else(|diagnostic| self.error(line, diagnostic), Some)
     }
 
-    fn place(&self, line: usize, Flaw { message, hint }: Flaw) -> Problem {
+    fn place(&self, line: usize, Diagnostic { message, hint }: Diagnostic) -> Problem {
         Problem { line: Some(line), rule: self.rule.clone(), message, hint }
     }
 
@@ -58,17 +58,21 @@ impl Reader {
             Value::List(_) => "a list",
             Value::Map(_) => "a map",
         };
-        self.error(yaml.line, flaw(format!("{key}: expected {wanted}, found {found}"), hint))
+        self.error(yaml.line, diagnostic(format!("{key}: expected {wanted}, found {found}"), hint))
     }
 
     /// Warns of a key that no field takes.
     pub(crate) fn unknown(&mut self, entry: &Entry, known: &[&str], retired: &[(&str, &str)]) {
         let name = quoted(&entry.key);
-        let flaw = match retired.iter().find(|(key, _)| *key == &*entry.key) {
-            Some((_, instead)) => flaw(format!("the key {name} is retired and ignored"), *instead),
-            None => flaw(format!("the unknown key {name} is ignored"), suggest(&entry.key, known)),
+        let diagnostic = match retired.iter().find(|(key, _)| *key == &*entry.key) {
+            Some((_, instead)) => {
+                diagnostic(format!("the key {name} is retired and ignored"), *instead)
+            }
+            None => {
+                diagnostic(format!("the unknown key {name} is ignored"), suggest(&entry.key, known))
+            }
         };
-        self.warn(entry.line, flaw);
+        self.warn(entry.line, diagnostic);
     }
 }
 
@@ -168,8 +172,8 @@ macro_rules! words {
 }
 pub(crate) use words;
 
-pub(crate) fn unknown_word(key: &str, word: &str, known: &[&str]) -> Flaw {
-    flaw(format!("{key}: {} is not known", quoted(word)), suggest(word, known))
+pub(crate) fn unknown_word(key: &str, word: &str, known: &[&str]) -> Diagnostic {
+    diagnostic(format!("{key}: {} is not known", quoted(word)), suggest(word, known))
 }
 
 /// The schema of a section, from each field's keys, comment and schema.
@@ -214,7 +218,7 @@ impl Shape for IpNet {
         let text = String::read(key, yaml, reader)?;
         let range = text.trim().parse().map_err(|_| {
             let hint = "write ADDRESS/LENGTH, such as 192.0.2.0/24 or 192.0.2.1/32";
-            flaw(format!("{key}: {} is not a range", quoted(&text)), hint)
+            diagnostic(format!("{key}: {} is not a range", quoted(&text)), hint)
         });
         reader.accept(yaml.line, range)
     }

@@ -47,7 +47,7 @@ impl<'a> Search<'a> {
             None if external.contains(&address.ip()) => {
                 (address, true, "it is the ExternalIP of its family")
             }
-            None if self.is_guest(address) => (
+            None if self.looks_like_vip(address) => (
                 address,
                 false,
                 "it looks like a shared address, and another of its family ranks higher",
@@ -107,7 +107,9 @@ impl<'a> Search<'a> {
             Some("it is private, or in the range that mesh VPNs use")
         } else if !self.platform_discovers() && !self.discovery {
             Some("on this platform only addresses that the cloud reports are published")
-        } else if hosts_of(self.machine, address).any(|host| self.internal.contains(&host.ip())) {
+        } else if enclosing_addresses(self.machine, address)
+            .any(|host| self.internal.contains(&host.ip()))
+        {
             // Ranking would not help, with the InternalIP out of the running. Published, it would
             // also go into the kubelet's certificate request, which would then stay pending.
             Some("it looks like a shared address, in the network of an InternalIP")
@@ -121,7 +123,7 @@ impl<'a> Search<'a> {
         let stable = address.ip().is_ipv6() && address.is_permanent();
         (
             !self.is_cloud_reported(address),
-            self.is_guest(address),
+            self.looks_like_vip(address),
             Reverse(stable.then_some(place)),
             place,
         )
@@ -138,25 +140,25 @@ impl<'a> Search<'a> {
 
     /// Whether this is a lone address inside one of the machine's own networks, which is how a VIP
     /// that Talos does not know of (kube-vip, MetalLB) looks.
-    fn is_guest(&self, address: &LinkAddress) -> bool {
+    fn looks_like_vip(&self, address: &LinkAddress) -> bool {
         !self.is_cloud_reported(address)
-            && self.machine.addresses.iter().any(|wider| is_guest_of(address, wider))
+            && self.machine.addresses.iter().any(|wider| is_host_address_in(address, wider))
     }
 }
 
 /// The addresses of its own link whose guest a permanent `address` is. If there is one, it is
 /// as good as certain to be a VIP.
-pub(crate) fn hosts_of<'a>(
+pub(crate) fn enclosing_addresses<'a>(
     machine: &'a Machine,
     address: &'a LinkAddress,
 ) -> impl Iterator<Item = &'a LinkAddress> {
     machine.addresses.iter().filter(|wider| {
-        address.is_permanent() && wider.link == address.link && is_guest_of(address, wider)
+        address.is_permanent() && wider.link == address.link && is_host_address_in(address, wider)
     })
 }
 
 /// Whether `address` is a /32 or /128 inside the network of another, permanent address.
-pub(crate) fn is_guest_of(address: &LinkAddress, wider: &LinkAddress) -> bool {
+pub(crate) fn is_host_address_in(address: &LinkAddress, wider: &LinkAddress) -> bool {
     let is_single = |a: &LinkAddress| a.prefix.prefix_len() == a.prefix.max_prefix_len();
     is_single(address)
         && !is_single(wider)

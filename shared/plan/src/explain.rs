@@ -8,10 +8,10 @@ use reconciler_config::{Config, Expression, Facts, Rule, Term};
 use reconciler_model::{Change, Failure, LinkAddress, Machine, Node};
 use serde::Serialize;
 
-use crate::addresses::{Search, is_guest_of, is_on_overlay, is_routable};
-use crate::rules::{self, Effects};
+use crate::addresses::{Search, is_host_address_in, is_on_overlay, is_routable};
+use crate::rules::Effects;
 use crate::scope::provided_ips;
-use crate::{PlanOptions, check_identity, plan};
+use crate::{PlanOptions, check_identity, facts, plan};
 
 /// All that could be told of one Node.
 #[derive(Debug, Default, Serialize)]
@@ -23,9 +23,9 @@ pub struct Explanation {
     /// What rules see, by its name in templates. A tag is `Tags.NAME`.
     pub facts: BTreeMap<String, String>,
     /// Each rule, in order.
-    pub rules: Vec<RuleStory>,
+    pub rules: Vec<RuleExplanation>,
     /// Each of the machine's addresses.
-    pub addresses: Vec<AddressStory>,
+    pub addresses: Vec<AddressExplanation>,
     /// What `reconcile` would write.
     pub changes: Vec<Change>,
     /// What it would report and leave.
@@ -38,7 +38,7 @@ pub struct Explanation {
 
 /// What became of a rule.
 #[derive(Debug, Serialize)]
-pub struct RuleStory {
+pub struct RuleExplanation {
     /// Its number and name.
     pub rule: String,
     /// Where it starts in the config.
@@ -46,7 +46,7 @@ pub struct RuleStory {
     /// Whether it applies.
     pub matched: bool,
     /// The terms of its selector, of which one must match. With none, it always does.
-    pub terms: Vec<TermStory>,
+    pub terms: Vec<TermExplanation>,
     /// What it gives. A later rule may replace it.
     pub sets: BTreeMap<String, String>,
     /// Why it fails.
@@ -55,18 +55,18 @@ pub struct RuleStory {
 
 /// What became of a selector's term.
 #[derive(Debug, Serialize)]
-pub struct TermStory {
+pub struct TermExplanation {
     /// Its name, which may be empty.
     pub name: String,
     /// Whether it has tests, and all pass.
     pub matched: bool,
     /// Its expressions.
-    pub tests: Vec<TestStory>,
+    pub tests: Vec<ExpressionExplanation>,
 }
 
 /// What became of an expression.
 #[derive(Debug, Serialize)]
-pub struct TestStory {
+pub struct ExpressionExplanation {
     /// Its key, operator and values.
     pub test: String,
     /// The fact that it was tried on, unless that is absent.
@@ -77,7 +77,7 @@ pub struct TestStory {
 
 /// What became of an address.
 #[derive(Debug, Serialize)]
-pub struct AddressStory {
+pub struct AddressExplanation {
     /// The link that it is on.
     pub link: String,
     /// The address, with the length of its network.
@@ -95,21 +95,21 @@ pub fn explain(
     machine: Result<&Machine, Failure>,
     options: PlanOptions<'_>,
 ) -> Explanation {
-    let mut story = Explanation { node: node.name().to_owned(), ..Explanation::default() };
+    let mut explanation = Explanation { node: node.name().to_owned(), ..Explanation::default() };
     let result = machine.and_then(|machine| {
-        story.add_machine(config, node, machine)?;
+        explanation.add_machine(config, node, machine)?;
         check_identity(config.reconciler.identity, node, machine)?;
         plan(config, node, machine, options)
     });
     match result {
         Ok(plan) => {
-            story.changes = plan.edit.changes(node);
-            story.drift = plan.drift;
-            story.notes.extend(plan.warning);
+            explanation.changes = plan.edit.changes(node);
+            explanation.drift = plan.drift;
+            explanation.notes.extend(plan.warning);
         }
-        Err(failure) => story.error = Some(failure),
+        Err(failure) => explanation.error = Some(failure),
     }
-    story
+    explanation
 }
 
 impl Explanation {
@@ -126,7 +126,7 @@ impl Explanation {
         machine: &Machine,
     ) -> Result<(), Failure> {
         let internal = provided_ips(node)?;
-        let platform = rules::platform(config, node, machine)?;
+        let platform = facts::for_rules(config, node, machine)?;
         let facts = Facts::new(&platform, &machine.system);
         self.facts.extend(facts.all().map(|(name, value)| (name.to_owned(), value.to_owned())));
         self.facts.extend(
@@ -140,11 +140,11 @@ impl Explanation {
             self.notes.extend(reported.is_empty().then(note));
         }
 
-        self.rules = config.rules.iter().map(|rule| tell_rule(rule, &facts)).collect();
+        self.rules = config.rules.iter().map(|rule| explain_rule(rule, &facts)).collect();
         let discovery =
             config.rules.iter().zip(&self.rules).any(|(rule, it)| it.matched && rule.discovers);
         let search = Search::new(config, machine, &internal).with_discovery(discovery);
-        self.addresses.extend(search.reasons().map(|(address, kept, reason)| AddressStory {
+        self.addresses.extend(search.reasons().map(|(address, kept, reason)| AddressExplanation {
             link: address.link.clone(),
             address: address.prefix,
             kept,
@@ -154,28 +154,28 @@ impl Explanation {
     }
 }
 
-fn tell_rule(rule: &Rule, facts: &Facts<'_>) -> RuleStory {
+fn explain_rule(rule: &Rule, facts: &Facts<'_>) -> RuleExplanation {
     let mut effects = Effects::default();
     let error = effects.apply(rule, facts).err().map(|failure| failure.cause);
     let sets = effects.settings.into_iter().map(|(target, it)| (target.to_string(), it.value));
     let discovery = effects.discovery.then(|| ("feature publicIPDiscovery".into(), "true".into()));
-    RuleStory {
+    RuleExplanation {
         rule: rule.title.clone(),
         line: rule.line,
         matched: rule.matches(facts) == Ok(true),
-        terms: rule.terms.iter().map(|term| tell_term(term, facts)).collect(),
+        terms: rule.terms.iter().map(|term| explain_term(term, facts)).collect(),
         sets: sets.chain(discovery).collect(),
         error,
     }
 }
 
-fn tell_term(term: &Term, facts: &Facts<'_>) -> TermStory {
-    let tell = |expression: &Expression| TestStory {
+fn explain_term(term: &Term, facts: &Facts<'_>) -> TermExplanation {
+    let tell = |expression: &Expression| ExpressionExplanation {
         test: expression.to_string(),
         fact: facts.get(&expression.key).map(str::to_owned),
         passed: expression.holds(facts) == Ok(true),
     };
-    TermStory {
+    TermExplanation {
         name: term.name.clone(),
         matched: term.matches(facts) == Ok(true),
         tests: term.expressions.iter().map(tell).collect(),
@@ -191,7 +191,7 @@ pub fn likely_node_ip(machine: &Machine) -> Option<IpAddr> {
             && !is_on_overlay(address)
             && !machine.vips.contains(&ip)
             && !machine.excluded_ranges.iter().any(|range| range.contains(&ip))
-            && !machine.addresses.iter().any(|wider| is_guest_of(address, wider))
+            && !machine.addresses.iter().any(|wider| is_host_address_in(address, wider))
     };
     machine.addresses.iter().filter(is_own).map(LinkAddress::ip).min_by_key(IpAddr::is_ipv6)
 }

@@ -7,6 +7,7 @@
 mod addresses;
 pub mod csr;
 mod explain;
+mod facts;
 #[cfg(test)]
 mod fixtures;
 mod identity;
@@ -24,9 +25,26 @@ mod taints;
 mod triage;
 
 pub use explain::{
-    AddressStory, Explanation, RuleStory, TermStory, TestStory, explain, likely_node_ip,
+    AddressExplanation, Explanation, ExpressionExplanation, RuleExplanation, TermExplanation,
+    explain, likely_node_ip,
 };
 pub use identity::check_identity;
 pub use node::{Plan, PlanOptions, plan};
 pub use scope::{Scope, machine_addresses, runs_talos, scope};
 pub use triage::may_need_work;
+
+/// The former name of [`AddressExplanation`].
+#[deprecated(note = "renamed to AddressExplanation")]
+pub type AddressStory = AddressExplanation;
+
+/// The former name of [`RuleExplanation`].
+#[deprecated(note = "renamed to RuleExplanation")]
+pub type RuleStory = RuleExplanation;
+
+/// The former name of [`TermExplanation`].
+#[deprecated(note = "renamed to TermExplanation")]
+pub type TermStory = TermExplanation;
+
+/// The former name of [`ExpressionExplanation`].
+#[deprecated(note = "renamed to ExpressionExplanation")]
+pub type TestStory = ExpressionExplanation;

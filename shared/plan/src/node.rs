@@ -7,14 +7,14 @@ use reconciler_model::{Change, Edit, Entries, Failure, Machine, Node, Step};
 
 use crate::addresses::Search;
 use crate::labels::Labels;
-use crate::provider_id;
 use crate::record::{Found, Record};
-use crate::rules::{self, Effects};
+use crate::rules::Effects;
 use crate::scope::provided_ips;
 use crate::taints::Taints;
+use crate::{facts, provider_id};
 
 /// The API server's limit for the keys and values of an object's annotations.
-const MOST_ANNOTATION_BYTES: usize = 256 << 10;
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// What to write, and what to report without writing.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,7 +45,7 @@ pub fn plan(
 ) -> Result<Plan, Failure> {
     provider_id::check_metadata(config, &machine.platform)?;
     let internal = provided_ips(node)?;
-    let platform = rules::platform(config, node, machine)?;
+    let platform = facts::for_rules(config, node, machine)?;
     let effects = Effects::of(&config.rules, &Facts::new(&platform, &machine.system))?;
     let ruled_id = effects.fact(Override::ProviderID);
     let new_id = || provider_id::choose(ruled_id, &platform.provider_id);
@@ -116,7 +116,7 @@ fn check_size(changed: &Entries, node: &Node) -> Result<(), Failure> {
     let kept = node.metadata.annotations.iter().filter(|(key, _)| !changed.contains_key(*key));
     let set = changed.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
     let bytes: usize = kept.chain(set).map(|(key, value)| key.len() + value.len()).sum();
-    if bytes <= MOST_ANNOTATION_BYTES {
+    if bytes <= MAX_ANNOTATION_BYTES {
         return Ok(());
     }
     Err(Failure::lasting(

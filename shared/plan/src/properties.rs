@@ -131,8 +131,11 @@ fn no_fact_causes_a_panic_or_is_run_as_a_template() {
         let target = pick(rng, &["labels", "annotations", "taints", "platformMetadata"]);
         let rules = json!([{"annotations": {"a": "{{ .Version }}"}}, {target: {"zone": pick(rng, &templates)}}]);
         let config = config(&json!({"transformations": rules}).to_string());
-        let story = explain(&config, &node("10.0.0.1"), Ok(&machine), PlanOptions::default());
-        assert_eq!(story.rules[0].sets["annotation a"], machine.system.version, "seed {seed}");
-        assert_eq!(story.error.is_some(), story.changes.is_empty(), "seed {seed}");
+        let explanation = explain(&config, &node("10.0.0.1"), Ok(&machine), PlanOptions::default());
+        assert_eq!(
+            explanation.rules[0].sets["annotation a"], machine.system.version,
+            "seed {seed}"
+        );
+        assert_eq!(explanation.error.is_some(), explanation.changes.is_empty(), "seed {seed}");
     }
 }

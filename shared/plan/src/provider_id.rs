@@ -62,7 +62,7 @@ pub(crate) fn of_platform(platform: &Platform, preferred: IpAddr) -> String {
 pub(crate) fn choose(ruled: Option<&Setting<'_>>, otherwise: &str) -> Result<String, Failure> {
     let Some(setting) = ruled else { return Ok(otherwise.to_owned()) };
     let id = setting.value.as_str();
-    let cause = |fault| setting.blame(&format!("the providerID {} {fault}", quoted(id)));
+    let cause = |problem| setting.blame(&format!("the providerID {} {problem}", quoted(id)));
     if is_incomplete(id) {
         Err(Failure::passing(
             Step::Transform,
@@ -70,8 +70,8 @@ pub(crate) fn choose(ruled: Option<&Setting<'_>>, otherwise: &str) -> Result<Str
             "wait for the facts that the rule reads, or keep it from matching this machine; \
              `talos-reconciler explain` shows them",
         ))
-    } else if let Some(fault) = fault(id) {
-        Err(rules::failure(cause(fault)))
+    } else if let Some(problem) = problem(id) {
+        Err(rules::failure(cause(problem)))
     } else {
         Ok(id.to_owned())
     }
@@ -92,7 +92,7 @@ fn is_incomplete(id: &str) -> bool {
 }
 
 /// The API server takes any text, and keeps it for good.
-fn fault(id: &str) -> Option<&'static str> {
+fn problem(id: &str) -> Option<&'static str> {
     if id.contains(|c: char| c.is_whitespace() || c.is_control()) {
         Some("has a space or a control character")
     } else if id.contains("%!") || id.contains("<nil>") {

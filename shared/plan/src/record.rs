@@ -117,7 +117,7 @@ impl Found {
     }
 
     pub(crate) fn warning(&self) -> Option<String> {
-        let fault = match self {
+        let problem = match self {
             Self::Nothing | Self::Trusted(_) => return None,
             Self::Unverified => {
                 format!("does not match its digest in the label {}", keys::RECORD_DIGEST)
@@ -125,7 +125,7 @@ impl Found {
             Self::Newer(version) => format!("has version {version}, which a later release wrote"),
         };
         Some(format!(
-            "the record in the annotation {} {fault}, so nothing is removed",
+            "the record in the annotation {} {problem}, so nothing is removed",
             keys::RECORD
         ))
     }

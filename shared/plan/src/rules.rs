@@ -2,27 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use reconciler_config::{Config, Facts, Override, Rule, Target};
-use reconciler_model::{Failure, Machine, Node, Platform, Step, Taint};
-
-use crate::provider_id;
-use crate::scope::machine_addresses;
+use reconciler_config::{Facts, OutputTarget, Override, Rule};
+use reconciler_model::{Failure, Step, Taint};
 
 const REMEDY: &str = "correct the rule; `talos-reconciler explain` shows what it sees and gives";
-
-/// The platform's facts as every rule sees them: there is always a hostname and a providerID.
-pub(crate) fn platform(
-    config: &Config,
-    node: &Node,
-    machine: &Machine,
-) -> Result<Platform, Failure> {
-    let mut platform = machine.platform.clone();
-    platform.provider_id = provider_id::of_platform(&platform, machine_addresses(config, node)?[0]);
-    if platform.hostname.is_empty() {
-        platform.hostname = node.name().to_owned();
-    }
-    Ok(platform)
-}
 
 /// A value, and where it comes from.
 pub(crate) struct Setting<'a> {
@@ -50,7 +33,7 @@ pub(crate) fn failure(cause: String) -> Failure {
 /// What the matching rules set. Of two that set one thing, the later wins.
 #[derive(Default)]
 pub(crate) struct Effects<'a> {
-    pub(crate) settings: BTreeMap<&'a Target, Setting<'a>>,
+    pub(crate) settings: BTreeMap<&'a OutputTarget, Setting<'a>>,
     pub(crate) discovery: bool,
 }
 
@@ -77,20 +60,22 @@ impl<'a> Effects<'a> {
 
     /// What `platformMetadata` puts in place of a fact.
     pub(crate) fn fact(&self, fact: Override) -> Option<&Setting<'a>> {
-        self.settings.get(&Target::Override(fact))
+        self.settings.get(&OutputTarget::Override(fact))
     }
 
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {
-        self.keyed(|target| if let Target::Label(key) = target { Some(key) } else { None })
+        self.keyed(|target| if let OutputTarget::Label(key) = target { Some(key) } else { None })
     }
 
     pub(crate) fn annotations(&self) -> BTreeMap<String, String> {
-        self.keyed(|target| if let Target::Annotation(key) = target { Some(key) } else { None })
+        self.keyed(
+            |target| if let OutputTarget::Annotation(key) = target { Some(key) } else { None },
+        )
     }
 
     pub(crate) fn taints(&self) -> Vec<Taint> {
-        let taints =
-            self.keyed(|target| if let Target::Taint(key) = target { Some(key) } else { None });
+        let taints = self
+            .keyed(|target| if let OutputTarget::Taint(key) = target { Some(key) } else { None });
         let taint = |(key, text): (String, String)| {
             let (value, effect) = text.split_once(':').unwrap_or(("", &text));
             Taint { key, value: value.into(), effect: effect.into(), ..Taint::default() }
@@ -98,7 +83,7 @@ impl<'a> Effects<'a> {
         taints.into_iter().map(taint).collect()
     }
 
-    fn keyed(&self, key: fn(&Target) -> Option<&String>) -> BTreeMap<String, String> {
+    fn keyed(&self, key: fn(&OutputTarget) -> Option<&String>) -> BTreeMap<String, String> {
         let settings = self.settings.iter();
         settings.filter_map(|(target, it)| Some((key(target)?.clone(), it.value.clone()))).collect()
     }

@@ -48,9 +48,7 @@ pub fn machine_addresses(config: &Config, node: &Node) -> Result<Vec<IpAddr>, Fa
     if node.provided_ips().is_none() && !node.is_uninitialized() {
         // A kubelet that has no external cloud provider fills in its addresses itself.
         let internal = node.status.addresses.iter().filter(|address| address.kind == "InternalIP");
-        ips.extend(
-            internal.filter_map(|it| it.address.parse::<IpAddr>().ok()).take(MOST_ADDRESSES),
-        );
+        ips.extend(internal.filter_map(|it| it.address.parse::<IpAddr>().ok()).take(MAX_ADDRESSES));
     }
     if ips.is_empty() {
         ips = provided_ips(node)?;
@@ -65,7 +63,7 @@ pub(crate) fn sort_by_family(config: &Config, ips: &mut [IpAddr]) {
 }
 
 /// A kubelet gives one address a family. Each costs a Talos call, and a kubelet can write any list.
-const MOST_ADDRESSES: usize = 8;
+const MAX_ADDRESSES: usize = 8;
 
 /// The addresses in the kubelet's annotation, in its order. Never empty.
 pub(crate) fn provided_ips(node: &Node) -> Result<Vec<IpAddr>, Failure> {
@@ -87,8 +85,8 @@ pub(crate) fn provided_ips(node: &Node) -> Result<Vec<IpAddr>, Failure> {
         if !ips.contains(&ip) {
             ips.push(ip);
         }
-        if ips.len() > MOST_ADDRESSES {
-            return Err(failure(format!("holds more than {MOST_ADDRESSES} addresses")));
+        if ips.len() > MAX_ADDRESSES {
+            return Err(failure(format!("holds more than {MAX_ADDRESSES} addresses")));
         }
     }
     Ok(ips)

@@ -13,7 +13,7 @@ use crate::{Observer, ReadError};
 
 /// A Node that runs many Services behind IPVS has an address for each. Beyond this, something is
 /// wrong with the machine, and it must not take our memory with it.
-const MOST_IN_A_LIST: usize = 50_000;
+const MAX_LIST_ITEMS: usize = 50_000;
 
 /// The resources of one machine, through one connection.
 pub(crate) struct Resources<'a> {
@@ -51,9 +51,9 @@ impl Resources<'_> {
             let mut stream = self.client().list(self.addressed(request)?).await?.into_inner();
             let mut items = Vec::new();
             while let Some(message) = stream.message().await? {
-                if items.len() == MOST_IN_A_LIST {
+                if items.len() == MAX_LIST_ITEMS {
                     return Err(ReadError::Other(format!(
-                        "more than {MOST_IN_A_LIST} {}",
+                        "more than {MAX_LIST_ITEMS} {}",
                         S::TYPE
                     )));
                 }

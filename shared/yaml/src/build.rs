@@ -11,11 +11,11 @@ use crate::{Entry, Value, Yaml};
 
 /// How much all aliases together may add. They share memory, but whoever reads the tree visits
 /// every copy.
-const MOST_EXPANSION: usize = 4 << 20;
+const MAX_EXPANSION: usize = 4 << 20;
 /// What a value counts as, beyond its text.
 const VALUE_WEIGHT: usize = 16;
 /// Trees are read and dropped by recursion.
-const MOST_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 /// Why a text is not YAML that we can read.
 #[derive(Debug)]
@@ -60,7 +60,7 @@ fn is_quoting(kind: &ErrorKind) -> bool {
 }
 
 /// A line, and what is wrong on it.
-type Fault = (usize, String);
+type LineError = (usize, String);
 
 /// A finished value, with its size once aliases are expanded.
 #[derive(Clone)]
@@ -87,7 +87,7 @@ struct Builder {
 }
 
 impl Builder {
-    fn take(&mut self, event: Event<'_>, line: usize) -> Result<(), Fault> {
+    fn take(&mut self, event: Event<'_>, line: usize) -> Result<(), LineError> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let value =
@@ -100,8 +100,8 @@ impl Builder {
                     return Err((line, "an alias stands inside its own anchor".into()));
                 };
                 self.expansion += target.weight;
-                if self.expansion > MOST_EXPANSION {
-                    let limit = MOST_EXPANSION >> 20;
+                if self.expansion > MAX_EXPANSION {
+                    let limit = MAX_EXPANSION >> 20;
                     return Err((line, format!("aliases expand to more than {limit} MiB")));
                 }
                 self.add(target, 0);
@@ -127,12 +127,12 @@ impl Builder {
         }
     }
 
-    fn close(&mut self) -> Result<(), Fault> {
+    fn close(&mut self) -> Result<(), LineError> {
         let Some(Open { is_map, line, anchor, children }) = self.open.pop() else { return Ok(()) };
         let weight = VALUE_WEIGHT + children.iter().map(|child| child.weight).sum::<usize>();
         let depth = 1 + children.iter().map(|child| child.depth).max().unwrap_or(0);
-        if depth > MOST_DEPTH {
-            return Err((line, format!("values are nested more than {MOST_DEPTH} deep")));
+        if depth > MAX_DEPTH {
+            return Err((line, format!("values are nested more than {MAX_DEPTH} deep")));
         }
         let children: Vec<_> = children.into_iter().map(|child| child.yaml).collect();
         let value = if is_map {
@@ -170,7 +170,7 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, &'
 }
 
 /// A map's own entries, then those that `<<` brings and that it does not have already.
-fn entries(children: &[Yaml]) -> Result<Vec<Entry>, Fault> {
+fn entries(children: &[Yaml]) -> Result<Vec<Entry>, LineError> {
     let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
     for [key, value] in children.as_chunks().0 {
         let Value::Text(name) = &key.value else {

@@ -1,6 +1,6 @@
 //! An explanation for people to read.
 
-use reconciler_plan::{AddressStory, Explanation, RuleStory, TermStory};
+use reconciler_plan::{AddressExplanation, Explanation, RuleExplanation, TermExplanation};
 
 use crate::table::change;
 
@@ -43,7 +43,7 @@ fn facts(story: &Explanation) -> Vec<String> {
     set
 }
 
-fn rule(story: &RuleStory) -> Vec<String> {
+fn rule(story: &RuleExplanation) -> Vec<String> {
     let verdict = match (story.matched, &story.error) {
         (_, Some(_)) => "fails",
         (true, None) if story.terms.is_empty() => "matches, as it has no nodeSelector",
@@ -57,7 +57,7 @@ fn rule(story: &RuleStory) -> Vec<String> {
     lines
 }
 
-fn term(number: usize, story: &TermStory) -> Vec<String> {
+fn term(number: usize, story: &TermExplanation) -> Vec<String> {
     let name = if story.name.is_empty() { String::new() } else { format!(" {:?}", story.name) };
     let verdict = match story.matched {
         true => "matches",
@@ -75,10 +75,10 @@ fn term(number: usize, story: &TermStory) -> Vec<String> {
     [format!("  term {number}{name} {verdict}")].into_iter().chain(tests).collect()
 }
 
-fn addresses(stories: &[AddressStory]) -> Vec<String> {
-    let place = |it: &AddressStory| format!("{} on {}", it.address, it.link.escape_debug());
+fn addresses(stories: &[AddressExplanation]) -> Vec<String> {
+    let place = |it: &AddressExplanation| format!("{} on {}", it.address, it.link.escape_debug());
     let width = stories.iter().map(|it| place(it).len()).max().unwrap_or(0).min(72);
-    let line = |it: &AddressStory| {
+    let line = |it: &AddressExplanation| {
         format!(
             "{:7}  {:width$}  {}",
             if it.kept { "kept" } else { "dropped" },

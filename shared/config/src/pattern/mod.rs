@@ -10,13 +10,13 @@ use reconciler_model::names::quoted;
 use regex_automata::meta::Regex;
 use regex_automata::util::captures::Captures;
 
-use crate::problem::{Flaw, flaw};
+use crate::problem::{Diagnostic, diagnostic};
 
-const MOST_SOURCE: usize = 16 << 10;
+const MAX_SOURCE: usize = 16 << 10;
 /// The most that one compiled pattern may take.
-pub(crate) const MOST_MEMORY: usize = 1 << 20;
+pub(crate) const MAX_MEMORY: usize = 1 << 20;
 /// The most that all patterns of a config may take.
-const MOST_MEMORY_IN_ALL: usize = 32 << 20;
+const MAX_TOTAL_MEMORY: usize = 32 << 20;
 /// About what a pattern takes beyond what it reports.
 const OVERHEAD: usize = 1 << 10;
 
@@ -30,13 +30,14 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
-    pub(crate) fn new(source: &str) -> Result<Self, Flaw> {
-        let invalid = |why: &str| flaw(format!("the pattern {} is not valid", quoted(source)), why);
-        if source.len() > MOST_SOURCE {
+    pub(crate) fn new(source: &str) -> Result<Self, Diagnostic> {
+        let invalid =
+            |why: &str| diagnostic(format!("the pattern {} is not valid", quoted(source)), why);
+        if source.len() > MAX_SOURCE {
             return Err(invalid("it may be 16 KiB long at most"));
         }
         let (translated, names) = translate::from_go(source).map_err(invalid)?;
-        let config = Regex::config().nfa_size_limit(Some(MOST_MEMORY));
+        let config = Regex::config().nfa_size_limit(Some(MAX_MEMORY));
         let regex = Regex::builder().configure(config).build(&translated).map_err(|error| {
             // The syntax error shows the translated pattern, and says what is wrong on its last line.
             let syntax = error.syntax_error().map(ToString::to_string);
@@ -133,23 +134,23 @@ fn pieces(mut rest: &str) -> Vec<Piece<'_>> {
 /// The patterns of one config, each compiled once.
 #[derive(Default)]
 pub(crate) struct Patterns {
-    compiled: HashMap<String, Result<Arc<Pattern>, Flaw>>,
+    compiled: HashMap<String, Result<Arc<Pattern>, Diagnostic>>,
     memory: usize,
 }
 
 impl Patterns {
-    pub(crate) fn compile(&mut self, source: &str) -> Result<Arc<Pattern>, Flaw> {
+    pub(crate) fn compile(&mut self, source: &str) -> Result<Arc<Pattern>, Diagnostic> {
         if let Some(known) = self.compiled.get(source) {
             return known.clone();
         }
-        if self.memory > MOST_MEMORY_IN_ALL {
+        if self.memory > MAX_TOTAL_MEMORY {
             let message = "the config's patterns take more than 32 MiB when compiled";
-            return Err(flaw(message, "use fewer or simpler ones"));
+            return Err(diagnostic(message, "use fewer or simpler ones"));
         }
         let pattern = Pattern::new(source).map(Arc::new);
         // One that failed may have been built up to the limit, which took as long.
         self.memory +=
-            pattern.as_ref().map_or(MOST_MEMORY / 4, |p| OVERHEAD + p.regex.memory_usage());
+            pattern.as_ref().map_or(MAX_MEMORY / 4, |p| OVERHEAD + p.regex.memory_usage());
         self.compiled.insert(source.to_owned(), pattern.clone());
         pattern
     }
@@ -209,7 +210,7 @@ mod tests {
     #[test]
     fn size_is_limited_for_one_pattern_and_for_all() {
         assert!(Pattern::new(r"(\pL{1000}){1000}").unwrap_err().hint.contains("1 MiB"));
-        let mut patterns = Patterns { memory: MOST_MEMORY_IN_ALL, ..Patterns::default() };
+        let mut patterns = Patterns { memory: MAX_TOTAL_MEMORY, ..Patterns::default() };
         assert!(patterns.compile("a").is_ok());
         assert!(patterns.compile("b").unwrap_err().message.contains("32 MiB"));
     }

@@ -5,7 +5,7 @@
 //! reads it, and written out with every literal escaped.
 
 /// Go's limit for `{n,m}`.
-const MOST_REPEATS: u32 = 1000;
+const MAX_REPEATS: u32 = 1000;
 const POSIX: &str =
     "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit";
 
@@ -74,7 +74,7 @@ impl<'a> Go<'a> {
                 let (Some(least), Some(most)) = (count(least), count(most)) else {
                     return Ok(None);
                 };
-                if least > most || most > MOST_REPEATS {
+                if least > most || most > MAX_REPEATS {
                     return Err("in {n,m}, n may not exceed m, nor m 1000");
                 }
                 self.rest = rest;

@@ -12,10 +12,8 @@ use gotmpl::{Result, TemplateError, Value};
 use super::Literals;
 use crate::pattern::{self, Pattern};
 
-/// For all templates of all rules together.
-pub(crate) const MOST_WORK: usize = 16 << 20;
 /// The most that a template, or a function in it, may give: all the annotations of a Node.
-pub(super) const MOST_TEXT: usize = 256 << 10;
+pub(super) const MAX_TEXT: usize = 256 << 10;
 /// What any step costs, beyond its text.
 const STEP: usize = 64;
 
@@ -47,7 +45,7 @@ pub(super) fn spend(bytes: usize) -> Result<()> {
 
 /// Refuses to make a text of `length` bytes, if that is too much.
 pub(super) fn allow(length: usize) -> Result<()> {
-    if length > MOST_TEXT { Err(too_long()) } else { spend(length) }
+    if length > MAX_TEXT { Err(too_long()) } else { spend(length) }
 }
 
 pub(super) fn too_long() -> TemplateError {
@@ -68,9 +66,11 @@ pub(super) fn pattern(source: &str) -> Result<Arc<Pattern>> {
     if let Some(literal) = LITERALS.with_borrow(|literals| literals.get(source).cloned()) {
         return Ok(literal);
     }
-    spend(pattern::MOST_MEMORY / 4)?;
+    spend(pattern::MAX_MEMORY / 4)?;
     let pattern = Pattern::new(source).map(Arc::new);
-    pattern.map_err(|flaw| TemplateError::Exec(format!("{}: {}", flaw.message, flaw.hint)))
+    pattern.map_err(|diagnostic| {
+        TemplateError::Exec(format!("{}: {}", diagnostic.message, diagnostic.hint))
+    })
 }
 
 /// A template's output, which stops at the limits.
@@ -83,7 +83,7 @@ pub(super) struct Output {
 
 impl fmt::Write for Output {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        let fits = self.text.len() + text.len() <= MOST_TEXT;
+        let fits = self.text.len() + text.len() <= MAX_TEXT;
         if let Err(error) = if fits { spend(text.len()) } else { Err(too_long()) } {
             self.error = Some(error);
             return Err(fmt::Error);

@@ -9,7 +9,7 @@ use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use gotmpl::{FuncMap, Result, TemplateError, Value, ValueFunc};
 use reconciler_model::names::quoted;
 
-use super::budget::{self, MOST_TEXT};
+use super::budget::{self, MAX_TEXT};
 use crate::pattern::Pattern;
 
 /// Counts a value against the budget, and gives it back. No template can spell these three names.
@@ -20,7 +20,7 @@ pub(super) const SHOW: &str = "#show";
 pub(super) const TAG: &str = "#tag";
 
 /// Replacing all matches can take time in the square of this. No fact comes near it.
-const MOST_SUBJECT: usize = 4 << 10;
+const MAX_SUBJECT: usize = 4 << 10;
 /// Go does not mind stray bits after the last byte.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
@@ -92,7 +92,7 @@ pub(super) fn all() -> FuncMap {
     let named = |(name, body): (&'static str, fn(Args<'_>) -> Result<Value>)| {
         let function: ValueFunc = Arc::new(move |args| {
             body(Args(args)).map_err(|error| match error {
-                TemplateError::Exec(why) if name != COUNT => fault(format!("{name}: {why}")),
+                TemplateError::Exec(why) if name != COUNT => exec_error(format!("{name}: {why}")),
                 other => other,
             })
         });
@@ -113,15 +113,15 @@ impl<'a> Args<'a> {
     /// The first argument as a pattern, to be tried on the second.
     fn pattern(self) -> Result<Arc<Pattern>> {
         let subject = self.text(1)?.len();
-        if subject > MOST_SUBJECT {
-            return Err(fault("the text to search is longer than the limit of 4 KiB"));
+        if subject > MAX_SUBJECT {
+            return Err(exec_error("the text to search is longer than the limit of 4 KiB"));
         }
         budget::spend(subject * (16 + subject / 8))?;
         budget::pattern(self.text(0)?)
     }
 
     fn mismatch(self, place: usize, wanted: &str) -> TemplateError {
-        fault(format!(
+        exec_error(format!(
             "argument {} must be {wanted}, and is {}",
             place + 1,
             self.0[place].type_name()
@@ -129,7 +129,7 @@ impl<'a> Args<'a> {
     }
 }
 
-fn fault(why: impl Into<String>) -> TemplateError {
+fn exec_error(why: impl Into<String>) -> TemplateError {
     TemplateError::Exec(why.into())
 }
 
@@ -163,14 +163,14 @@ fn replace(args: Args<'_>) -> Result<Value> {
 fn regex_find_string(args: Args<'_>) -> Result<Value> {
     let Value::Int(number) = args.0[2] else { return Err(args.mismatch(2, "a group's number")) };
     let number = u16::try_from(number.min(u16::MAX.into()));
-    let number = number.map_err(|_| fault("a group's number cannot be negative"))?;
+    let number = number.map_err(|_| exec_error("a group's number cannot be negative"))?;
     Ok(args.pattern()?.group(args.text(1)?, number.into()).into())
 }
 
 fn regex_replace_all(args: Args<'_>) -> Result<Value> {
     let (subject, replacement) = (args.text(1)?, args.text(2)?);
     budget::spend(subject.len().saturating_mul(replacement.len()))?;
-    let replaced = args.pattern()?.replace_all(subject, replacement, MOST_TEXT);
+    let replaced = args.pattern()?.replace_all(subject, replacement, MAX_TEXT);
     replaced.map(Value::from).ok_or_else(budget::too_long)
 }
 
@@ -178,7 +178,8 @@ fn b64dec(args: Args<'_>) -> Result<Value> {
     let encoded = args.text(0)?;
     let bytes = BASE64.decode(encoded.replace(['\r', '\n'], "")).ok();
     let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
-    text.map(Value::from).ok_or_else(|| fault(format!("{} is not text in base64", quoted(encoded))))
+    text.map(Value::from)
+        .ok_or_else(|| exec_error(format!("{} is not text in base64", quoted(encoded))))
 }
 
 /// The value of `key` in `a=1;b=2`. As upstream, it ends at a second `=`.
@@ -186,7 +187,8 @@ fn get_value(args: Args<'_>) -> Result<Value> {
     let (source, key) = (args.text(0)?, args.text(1)?);
     for mut pieces in source.split(';').map(|part| part.split('=')) {
         if pieces.next() == Some(key) {
-            let missing = || fault(format!("{} has no '=' in {}", quoted(key), quoted(source)));
+            let missing =
+                || exec_error(format!("{} has no '=' in {}", quoted(key), quoted(source)));
             return pieces.next().map(Value::from).ok_or_else(missing);
         }
     }

@@ -16,18 +16,16 @@ use std::sync::{Arc, LazyLock};
 use gotmpl::parse::{DefineNode, ListNode, Node, Parser};
 use gotmpl::{MissingKey, TemplateError};
 
-pub(crate) use budget::MOST_WORK;
-
 use crate::Facts;
 use crate::pattern::Pattern;
-use crate::problem::{Flaw, flaw};
+use crate::problem::{Diagnostic, diagnostic};
 use crate::shape::Reader;
 
 /// The parser recurses for each `else if` with no limit of its own.
-const MOST_ACTIONS: usize = 200;
-const MOST_SOURCE: usize = 64 << 10;
+const MAX_ACTIONS: usize = 200;
+const MAX_SOURCE: usize = 64 << 10;
 /// A compiled template takes up to 200 times the memory of its source.
-const MOST_SOURCE_IN_ALL: usize = 256 << 10;
+const MAX_TOTAL_SOURCE: usize = 256 << 10;
 /// The name of the template itself, among those that it defines.
 const MAIN: &str = "\0";
 
@@ -49,26 +47,29 @@ pub(crate) enum Template {
 
 impl Template {
     /// Compiles `source`. Also gives what is doubtful in it.
-    pub(crate) fn compile(source: &str, reader: &mut Reader) -> Result<(Self, Vec<Flaw>), Flaw> {
+    pub(crate) fn compile(
+        source: &str,
+        reader: &mut Reader,
+    ) -> Result<(Self, Vec<Diagnostic>), Diagnostic> {
         let actions = source.matches("{{").count();
         if actions == 0 {
             return Ok((Self::Constant(source.to_owned()), Vec::new()));
         }
-        if actions > MOST_ACTIONS || source.len() > MOST_SOURCE {
-            let message = format!("the template has more than {MOST_ACTIONS} actions or 64 KiB");
-            return Err(flaw(message, "split it into several rules"));
+        if actions > MAX_ACTIONS || source.len() > MAX_SOURCE {
+            let message = format!("the template has more than {MAX_ACTIONS} actions or 64 KiB");
+            return Err(diagnostic(message, "split it into several rules"));
         }
         reader.template_bytes += source.len();
-        if reader.template_bytes > MOST_SOURCE_IN_ALL {
+        if reader.template_bytes > MAX_TOTAL_SOURCE {
             let message = "the config's templates are longer than 256 KiB together";
-            return Err(flaw(message, "use fewer or shorter ones; each alias counts"));
+            return Err(diagnostic(message, "use fewer or shorter ones; each alias counts"));
         }
         let (main, defined) = parse(source)?;
         let prepared = prepare::trees(main, defined, &mut reader.patterns)?;
         let trees = prepared.trees.into_iter();
         let engine =
             trees.fold(ENGINE.clone(), |engine, (name, tree)| engine.add_parse_tree(&name, tree));
-        Ok((Self::Program(Box::new(engine), Arc::new(prepared.literals)), prepared.doubts))
+        Ok((Self::Program(Box::new(engine), Arc::new(prepared.literals)), prepared.warnings))
     }
 
     /// The text for one machine. Facts are only ever data: nothing is parsed here.
@@ -94,13 +95,13 @@ impl fmt::Debug for Template {
 
 /// The library accepts a missing `{{ end }}`, and drops all that follows a stray one. So a mark is
 /// put after the source, and must come out as the last text of the outermost level.
-fn parse(source: &str) -> Result<(ListNode, Vec<DefineNode>), Flaw> {
+fn parse(source: &str) -> Result<(ListNode, Vec<DefineNode>), Diagnostic> {
     let mark = ('\u{f0000}'..=char::MAX).find(|c| !source.contains(*c));
     let mark = mark.unwrap_or_default();
     let marked = format!("{source}{mark}");
     let (mut main, defined) = Parser::new(&marked, "{{", "}}").and_then(Parser::parse).map_err(|error| {
         let hint = r#"write it as for Go's text/template, with text in "double quotes" or `backticks`, and \\ for a backslash in double quotes"#;
-        flaw(format!("bad template: {}", describe(error).replace(mark, "")), hint)
+        diagnostic(format!("bad template: {}", describe(error).replace(mark, "")), hint)
     })?;
     if let Some(Node::Text(last)) = main.nodes.last_mut()
         && let Some(text) = last.text.strip_suffix(mark)
@@ -108,7 +109,7 @@ fn parse(source: &str) -> Result<(ListNode, Vec<DefineNode>), Flaw> {
         last.text = text.into();
         return Ok((main, defined));
     }
-    Err(flaw(
+    Err(diagnostic(
         "the template's {{ end }} and {{ else }} do not pair up",
         "close each if, with and range with one {{ end }}",
     ))

@@ -16,7 +16,7 @@ use super::MAIN;
 use super::functions::{COUNT, FUNCTIONS, SHOW, TAG};
 use crate::facts::{self, GROUPS, TAGS};
 use crate::pattern::{Pattern, Patterns};
-use crate::problem::{Flaw, flaw, suggest};
+use crate::problem::{Diagnostic, diagnostic, suggest};
 
 /// Functions that upstream's docs show with the subject first, where its code wants it last.
 const SUBJECT_LAST: [&str; 5] = ["trimPrefix", "trimSuffix", "replace", "hasPrefix", "hasSuffix"];
@@ -27,18 +27,18 @@ const NOWHERE: Pos = Pos { offset: 0, line: 0 };
 pub(super) struct Prepared {
     pub(super) trees: BTreeMap<SmolStr, ListNode>,
     pub(super) literals: HashMap<Arc<str>, Arc<Pattern>>,
-    pub(super) doubts: Vec<Flaw>,
+    pub(super) warnings: Vec<Diagnostic>,
 }
 
 pub(super) fn trees(
     main: ListNode,
     defined: Vec<DefineNode>,
     patterns: &mut Patterns,
-) -> Result<Prepared, Flaw> {
+) -> Result<Prepared, Diagnostic> {
     let mut trees = BTreeMap::from([(SmolStr::from(MAIN), main)]);
     for DefineNode { name, body, .. } in defined {
         if trees.insert(name.clone(), body).is_some() {
-            return Err(flaw(format!("{} is defined twice", quoted(&name)), "rename one"));
+            return Err(diagnostic(format!("{} is defined twice", quoted(&name)), "rename one"));
         }
     }
     let names = trees.keys().cloned().collect();
@@ -70,7 +70,7 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn list(&mut self, list: &mut ListNode, dot: Kind) -> Result<(), Flaw> {
+    fn list(&mut self, list: &mut ListNode, dot: Kind) -> Result<(), Diagnostic> {
         let scope = self.variables.len();
         list.nodes.iter_mut().try_for_each(|node| self.node(node, dot))?;
         self.variables.truncate(scope);
@@ -79,7 +79,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn node(&mut self, node: &mut Node, dot: Kind) -> Result<(), Flaw> {
+    fn node(&mut self, node: &mut Node, dot: Kind) -> Result<(), Diagnostic> {
         match node {
             Node::Action(ActionNode { pipe, .. }) => {
                 self.pipe(pipe, dot)?;
@@ -90,13 +90,13 @@ impl Walk<'_> {
             Node::Range(branch) => self.branch(branch, dot, true, |_| Kind::Scalar)?,
             Node::Template(call) if !self.names.contains(&call.name) => {
                 let message = format!("the template {} is not defined", quoted(&call.name));
-                return Err(flaw(message, "define it in the same value"));
+                return Err(diagnostic(message, "define it in the same value"));
             }
             Node::Template(call) => {
                 _ = call.pipe.as_mut().map(|p| self.pipe(p, dot)).transpose()?
             }
             Node::Break(_) | Node::Continue(_) if self.loops == 0 => {
-                return Err(flaw("break or continue stands outside a range", "remove it"));
+                return Err(diagnostic("break or continue stands outside a range", "remove it"));
             }
             Node::List(list) => self.list(list, dot)?,
             Node::Text(_) | Node::Define(_) | Node::Break(_) | Node::Continue(_) => {}
@@ -111,7 +111,7 @@ impl Walk<'_> {
         dot: Kind,
         is_loop: bool,
         inner: impl Fn(Kind) -> Kind,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), Diagnostic> {
         let scope = self.variables.len();
         let inner = inner(self.pipe(&mut branch.pipe, dot)?);
         if is_loop {
@@ -125,7 +125,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn pipe(&mut self, pipe: &mut PipeNode, dot: Kind) -> Result<Kind, Flaw> {
+    fn pipe(&mut self, pipe: &mut PipeNode, dot: Kind) -> Result<Kind, Diagnostic> {
         let mut kind = Kind::Unknown;
         for (place, mut command) in take(&mut pipe.commands).into_iter().enumerate() {
             kind = self.command(&mut command, dot, place > 0)?;
@@ -142,7 +142,12 @@ impl Walk<'_> {
         Ok(kind)
     }
 
-    fn command(&mut self, command: &mut CommandNode, dot: Kind, piped: bool) -> Result<Kind, Flaw> {
+    fn command(
+        &mut self,
+        command: &mut CommandNode,
+        dot: Kind,
+        piped: bool,
+    ) -> Result<Kind, Diagnostic> {
         match &mut command.args[..] {
             [Expr::Identifier(_, name), args @ ..] => {
                 self.function(name, args, piped)?;
@@ -154,26 +159,26 @@ impl Walk<'_> {
                 Ok(Kind::Unknown)
             }
             [value] if !piped => self.value(value, dot),
-            _ => Err(flaw(
+            _ => Err(diagnostic(
                 "arguments are given to something that is no function",
                 r#"put the function first, and read a tag with '-' in its name as index .Tags "a-b""#,
             )),
         }
     }
 
-    fn function(&mut self, name: &str, args: &[Expr], piped: bool) -> Result<(), Flaw> {
+    fn function(&mut self, name: &str, args: &[Expr], piped: bool) -> Result<(), Diagnostic> {
         let Some((_, takes, _)) = FUNCTIONS.iter().find(|(known, ..)| *known == name) else {
             let hint = match facts::names().iter().find(|fact| fact.eq_ignore_ascii_case(name)) {
                 Some(fact) => format!("did you mean .{fact}?"),
                 None => suggest(name, &FUNCTIONS.each_ref().map(|(name, ..)| *name)),
             };
-            return Err(flaw(format!("there is no function {}", quoted(name)), hint));
+            return Err(diagnostic(format!("there is no function {}", quoted(name)), hint));
         };
         let given = args.len() + usize::from(piped);
         if !takes.contains(&given) {
             let least = if takes.start() == takes.end() { "" } else { "at least " };
             let hint = format!("it takes {least}{}, and a piped value is the last", takes.start());
-            return Err(flaw(format!("{name} cannot take {given} arguments"), hint));
+            return Err(diagnostic(format!("{name} cannot take {given} arguments"), hint));
         }
         match args {
             [Expr::String(_, source), ..] if name.starts_with("regex") => {
@@ -182,14 +187,14 @@ impl Walk<'_> {
             [Expr::Field(..), .., Expr::String(..)] if !piped && SUBJECT_LAST.contains(&name) => {
                 let message =
                     format!("{name} works on its last argument, which is a constant here");
-                self.found.doubts.push(flaw(message, "put the fact last, or pipe it in"));
+                self.found.warnings.push(diagnostic(message, "put the fact last, or pipe it in"));
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn value(&mut self, expr: &mut Expr, dot: Kind) -> Result<Kind, Flaw> {
+    fn value(&mut self, expr: &mut Expr, dot: Kind) -> Result<Kind, Diagnostic> {
         let (mut kind, fields) = match expr {
             Expr::Dot(_) => return Ok(dot),
             Expr::Pipe(_, pipe) => return self.pipe(pipe, dot),
@@ -214,17 +219,20 @@ impl Walk<'_> {
         Ok(kind)
     }
 
-    fn variable(&mut self, name: &str) -> Result<&mut Kind, Flaw> {
+    fn variable(&mut self, name: &str) -> Result<&mut Kind, Diagnostic> {
         let found = self.variables.iter_mut().rfind(|(known, _)| known == name);
         found.map(|(_, kind)| kind).ok_or_else(|| {
-            flaw(format!("there is no variable {}", quoted(name)), "declare it first, with :=")
+            diagnostic(
+                format!("there is no variable {}", quoted(name)),
+                "declare it first, with :=",
+            )
         })
     }
 }
 
-fn field(of: Kind, name: &str) -> Result<Kind, Flaw> {
+fn field(of: Kind, name: &str) -> Result<Kind, Diagnostic> {
     let unknown =
-        |hint| Err(flaw(format!("there is no field {}", quoted(&format!(".{name}"))), hint));
+        |hint| Err(diagnostic(format!("there is no field {}", quoted(&format!(".{name}"))), hint));
     match of {
         Kind::Unknown => Ok(Kind::Unknown),
         Kind::Tags => Ok(Kind::Scalar),

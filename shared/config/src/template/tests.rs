@@ -4,7 +4,7 @@ use reconciler_model::{Platform, System};
 
 use super::*;
 
-fn compile(source: &str) -> Result<Template, Flaw> {
+fn compile(source: &str) -> Result<Template, Diagnostic> {
     Template::compile(source, &mut Reader::default()).map(|(template, _)| template)
 }
 
@@ -61,7 +61,7 @@ fn a_mistake_is_found_at_load_even_where_it_is_never_reached() {
         ("a{{ else }}b", "pair up"),
         ("{{ .Zone", "bad template"),
     ] {
-        let Flaw { message, hint } = compile(source).unwrap_err();
+        let Diagnostic { message, hint } = compile(source).unwrap_err();
         assert!(format!("{message}; {hint}").contains(words), "{source}: {message}; {hint}");
     }
 }
@@ -100,8 +100,8 @@ fn time_and_size_are_limited() {
 #[test]
 fn the_deepest_template_fits_the_stack() {
     let chain = |length| format!("{{{{ if 0 }}}}{}{{{{ end }}}}", "{{ else if 0 }}".repeat(length));
-    assert_eq!(render(&chain(MOST_ACTIONS - 2)).unwrap(), "");
-    assert!(compile(&chain(MOST_ACTIONS)).is_err());
+    assert_eq!(render(&chain(MAX_ACTIONS - 2)).unwrap(), "");
+    assert!(compile(&chain(MAX_ACTIONS)).is_err());
     let nested = format!("{}1{}", "(print ".repeat(97), ")".repeat(97));
     let source = format!(
         r#"{{{{ define "a" }}}}{{{{ {nested} }}}}{{{{ template "a" }}}}{{{{ end }}}}{{{{ template "a" }}}}"#

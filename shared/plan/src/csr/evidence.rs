@@ -8,7 +8,7 @@ use reconciler_model::{Failure, LinkAddress, Machine, Network, Node, Retry, Step
 
 use super::Names;
 use super::request::normal;
-use crate::addresses::{hosts_of, is_on_cluster_link, is_on_dummy, is_routable};
+use crate::addresses::{enclosing_addresses, is_on_cluster_link, is_on_dummy, is_routable};
 use crate::scope::provided_ips;
 
 /// What is known of the requester.
@@ -83,7 +83,8 @@ impl Evidence<'_> {
         let held: Vec<_> =
             machine.addresses.iter().filter(|it| it.ip() == ip && it.is_usable()).collect();
         // Talos does not know of a VIP that kube-vip holds, but it looks the same as its own.
-        let looks_shared = |address: &&LinkAddress| hosts_of(machine, address).next().is_some();
+        let looks_shared =
+            |address: &&LinkAddress| enclosing_addresses(machine, address).next().is_some();
         if held.is_empty() {
             Some("is not one of the machine's")
         } else if machine.vips.contains(&ip) || held.iter().any(looks_shared) {

@@ -17,7 +17,7 @@ use x509_parser::prelude::{
 };
 
 /// The signer's default is a year, and a kubelet asks for no particular lifetime.
-const LONGEST_SECONDS: i64 = 367 * 24 * 3600;
+const MAX_EXPIRATION_SECONDS: i64 = 367 * 24 * 3600;
 const NEEDED_USAGES: [&str; 2] = ["digital signature", "server auth"];
 /// A kubelet with an RSA key adds this.
 const OPTIONAL_USAGE: &str = "key encipherment";
@@ -34,7 +34,9 @@ pub struct Names {
 /// The names that a request by the node `requester` asks for, or the reason to deny it.
 pub fn inspect(spec: &CsrSpec, requester: &str) -> Result<Names, String> {
     check_usages(&spec.usages)?;
-    if let Some(seconds) = spec.expiration_seconds.filter(|seconds| *seconds > LONGEST_SECONDS) {
+    if let Some(seconds) =
+        spec.expiration_seconds.filter(|seconds| *seconds > MAX_EXPIRATION_SECONDS)
+    {
         return Err(format!("its lifetime of {seconds} s is above 367 days"));
     }
     let der = der(&spec.request).ok_or("it is not exactly one PEM certificate request")?;
@@ -217,7 +219,7 @@ mod tests {
         assert_denied(&using(&["digital signature", "server auth", "client auth"]), "client auth");
         assert_denied(&using(&["digital signature"]), "server auth");
         assert_denied(
-            &CsrSpec { expiration_seconds: Some(LONGEST_SECONDS + 1), ..honest },
+            &CsrSpec { expiration_seconds: Some(MAX_EXPIRATION_SECONDS + 1), ..honest },
             "lifetime",
         );
         assert_denied(

@@ -129,7 +129,7 @@ impl Ledger {
         }
         let held = || self.holders.values().flat_map(|holder| holder.ranges.iter().copied());
         let neighbours =
-            self.holders.values().filter(|_| pool.is_inhabited).flat_map(|it| &it.addresses);
+            self.holders.values().filter(|_| pool.contains_node_ips).flat_map(|it| &it.addresses);
         let for_good = || held().chain(neighbours.clone().map(|ip| IpNet::from(*ip)));
         let start = match start {
             Start::Lowest => 0,
@@ -171,7 +171,7 @@ mod tests {
     }
 
     fn pool(range: &str, size: u8) -> Pool {
-        Pool { range: net(range), size, reserved: vec![], is_inhabited: false }
+        Pool { range: net(range), size, reserved: vec![], contains_node_ips: false }
     }
 
     fn claim(range: IpNet, owner: &str) -> Claim {

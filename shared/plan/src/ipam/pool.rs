@@ -17,7 +17,7 @@ pub struct Pool {
     /// What no block may overlap, besides other Nodes' ranges.
     pub(super) reserved: Vec<IpNet>,
     /// Whether machines have their own addresses in the range, which blocks must then leave out.
-    pub(super) is_inhabited: bool,
+    pub(super) contains_node_ips: bool,
 }
 
 /// One pool for each of the cluster's families, in the cluster's order.
@@ -38,7 +38,7 @@ pub fn pools(
     }
     let pool = |(range, size): (&IpNet, u8)| {
         let reserved = network.services.clone();
-        let cluster = Pool { range: range.trunc(), size, reserved, is_inhabited: false };
+        let cluster = Pool { range: range.trunc(), size, reserved, contains_node_ips: false };
         match machine.filter(|_| range.addr().is_ipv6()) {
             Some((machine, published)) => cluster.or_subnet_of(config, machine, published),
             None => Ok(cluster),
@@ -80,8 +80,8 @@ impl Pool {
             (self.range, self.size) = (range, size);
         }
         // A subnet that is given whole has to include the machine's own address.
-        self.is_inhabited = self.size > self.range.prefix_len();
-        if self.is_inhabited {
+        self.contains_node_ips = self.size > self.range.prefix_len();
+        if self.contains_node_ips {
             self.reserved.extend(machine.addresses.iter().map(|address| IpNet::from(address.ip())));
         }
         Ok(self)
@@ -224,7 +224,8 @@ mod tests {
             };
             let (range, taken) = (prefix(12), Vec::from_iter((0..12).map(|n| prefix(n + 1))));
             let size = range.max_prefix_len().min(range.prefix_len() + random.u8(..7));
-            let pool = Pool { range, size, reserved: taken[..2].to_vec(), is_inhabited: false };
+            let pool =
+                Pool { range, size, reserved: taken[..2].to_vec(), contains_node_ips: false };
 
             let blocks: Vec<_> = range.subnets(size).unwrap().collect();
             let start = random.usize(..);
@@ -240,7 +241,7 @@ mod tests {
     fn the_widest_pools_do_not_overflow() {
         let all: IpNet = "::/0".parse().unwrap();
         for size in [0, 1, 128] {
-            let pool = Pool { range: all, size, reserved: vec![], is_inhabited: false };
+            let pool = Pool { range: all, size, reserved: vec![], contains_node_ips: false };
             assert_eq!(pool.free_block([all].into_iter(), u128::MAX), None);
             assert_eq!(
                 pool.free_block(std::iter::empty(), u128::MAX).unwrap().broadcast(),

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use reconciler_model::names::quoted;
 
+use super::{Expression, Test};
 use crate::facts;
-use crate::problem::{Flaw, flaw, nearest, suggest};
-use crate::selector::{Expression, Test};
+use crate::problem::{Diagnostic, diagnostic, nearest, suggest};
 use crate::shape::Reader;
 
 /// Talos may learn others, so only a near miss is warned of.
@@ -35,31 +35,34 @@ const PLATFORMS: [&str; 20] = [
 /// Facts that every machine has by the time rules see it.
 const ALWAYS_THERE: [&str; 4] = ["platform", "hostname", "providerid", "spot"];
 /// Each value is tried on each test, so a term of absurd size is not searched for contradictions.
-const MOST_TESTS: usize = 16;
+const MAX_TESTS: usize = 16;
 
 /// Warns of what is wrong with the term at `line`.
-pub(crate) fn term(line: usize, expressions: &[Expression], reader: &mut Reader) {
+pub(super) fn term(line: usize, expressions: &[Expression], reader: &mut Reader) {
     if expressions.is_empty() {
         let message = "a term without matchExpressions can never match";
-        reader.warn(line, flaw(message, "add some, or remove nodeSelector to match every machine"));
+        reader.warn(
+            line,
+            diagnostic(message, "add some, or remove nodeSelector to match every machine"),
+        );
     }
     let mut by_key = BTreeMap::<_, Vec<_>>::new();
     for expression in expressions {
         match unknown_key(expression).or_else(|| misspelt_platform(expression)) {
-            Some(flaw) => reader.warn(expression.line, flaw),
+            Some(diagnostic) => reader.warn(expression.line, diagnostic),
             None => by_key.entry(expression.key.to_lowercase()).or_default().push(expression),
         }
     }
     for (key, same) in by_key {
-        let tests: Vec<_> = same.iter().take(MOST_TESTS).map(|e| &e.test).collect();
+        let tests: Vec<_> = same.iter().take(MAX_TESTS).map(|e| &e.test).collect();
         if let Some(why) = contradiction(&key, &tests) {
             let message = format!("the term can never match, because of {}", quoted(&same[0].key));
-            reader.warn(same[0].line, flaw(message, why));
+            reader.warn(same[0].line, diagnostic(message, why));
         }
     }
 }
 
-fn unknown_key(Expression { key, test, .. }: &Expression) -> Option<Flaw> {
+fn unknown_key(Expression { key, test, .. }: &Expression) -> Option<Diagnostic> {
     let mut names = facts::names();
     if facts::tag_name(key).is_some() || names.iter().any(|name| name.eq_ignore_ascii_case(key)) {
         return None;
@@ -71,15 +74,15 @@ fn unknown_key(Expression { key, test, .. }: &Expression) -> Option<Flaw> {
     if key.contains('/') {
         hint = format!("selectors see the machine's facts, not the Node's labels: {hint}");
     }
-    Some(flaw(format!("{} is no fact, so its test {result}", quoted(key)), hint))
+    Some(diagnostic(format!("{} is no fact, so its test {result}", quoted(key)), hint))
 }
 
-fn misspelt_platform(Expression { key, test, .. }: &Expression) -> Option<Flaw> {
+fn misspelt_platform(Expression { key, test, .. }: &Expression) -> Option<Diagnostic> {
     let (Test::In(values) | Test::NotIn(values)) = test else { return None };
     let values = values.iter().filter(|_| key.eq_ignore_ascii_case("platform"));
     values.filter(|value| !PLATFORMS.contains(&value.as_str())).find_map(|value| {
         let hint = format!("did you mean {}?", nearest(value, &PLATFORMS)?);
-        Some(flaw(format!("the platform {} can never match", quoted(value)), hint))
+        Some(diagnostic(format!("the platform {} can never match", quoted(value)), hint))
     })
 }
 
