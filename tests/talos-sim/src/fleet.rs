@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tonic::Status;
 
 use crate::machine::Machine;
+use crate::rate::RateLimit;
 use crate::resources::{Ranges, Resources};
 
 /// What is wrong with a machine.
@@ -55,6 +56,7 @@ pub(crate) struct Fleet {
     pub most_in_flight: AtomicU64,
     pub calls: AtomicU64,
     pub connections: AtomicU64,
+    pub rate: RateLimit,
 }
 
 /// Counts a call as in flight until it is answered or cancelled.
@@ -100,6 +102,7 @@ impl Fleet {
             most_in_flight: 0.into(),
             calls: 0.into(),
             connections: 0.into(),
+            rate: RateLimit::default(),
         }
     }
 
@@ -153,6 +156,7 @@ impl Fleet {
     /// Waits as long as the machine at `address` takes. No address means the control plane's own.
     pub async fn reach(&self, address: Option<&str>) -> Result<Reached, Status> {
         let (host, delay) = self.look_up(address);
+        self.rate.admit().await;
         if !delay.is_zero() {
             tokio::time::sleep(delay).await;
         }

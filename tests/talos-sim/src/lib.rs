@@ -13,6 +13,7 @@ mod credentials;
 mod endpoint;
 mod fleet;
 mod machine;
+mod rate;
 mod replay;
 mod resources;
 mod simulator;

@@ -53,6 +53,11 @@ impl Simulator {
         self.fleet.set_delay(delay);
     }
 
+    /// Has the endpoints together take up this many calls a second. The rest wait in order.
+    pub fn set_rate(&self, calls_per_second: u32) {
+        self.fleet.rate.set(calls_per_second);
+    }
+
     /// Replaces the cluster's pod and service ranges, each a comma-separated list.
     pub fn set_ranges(&self, pods: &str, services: &str) {
         self.fleet.set_ranges(Ranges { pods: split(pods), services: split(services) });

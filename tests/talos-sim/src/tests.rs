@@ -163,6 +163,16 @@ async fn a_slow_machine_adds_to_the_common_delay() {
 }
 
 #[tokio::test]
+async fn calls_beyond_the_rate_wait_and_are_all_answered() {
+    let (talos, client) = start().await;
+    talos.set_rate(100);
+    let started = std::time::Instant::now();
+    let names = join_all((0..31).map(|_| client.name(NODE))).await;
+    assert!(names.iter().all(Result::is_ok));
+    assert!(started.elapsed() >= Duration::from_millis(300));
+}
+
+#[tokio::test]
 async fn a_worker_answers_only_for_itself() {
     let (talos, _) = start().await;
     talos.add("10.0.0.12", Machine::metal("two", &[]));
