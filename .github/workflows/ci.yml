@@ -20,6 +20,8 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # .ci/compatibility reads the released commit.
+          fetch-depth: 0
       # The oldest Rust that Cargo.toml promises, so that a new lint does not fail an old commit.
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - uses: Swatinem/rust-cache@v2
