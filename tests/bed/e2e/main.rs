@@ -11,6 +11,7 @@ mod certificates;
 mod chart;
 mod check;
 mod cli;
+mod compatibility;
 mod credentials;
 mod doctor;
 mod escapes;

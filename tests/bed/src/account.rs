@@ -28,6 +28,12 @@ impl Cluster {
         self.account(&rights::to_reconcile(&controllers.parse().map_err(anyhow::Error::msg)?)).await
     }
 
+    /// The same for a relay that reconciles by itself.
+    pub async fn relay_account_for(&self, controllers: &str) -> Result<Account> {
+        let controllers = controllers.parse().map_err(anyhow::Error::msg)?;
+        self.account(&rights::to_watch_and_reconcile(&controllers)).await
+    }
+
     /// Makes a service account with these rights alone, and returns when they are in force.
     pub async fn account(&self, rights: &Rights) -> Result<Account> {
         let (api, name) = (self.admin()?, unique("talos-reconciler"));

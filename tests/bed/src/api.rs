@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::{Certificate, Client, ClientBuilder, Identity, Method, RequestBuilder};
 use serde_json::{Value, json};
 
-use crate::{KeyPair, Node, eventually};
+use crate::{CSRS, KeyPair, Node, eventually};
 
 /// The apiserver, as one user. Its connections belong to the runtime that first uses them, so
 /// tests do not share one.
@@ -61,6 +61,20 @@ impl Api {
     pub async fn released(&self, name: &str) -> Result<Node> {
         let what = format!("Node {name} to be released");
         eventually(&what, async || Ok(Some(self.node(name).await?).filter(Node::is_released))).await
+    }
+
+    /// Reads a certificate request.
+    pub async fn csr(&self, name: &str) -> Result<Value> {
+        self.get(&format!("{CSRS}/{name}")).await
+    }
+
+    /// Waits until a certificate request is approved.
+    pub async fn approved(&self, name: &str) -> Result<()> {
+        eventually(&format!("request {name} to be approved"), async || {
+            let request = self.csr(name).await?;
+            Ok((request["status"]["conditions"][0]["type"] == "Approved").then_some(()))
+        })
+        .await
     }
 
     /// The Warning Events about the object called `name`.

@@ -104,11 +104,22 @@ pub(crate) fn requests(files: &Scratch, user: &str) -> Result<Vec<Request>> {
 
 /// The audit event of a kubelet that has created its Node, made from a captured one.
 pub fn created(name: &str) -> Value {
-    let captured: Value =
-        serde_json::from_str(include_str!("../../data/audit-batch-metadata.json"))
-            .expect("the sample is JSON");
-    let mut event = captured["items"][0].clone();
+    let mut event = captured("nodes", name);
     event["objectRef"]["name"] = name.into();
+    event
+}
+
+/// The same for a kubelet that has asked for a certificate. The event does not name the request.
+pub fn requested(node: &str) -> Value {
+    captured("certificatesigningrequests", node)
+}
+
+fn captured(resource: &str, name: &str) -> Value {
+    let batch: Value = serde_json::from_str(include_str!("../../data/audit-batch-metadata.json"))
+        .expect("the sample is JSON");
+    let mut events = batch["items"].as_array().into_iter().flatten();
+    let event = events.find(|event| event["objectRef"]["resource"] == resource);
+    let mut event = event.expect("the sample has such an event").clone();
     event["user"]["username"] = format!("system:node:{name}").into();
     event
 }

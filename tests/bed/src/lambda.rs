@@ -93,10 +93,15 @@ impl RuntimeApi {
 }
 
 impl Invoker {
-    async fn invoke(&self, payload: &Value, deadline: SystemTime) -> Result<Answer> {
+    fn send(&self, payload: &Value, deadline: SystemTime) -> Result<oneshot::Receiver<Answer>> {
         let (answer, answered) = oneshot::channel();
         let invocation = Invocation { payload: payload.to_string(), deadline, answer };
         self.0.send(invocation).map_err(|_| anyhow!("the sandbox is over"))?;
+        Ok(answered)
+    }
+
+    async fn invoke(&self, payload: &Value, deadline: SystemTime) -> Result<Answer> {
+        let answered = self.send(payload, deadline)?;
         Ok(timeout(PATIENCE, answered).await.context("the function did not answer")??)
     }
 }
@@ -105,6 +110,11 @@ impl Lambda {
     /// Invokes the function, which is told that it has until `deadline`.
     pub async fn invoke_until(&self, payload: &Value, deadline: SystemTime) -> Result<Answer> {
         self.invoker.invoke(payload, deadline).await.with_context(|| self.process.stderr())
+    }
+
+    /// Queues an invocation whose answer nobody waits for.
+    pub fn send(&self, payload: &Value) -> Result<()> {
+        self.invoker.send(payload, in_a_minute()).map(drop)
     }
 
     /// Invokes the function, and expects a response.

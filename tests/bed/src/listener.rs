@@ -10,6 +10,7 @@ use hyper::body::{Bytes, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use reqwest::Body;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -43,6 +44,18 @@ impl Listener {
     where
         F: Future<Output = Result<Response<String>>> + Send,
     {
+        Self::with_any_body(webhook, answer).await
+    }
+
+    /// The same, for answers that may be binary or endless.
+    pub(crate) async fn with_any_body<F, B>(
+        webhook: Option<&Webhook>,
+        answer: impl Fn(Request<Bytes>) -> F + Clone + Send + Sync + 'static,
+    ) -> Result<Self>
+    where
+        F: Future<Output = Result<Response<B>>> + Send,
+        B: Into<Body>,
+    {
         let tls = webhook.map(|webhook| acceptor(&webhook.authority.server()?)).transpose()?;
         let address = webhook.map_or(([127, 0, 0, 1], 0).into(), |webhook| webhook.address);
         let listener = TcpListener::bind(address).await?;
@@ -52,7 +65,8 @@ impl Listener {
             async move {
                 let (head, body) = request.into_parts();
                 let answer = async {
-                    answer(Request::from_parts(head, body.collect().await?.to_bytes())).await
+                    let request = Request::from_parts(head, body.collect().await?.to_bytes());
+                    anyhow::Ok(answer(request).await?.map(Into::into))
                 };
                 answer.await.or_else(|error| match error.downcast::<Hangup>() {
                     Ok(hangup) => Err(hangup),
@@ -80,8 +94,8 @@ impl Listener {
     }
 }
 
-fn bad_gateway(error: anyhow::Error) -> Response<String> {
-    let mut response = Response::new(format!("{error:#}"));
+fn bad_gateway(error: anyhow::Error) -> Response<Body> {
+    let mut response = Response::new(format!("{error:#}").into());
     *response.status_mut() = StatusCode::BAD_GATEWAY;
     response
 }

@@ -7,6 +7,7 @@ mod rig;
 mod rival;
 mod storm;
 mod tally;
+mod triggers;
 
 use anyhow::Result;
 use serde_json::json;
@@ -25,7 +26,7 @@ async fn no_fault_breaks_a_promise_and_one_sweep_then_settles_all() -> Result<()
     let size = setting("FAULTS_NODES").unwrap_or(60);
     println!("FAULTS_SEED={seed} FAULTS_NODES={size}");
     let mut rig = Rig::start(seed).await?;
-    let copies = Storm::new(&mut rig, size).await?.blow().await?;
+    let triggers = Storm::new(&mut rig, size).await?.blow().await?;
 
     println!("{} Nodes are left to the sweep", rig.unreleased().await?.len());
     rig.sweep().await?;
@@ -33,11 +34,9 @@ async fn no_fault_breaks_a_promise_and_one_sweep_then_settles_all() -> Result<()
     assert_settled(&rig.api, 1).await?;
     let writes = rig.proxy.writes();
     assert_eq!(outcomes(&rig.sweep().await?), vec!["unchanged"; size]);
-    for copy in copies {
-        let reply = copy.post("/reconcile", &json!({"nodes": [fleet::name(0)]})).await?;
-        assert_eq!(outcomes(&reply.json()?), ["unchanged"], "a copy has not recovered");
-    }
     assert_eq!(rig.proxy.writes(), writes);
+    triggers.assert_each_recovers(&mut rig).await?;
+    rig.proxy.drain().await;
     assert_eq!(rig.broken_promises().await?, []);
     Ok(())
 }

@@ -1,17 +1,17 @@
-//! What stands between the product and the apiserver. It ends TLS, so it can tell requests apart.
+//! What stands between the product and the apiserver.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use fastrand::Rng;
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Bytes;
 use parking_lot::Mutex;
+use reqwest::Body;
 use serde_json::Value;
-use test_bed::{Account, Cluster, Hangup, Listener, Webhook, loopback_client};
+use test_bed::{Account, ApiProxy, Backend, Cluster, Hangup};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
@@ -30,15 +30,12 @@ pub enum Mode {
 }
 
 pub struct Proxy {
-    site: Webhook,
+    server: ApiProxy,
     state: Arc<State>,
     held: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
-    _listener: Listener,
 }
 
 struct State {
-    apiserver: String,
-    client: reqwest::Client,
     mode: watch::Sender<Mode>,
     token: Mutex<String>,
     rng: Mutex<Rng>,
@@ -50,10 +47,8 @@ struct State {
 
 impl Proxy {
     pub async fn start(cluster: &Cluster, rng: Rng, tally: Tally) -> Result<Self> {
-        let (site, (sender, held)) = (Webhook::new()?, mpsc::unbounded_channel());
+        let (sender, held) = mpsc::unbounded_channel();
         let state = Arc::new(State {
-            apiserver: cluster.url(),
-            client: loopback_client(Some(&cluster.authority().certificate()))?.build()?,
             mode: watch::Sender::new(Mode::Honest),
             token: Mutex::default(),
             rng: rng.into(),
@@ -63,20 +58,15 @@ impl Proxy {
             held: sender,
         });
         let shared = state.clone();
-        let answer = move |request| shared.clone().answer(request);
-        Ok(Self { _listener: Listener::start(Some(&site), answer).await?, site, state, held })
+        let answer = move |request, backend| shared.clone().answer(request, backend);
+        Ok(Self { server: ApiProxy::start(cluster, answer).await?, state, held })
     }
 
     /// Revokes every token but `account`'s at once, where the apiserver would go on believing it
     /// for ten seconds. Gives a kubeconfig that leads here.
     pub fn admit_only(&self, account: &Account) -> Result<String> {
         *self.state.token.lock() = format!("Bearer {}", account.token);
-        let mut config: Value = serde_json::from_str(&account.kubeconfig)?;
-        let cluster = &mut config["clusters"][0]["cluster"];
-        cluster["server"] = format!("https://{}", self.site.address).into();
-        cluster["certificate-authority-data"] =
-            BASE64_STANDARD.encode(self.site.authority.certificate()).into();
-        Ok(config.to_string())
+        self.server.kubeconfig(account)
     }
 
     /// Also hangs up on the requests that hang.
@@ -102,7 +92,11 @@ impl Proxy {
 }
 
 impl State {
-    async fn answer(self: Arc<Self>, mut request: Request<Bytes>) -> Result<Response<String>> {
+    async fn answer(
+        self: Arc<Self>,
+        mut request: Request<Bytes>,
+        backend: Backend,
+    ) -> Result<Response<Body>> {
         let token = request.headers().get("authorization");
         if token.is_none_or(|token| *token != *self.token.lock()) {
             self.tally.count(Trouble::TokenRefused);
@@ -112,7 +106,7 @@ impl State {
         let is_status = request.uri().path().ends_with("/status");
         let mode = *self.mode.borrow();
         match mode {
-            Mode::Faulty => return self.disturb(request).await,
+            Mode::Faulty => return self.disturb(request, backend).await,
             Mode::SwallowStatus if is_status => {
                 let node = request.uri().path().trim_end_matches("/status").parse()?;
                 (*request.method_mut(), *request.uri_mut()) = (Method::GET, node);
@@ -129,10 +123,14 @@ impl State {
             }
             _ => {}
         }
-        self.forward(request, Duration::ZERO).await
+        self.forward(request, backend, Duration::ZERO).await
     }
 
-    async fn disturb(self: Arc<Self>, request: Request<Bytes>) -> Result<Response<String>> {
+    async fn disturb(
+        self: Arc<Self>,
+        request: Request<Bytes>,
+        backend: Backend,
+    ) -> Result<Response<Body>> {
         let mut rng = self.rng.lock().fork();
         let is_write = request.method() != Method::GET;
         let (trouble, answer) = match rng.u8(..100) {
@@ -146,13 +144,19 @@ impl State {
             }
             7..12 => {
                 self.tally.count(Trouble::RequestDelayed);
-                return self.forward(request, Duration::from_millis(rng.u64(..1500))).await;
+                return self
+                    .forward(request, backend, Duration::from_millis(rng.u64(..1500)))
+                    .await;
             }
-            12..18 if is_write => match self.clone().forward(request, Duration::ZERO).await? {
-                stored if stored.status().is_success() => (Trouble::ReplyLost, Err(Hangup.into())),
-                refused => return Ok(refused),
-            },
-            _ => return self.forward(request, Duration::ZERO).await,
+            12..18 if is_write => {
+                match self.clone().forward(request, backend, Duration::ZERO).await? {
+                    stored if stored.status().is_success() => {
+                        (Trouble::ReplyLost, Err(Hangup.into()))
+                    }
+                    refused => return Ok(refused),
+                }
+            }
+            _ => return self.forward(request, backend, Duration::ZERO).await,
         };
         self.tally.count(trouble);
         answer
@@ -162,24 +166,25 @@ impl State {
     async fn forward(
         self: Arc<Self>,
         request: Request<Bytes>,
+        backend: Backend,
         delay: Duration,
-    ) -> Result<Response<String>> {
-        let (mut head, body) = request.into_parts();
-        head.headers.remove("content-length");
-        let (tasks, is_patch) = (self.forwarded.clone(), head.method == Method::PATCH);
-        let request = self.client.request(head.method, format!("{}{}", self.apiserver, head.uri));
+    ) -> Result<Response<Body>> {
+        let (tasks, is_patch) = (self.forwarded.clone(), request.method() == Method::PATCH);
         let exchange = async move {
             sleep(delay).await;
-            let answer = request.headers(head.headers).body(body).send().await?;
+            let answer = backend.forward(request).await?;
             if is_patch && answer.status() == StatusCode::CONFLICT {
                 self.tally.count(Trouble::WriteConflict);
             }
-            Ok(Response::builder().status(answer.status()).body(answer.text().await?)?)
+            Ok(answer)
         };
         tasks.spawn(exchange).await?
     }
 }
 
-fn refusal(status: StatusCode) -> Result<Response<String>> {
-    Ok(Response::builder().status(status).header("retry-after", "1").body(status.to_string())?)
+fn refusal(status: StatusCode) -> Result<Response<Body>> {
+    Ok(Response::builder()
+        .status(status)
+        .header("retry-after", "1")
+        .body(status.to_string().into())?)
 }

@@ -16,6 +16,8 @@ use super::tally::Tally;
 use crate::pod_cidrs::allocator;
 use crate::world::World;
 
+const CONTROLLERS: &str = "cloud-node,node-ipam-controller";
+
 pub struct Rig {
     pub cluster: Cluster,
     /// The administrator's client, which no fault but a restart touches.
@@ -41,8 +43,8 @@ impl Rig {
         // etcd then keeps every version, for `broken_promises` to read.
         let apiserver_flags = vec!["--etcd-compaction-interval=0".into()];
         let cluster = Cluster::start(Options { apiserver_flags, ..Options::default() }).await?;
-        let World { api, talos, account, mut product, .. } =
-            allocator(&cluster, "cloud-node,node-ipam-controller").await?;
+        let World { api, talos, mut product, .. } = allocator(&cluster, CONTROLLERS).await?;
+        let account = cluster.relay_account_for(CONTROLLERS).await?;
         product.configure(CONFIG)?;
         talos.set_ranges("10.64.0.0/11", "10.96.0.0/12");
         let (mut rng, tally) = (Rng::with_seed(seed), Tally::default());
@@ -91,6 +93,12 @@ impl Rig {
         self.hosts.insert(node.uid().into(), host.clone());
         self.present.insert(number, host);
         Ok(())
+    }
+
+    /// The uid of the Node that has this number now.
+    pub fn uid(&self, number: usize) -> Option<&String> {
+        let serial = self.present[&number].serial;
+        self.hosts.iter().find_map(|(uid, host)| (host.serial == serial).then_some(uid))
     }
 
     /// Deletes a Node, and has another machine register it again.

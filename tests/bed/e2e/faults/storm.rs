@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use reqwest::{Method, RequestBuilder};
 use serde_json::json;
 use talos_sim::Fault;
-use test_bed::{Reply, Server};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
@@ -15,20 +13,15 @@ use super::fleet::name;
 use super::proxy::Mode;
 use super::rig::Rig;
 use super::tally::Trouble;
-use crate::world::{batch, created};
+use super::triggers::{Triggers, closed_tracker};
 
-/// One copy has another mask size, as during a change of it, so that claims overlap unequally.
-const COPIES: [&str; 3] =
-    ["--node-cidr-mask-size=24", "--node-cidr-mask-size=25", "--node-cidr-mask-size=24"];
-const TOKEN: &str = "the-token-of-all-copies";
 /// Far more than it takes for every kind of fault to happen.
 const MOST_WAVES: usize = 200;
 
 pub struct Storm<'a> {
     rig: &'a mut Rig,
     size: usize,
-    /// Each with its requests under way.
-    copies: Vec<(Server, TaskTracker)>,
+    triggers: Triggers,
     /// The Nodes whose events are kept back until after the next wave's.
     overtaken: Vec<usize>,
     /// The Nodes whose machines have a fault.
@@ -38,17 +31,14 @@ pub struct Storm<'a> {
 
 impl<'a> Storm<'a> {
     pub async fn new(rig: &'a mut Rig, size: usize) -> Result<Self> {
-        let mut copies = Vec::new();
-        for flag in COPIES {
-            copies.push((start_copy(rig, flag).await?, closed_tracker()));
-        }
+        let triggers = Triggers::start(rig).await?;
         let (overtaken, sick) = Default::default();
-        Ok(Self { rig, size, copies, overtaken, sick, rivals: closed_tracker() })
+        Ok(Self { rig, size, triggers, overtaken, sick, rivals: closed_tracker() })
     }
 
     /// Goes on until all Nodes have joined, every kind of fault has happened, and most Nodes have
-    /// been released in spite of it. Gives the copies, idle.
-    pub async fn blow(mut self) -> Result<Vec<Server>> {
+    /// been released in spite of it. Gives the processes, frozen.
+    pub async fn blow(mut self) -> Result<Triggers> {
         self.rig.proxy.set(Mode::Faulty);
         for wave in 0.. {
             let missing = self.rig.tally.missing();
@@ -56,8 +46,8 @@ impl<'a> Storm<'a> {
                 let waiting = self.rig.unreleased().await?;
                 if waiting.len() >= self.size / 2 {
                     // A slow machine has got little done between the faults, and needs more time.
-                    self.deliver(&waiting[..self.size / 3]);
-                    self.idle().await;
+                    self.deliver(&waiting[..self.size / 3])?;
+                    self.triggers.answered().await;
                 } else if missing.is_empty() {
                     println!("after {wave} waves: {:?}", self.rig.tally.counts());
                     break;
@@ -70,12 +60,21 @@ impl<'a> Storm<'a> {
         // Also ends the connections that were silenced.
         self.rig.talos.restart().await;
         self.rivals.wait().await;
-        self.idle().await;
+        self.triggers.answered().await;
+        self.triggers.freeze()?;
+        // With the token revoked, a request that the proxy has not read yet goes no further.
+        self.rig.product.home.write("kubeconfig", self.rig.rotate_token().await?)?;
         self.rig.proxy.drain().await;
-        Ok(self.copies.into_iter().map(|(copy, _)| copy).collect())
+        Ok(self.triggers)
     }
 
     async fn wave(&mut self, wave: usize) -> Result<()> {
+        // The relay runs in three waves of seven, so in time it meets every mishap.
+        match wave % 7 {
+            4 => self.triggers.start_relay(self.rig)?,
+            0..4 => self.triggers.kill_relay(self.rig),
+            _ => {}
+        }
         let (joined, width) = (self.rig.present.len(), self.size.div_ceil(12).max(5));
         let mut numbers = Vec::from_iter(joined..self.size.min(joined + width));
         for &number in &numbers {
@@ -88,7 +87,7 @@ impl<'a> Storm<'a> {
             numbers.push(number);
         }
         numbers.iter().for_each(|&number| self.maybe_sicken(number));
-        self.announce(&numbers);
+        self.announce(&numbers)?;
         numbers.iter().for_each(|&number| self.provoke_rival(number));
 
         self.pause(200).await;
@@ -97,12 +96,13 @@ impl<'a> Storm<'a> {
         for &number in &numbers {
             self.replace(number).await?;
         }
-        self.deliver(&numbers);
+        self.deliver(&numbers)?;
         self.pause(200).await;
         self.mishap(wave).await?;
         self.heal();
         // Long enough for most of the work, and too short for what hangs.
-        _ = timeout(Duration::from_millis(600 + 100 * width as u64), self.idle()).await;
+        _ = timeout(Duration::from_millis(600 + 100 * width as u64), self.triggers.answered())
+            .await;
         Ok(())
     }
 
@@ -114,7 +114,7 @@ impl<'a> Storm<'a> {
             }
             3 => {
                 let kubeconfig = self.rig.rotate_token().await?;
-                self.deliver(&[0]);
+                self.deliver(&[0])?;
                 self.pause(500).await;
                 return self.rig.product.home.write("kubeconfig", kubeconfig).map(drop);
             }
@@ -125,9 +125,7 @@ impl<'a> Storm<'a> {
             7 => {
                 self.rig.cluster.restart_apiserver().await?;
                 // What a schedule would do about the events that have been given up.
-                self.send(|copy| {
-                    copy.request(Method::POST, "/reconcile").json(&json!({"all": true}))
-                });
+                self.triggers.post(self.rig, "/reconcile", &json!({"all": true}));
                 Trouble::ApiserverRestarted
             }
             9 => {
@@ -136,20 +134,10 @@ impl<'a> Storm<'a> {
                 self.rig.issue_talosconfig()?;
                 Trouble::TalosAuthorityRotated
             }
-            _ => return self.kill_a_copy().await,
+            4 | 8 => return self.triggers.kill_lambda(self.rig).await,
+            _ => return self.triggers.kill_a_copy(self.rig).await,
         };
         self.rig.tally.count(trouble);
-        Ok(())
-    }
-
-    async fn kill_a_copy(&mut self) -> Result<()> {
-        let index = self.rig.rng.usize(..COPIES.len());
-        let (copy, requests) = &mut self.copies[index];
-        if !requests.is_empty() {
-            self.rig.tally.count(Trouble::CopyKilled);
-        }
-        copy.process.kill();
-        *copy = start_copy(self.rig, COPIES[index]).await?;
         Ok(())
     }
 
@@ -183,7 +171,7 @@ impl<'a> Storm<'a> {
     }
 
     /// Sends the events for these registrations, as a poor trigger would.
-    fn announce(&mut self, numbers: &[usize]) {
+    fn announce(&mut self, numbers: &[usize]) -> Result<()> {
         let (mut once, mut again, mut late) = (Vec::new(), Vec::new(), Vec::new());
         for &number in numbers {
             let trouble = match self.rig.rng.u8(..10) {
@@ -206,27 +194,12 @@ impl<'a> Storm<'a> {
         }
         again.append(&mut self.overtaken);
         self.overtaken = late;
-        self.deliver(&once);
-        self.deliver(&again);
+        self.deliver(&once)?;
+        self.deliver(&again)
     }
 
-    /// Sends one event for these Nodes: an audit batch or the relay's CloudEvent.
-    fn deliver(&mut self, numbers: &[usize]) {
-        let names = Vec::from_iter(numbers.iter().copied().map(name));
-        if self.rig.rng.bool() {
-            let events = batch(names.iter().map(|name| created(name)));
-            return self.send(|copy| copy.request(Method::POST, "/audit").json(&events));
-        }
-        self.send(|copy| {
-            let request = copy.request(Method::POST, "/").header("ce-specversion", "1.0");
-            request.header("ce-type", "talos-reconciler.hint.v1").json(&json!({"nodes": names}))
-        });
-    }
-
-    /// Sends a request to any copy. Whatever the answer, it is not sent again.
-    fn send(&mut self, request: impl FnOnce(&Server) -> RequestBuilder) {
-        let (copy, requests) = &self.copies[self.rig.rng.usize(..COPIES.len())];
-        requests.spawn(Reply::to(request(copy).bearer_auth(&copy.token)));
+    fn deliver(&mut self, numbers: &[usize]) -> Result<()> {
+        self.triggers.deliver(self.rig, numbers)
     }
 
     /// Has the rival write to a Node while the product does.
@@ -246,28 +219,8 @@ impl<'a> Storm<'a> {
     async fn pause(&mut self, most_ms: u64) {
         pause(&mut self.rig.rng, most_ms).await;
     }
-
-    async fn idle(&self) {
-        for (_, requests) in &self.copies {
-            requests.wait().await;
-        }
-    }
-}
-
-/// The copies share a home, and so must share a token.
-async fn start_copy(rig: &Rig, flag: &str) -> Result<Server> {
-    let tokens = rig.product.home.write("tokens", TOKEN)?;
-    let args = ["serve", "--listen=127.0.0.1:0", "--token-file", &tokens, flag];
-    Server::attach(rig.product.spawn(&args)?, TOKEN, None).await
 }
 
 async fn pause(rng: &mut Rng, most_ms: u64) {
     sleep(Duration::from_millis(rng.u64(..most_ms))).await;
-}
-
-/// A closed tracker still takes tasks, and can be waited for whenever it is empty.
-fn closed_tracker() -> TaskTracker {
-    let tracker = TaskTracker::new();
-    tracker.close();
-    tracker
 }

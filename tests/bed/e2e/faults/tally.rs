@@ -42,6 +42,10 @@ troubles! {
     NodeReplaced,
     /// It had a request in hand.
     CopyKilled,
+    /// It had released a Node since it started.
+    RelayKilled,
+    /// Likewise.
+    LambdaKilled,
 }
 
 #[derive(Clone, Default)]

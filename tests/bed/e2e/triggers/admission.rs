@@ -14,7 +14,7 @@ use super::{logged, message};
 use crate::world::{World, assert_mentions, batch};
 
 const TOKEN: &str = "for-admission-alone";
-const PATH: &str = "/admission/for-admission-alone";
+pub const PATH: &str = "/admission/for-admission-alone";
 
 /// Gives the product its admission token.
 pub fn open(world: &mut World<'_>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use test_bed::{CSRS, Cluster, Node, Options, Webhook, eventually};
+use test_bed::{CSRS, Cluster, Node, Options, Webhook};
 
 use super::payloads::{PING, change, cloud_event, event_bridge, post_event, reference, sqs};
 use super::{admission, fence, forwarder, relay_in_place};
@@ -65,14 +65,6 @@ async fn every_trigger_gives_the_same_node() -> Result<()> {
     Ok(())
 }
 
-async fn approved(world: &World<'_>, csr: &str) -> Result<()> {
-    eventually("an approval", async || {
-        let csr = world.api.get(&format!("{CSRS}/{csr}")).await?;
-        Ok((csr["status"]["conditions"][0]["type"] == "Approved").then_some(()))
-    })
-    .await
-}
-
 #[tokio::test]
 async fn every_trigger_passes_on_a_certificate_request() -> Result<()> {
     const APPROVER: &str = "node-csr-approval";
@@ -85,21 +77,21 @@ async fn every_trigger_passes_on_a_certificate_request() -> Result<()> {
     let csr = ask().await?;
     post_event(&server, &change("resource.add", &world.api.get(&format!("{CSRS}/{csr}")).await?))
         .await?;
-    approved(&world, &csr).await?;
+    world.api.approved(&csr).await?;
 
     let (outside, token) =
         (forwarder(&cluster, APPROVER).await?, world.product.home.join("tokens"));
     let relay = outside.spawn(&["relay", "--to", &server.url, "--token-file", &token])?;
     for _ in 0..2 {
-        approved(&world, &ask().await?).await?;
+        world.api.approved(&ask().await?).await?;
     }
     drop((relay, server));
     let relay = relay_in_place(&world, APPROVER).await?;
-    approved(&world, &ask().await?).await?;
+    world.api.approved(&ask().await?).await?;
     drop(relay);
 
     let webhook = Webhook::new()?;
     let _server = world.product.serve_webhook(&webhook, &[]).await?;
     admission::install(&world, &webhook, false).await?;
-    approved(&world, &ask().await?).await
+    world.api.approved(&ask().await?).await
 }

@@ -1,10 +1,10 @@
 //! Every way in which work reaches the reconciler, and what their tests share.
 
-mod admission;
+pub mod admission;
 mod alike;
 mod knative;
 mod lambda;
-mod payloads;
+pub mod payloads;
 mod plugins;
 mod relay;
 mod secrets;
@@ -23,12 +23,12 @@ async fn fenced() -> Result<World<'static>> {
 }
 
 /// The config for that.
-fn fence(world: &World<'_>) -> String {
+pub fn fence(world: &World<'_>) -> String {
     format!("reconciler: {{nodeSelector: '{}'}}\n", world.selector())
 }
 
 /// An installation for a relay that only forwards: the rights to watch, and nothing for Talos.
-async fn forwarder(cluster: &Cluster, controllers: &str) -> Result<Product> {
+pub async fn forwarder(cluster: &Cluster, controllers: &str) -> Result<Product> {
     let rights = rights::to_watch(&controllers.parse().map_err(anyhow::Error::msg)?);
     let mut product = Product::new(&cluster.account(&rights).await?.kubeconfig, "")?;
     product.env.remove("TALOSCONFIG");
@@ -38,8 +38,7 @@ async fn forwarder(cluster: &Cluster, controllers: &str) -> Result<Product> {
 
 /// Starts a relay that reconciles by itself, with the least rights for that.
 async fn relay_in_place(world: &World<'_>, controllers: &str) -> Result<Process> {
-    let rights = rights::to_watch_and_reconcile(&controllers.parse().map_err(anyhow::Error::msg)?);
-    let account = world.cluster.account(&rights).await?;
+    let account = world.cluster.relay_account_for(controllers).await?;
     let kubeconfig = world.product.home.write("relay.kubeconfig", account.kubeconfig)?;
     world.product.spawn(&["relay", "--kubeconfig", &kubeconfig])
 }

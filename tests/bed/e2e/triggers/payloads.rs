@@ -45,13 +45,28 @@ pub async fn post_by_sdk(server: &Server, form: &str, kind: &str, data: &Value) 
     Reply::to(request.body(made["body"].as_str().context("no body")?.to_owned())).await
 }
 
-/// The review of a Node's creation.
+/// The relay's event for these Nodes.
+pub fn hint(nodes: &[impl AsRef<str>]) -> Value {
+    let nodes = Vec::from_iter(nodes.iter().map(AsRef::as_ref));
+    cloud_event("talos-reconciler.hint.v1", &json!({"nodes": nodes}))
+}
+
+/// The review of a Node's creation, with a uid that no stored Node has.
 pub fn review(name: &str) -> Value {
+    review_of(&json!({"kind": "Node", "metadata": {"name": name, "uid": "the-node"}}))
+}
+
+/// The review of the creation of this Node or certificate request.
+pub fn review_of(object: &Value) -> Value {
+    let (group, resource) = match object["kind"].as_str() {
+        Some("Node") => ("", "nodes"),
+        _ => ("certificates.k8s.io", "certificatesigningrequests"),
+    };
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
         "uid": "the-review",
-        "resource": {"group": "", "version": "v1", "resource": "nodes"},
+        "resource": {"group": group, "version": "v1", "resource": resource},
         "operation": "CREATE",
-        "object": {"metadata": {"name": name, "uid": "the-node"}},
+        "object": object,
         "dryRun": false,
     }})
 }
