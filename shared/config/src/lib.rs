@@ -21,11 +21,12 @@ use reconciler_model::Needs;
 
 pub use facts::Facts;
 pub use file::schema;
-pub use outputs::{Output, OutputTarget, Override};
+pub use outputs::{Output, OutputTarget, Override, Rendered};
 pub use problem::{ConfigError, Problem};
 pub use rule::Rule;
 pub use selector::{Expression, Term};
 pub use settings::{Enforce, ExternalIp, Global, Identity, LabelValue, Settings, Version};
+pub use template::EmptyFacts;
 
 /// The former name of [`OutputTarget`].
 #[deprecated(note = "renamed to OutputTarget")]

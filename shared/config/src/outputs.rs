@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use crate::Facts;
 use crate::problem::{Diagnostic, diagnostic, suggest};
 use crate::shape::{Reader, Shape};
-use crate::template::Template;
+use crate::template::{EmptyFacts, Template};
 
 /// Taints that Kubernetes sets and removes itself.
 const RESERVED_TAINTS: [&str; 8] = [
@@ -41,11 +41,27 @@ impl Output {
     /// A taint is always given as `value:Effect`. A providerID is not judged here, since it matters
     /// only if it is the last one and the Node has none.
     pub fn render(&self, facts: &Facts<'_>) -> Result<String, String> {
-        let text = self.template.render(facts).map_err(|why| format!("{}: {why}", self.target))?;
-        self.target
-            .accept(&text)
-            .map_err(|Diagnostic { message, hint }| format!("{message}: {hint}"))
+        self.evaluate(facts).map(|rendered| rendered.value)
     }
+
+    /// As [`Output::render`], and also says how empty the facts behind the value were.
+    pub fn evaluate(&self, facts: &Facts<'_>) -> Result<Rendered, String> {
+        let (text, empty_facts) =
+            self.template.render(facts).map_err(|why| format!("{}: {why}", self.target))?;
+        let value =
+            self.target.accept(&text).map_err(|it| format!("{}: {}", it.message, it.hint))?;
+        Ok(Rendered { value, empty_facts })
+    }
+}
+
+/// An output's value for one machine.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Rendered {
+    /// The value.
+    pub value: String,
+    /// How many of the facts behind it were empty.
+    pub empty_facts: EmptyFacts,
 }
 
 /// What a rule can set.
@@ -192,6 +208,12 @@ fn output(target: OutputTarget, entry: &Entry, reader: &mut Reader) -> Option<Ou
 }
 
 fn label(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
+    if keys::KUBELET_LABELS.contains(&&*entry.key) {
+        let message =
+            format!("the label {} belongs to the kubelet, which may undo the rule", entry.key);
+        let hint = "choose another key; without the rule, the label stays as it is";
+        reader.warn(entry.line, diagnostic(message, hint));
+    }
     key("label", &[keys::RECORD_DIGEST], entry, reader).map(OutputTarget::Label)
 }
 

@@ -98,6 +98,14 @@ fn an_error_names_its_line_its_rule_and_a_way_out() {
         (selecting("{key: zone, operator: Exists, values: [a]}"), "give none"),
         (selecting("{key: zone, operator: Gt, values: [1_000]}"), "no whole number"),
         (selecting("{key: zone, operator: Regexp, values: ['(?!a)']}"), "look-around"),
+        (
+            selecting("{key: zone, operator: Regexp, values: ['(a']}"),
+            "operator Regexp: the pattern",
+        ),
+        (
+            selecting("{key: zone, operator: Regexp, values: ['*.web-?']}"),
+            r"glob, which as a regular expression is '^.*\.web-.$'",
+        ),
         (selecting("{key: zone, operator: In, values: a}"), "expected a list"),
         (rule("labels:\n    a: \"{{ index .Tags \"b\" }}\""), r#"line 4, rule 1 "web": bad YAML"#),
         (rule("labels:\n    a: \"{{ index .Tags \"b\" }}\""), "single quotes"),
@@ -153,6 +161,7 @@ fn what_is_ignored_or_cannot_match_is_warned_of() {
         (rule("platformMetadata: {zones: a}"), "did you mean Zone?"),
         (rule("platformMetadata: {providerID: }"), "wait"),
         (rule(r#"labels: {a: '{{ trimSuffix .Zone "a" }}'}"#), "put the fact last"),
+        (rule("labels: {kubernetes.io/hostname: a}"), "belongs to the kubelet"),
         (selecting(""), "can never match"),
         (
             selecting("{key: topology.kubernetes.io/zone, operator: Exists}"),

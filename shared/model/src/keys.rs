@@ -24,6 +24,15 @@ pub const ZONE: [&str; 2] =
 pub const INSTANCE_TYPE: [&str; 2] =
     ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
 
+/// The labels that the kubelet sets. Pods are scheduled by them, so they are never removed.
+pub const KUBELET_LABELS: [&str; 5] = [
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "kubernetes.io/arch",
+    "beta.kubernetes.io/os",
+    "beta.kubernetes.io/arch",
+];
+
 /// The annotation that records which of a Node's keys our rules set.
 pub const RECORD: &str = "talos-reconciler/owned";
 /// The label that holds the record's digest. No kubelet may write a label with this prefix.

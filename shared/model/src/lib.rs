@@ -28,7 +28,7 @@ pub use edit::{Change, Edit, Entries};
 pub use failure::{Failure, Retry, Step, causes};
 pub use finding::{Finding, Health};
 pub use hints::{Arrival, Hints};
-pub use machine::{LinkAddress, Machine, Needs, Network, Platform, System};
+pub use machine::{LinkAddress, Machine, MaskSizes, Needs, Network, Platform, System};
 pub use names::NodeName;
 pub use node::{AddressKind, Metadata, Node, NodeAddress, NodeInfo, NodeSpec, NodeStatus, Taint};
 pub use report::{Kind, Outcome, Report, Verdict};

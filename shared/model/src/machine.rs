@@ -26,7 +26,7 @@ pub struct Machine {
     /// The addresses that Talos gives its kubelet.
     #[serde(skip)]
     pub node_ips: Vec<IpAddr>,
-    /// The ranges that its kubelet's address is never taken from: those of pods and Services, at least.
+    /// The pod and service ranges as this machine knows them. No address of a Node is taken from them.
     #[serde(skip)]
     pub excluded_ranges: Vec<IpNet>,
 }
@@ -40,6 +40,23 @@ pub struct Network {
     pub services: Vec<IpNet>,
     /// The names and addresses by which the API server is reached.
     pub endpoint_hosts: Vec<String>,
+}
+
+/// The prefix lengths of a Node's pod CIDRs, which Talos has from 1.14.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MaskSizes {
+    /// For IPv4.
+    pub ipv4: Option<u8>,
+    /// For IPv6.
+    pub ipv6: Option<u8>,
+}
+
+impl MaskSizes {
+    /// The sizes for each family.
+    pub fn new(ipv4: Option<u8>, ipv6: Option<u8>) -> Self {
+        Self { ipv4, ipv6 }
+    }
 }
 
 /// Which facts to read beyond the platform's and the addresses. One that is not read cannot fail.
@@ -102,8 +119,12 @@ pub struct LinkAddress {
 impl LinkAddress {
     /// The made-up link on which Talos lists the addresses that the cloud reports.
     pub const EXTERNAL: &str = "external";
+    /// The flag of an IPv6 privacy address. On IPv4 it marks a secondary address.
+    pub const TEMPORARY: u32 = 0x1;
     /// The flag of an address that another host turned out to hold.
     pub const DAD_FAILED: u32 = 0x8;
+    /// The flag of an address whose preferred lifetime is over.
+    pub const DEPRECATED: u32 = 0x20;
     /// The flag of an address that is still being checked for duplicates.
     pub const TENTATIVE: u32 = 0x40;
     /// The flag of an address that does not expire.
@@ -117,6 +138,16 @@ impl LinkAddress {
     /// Whether the address was configured, rather than leased or derived from a router's word.
     pub fn is_permanent(&self) -> bool {
         self.flags & Self::PERMANENT != 0
+    }
+
+    /// Whether this is an IPv6 privacy address, which the kernel replaces about once a day.
+    pub fn is_temporary(&self) -> bool {
+        self.ip().is_ipv6() && self.flags & Self::TEMPORARY != 0
+    }
+
+    /// Whether the address is on its way out, as after the network was renumbered.
+    pub fn is_deprecated(&self) -> bool {
+        self.flags & Self::DEPRECATED != 0
     }
 
     /// Whether the kernel lets the machine use the address.

@@ -1,37 +1,45 @@
 //! A Node's addresses, and above all which of a machine's many is its ExternalIP.
+//!
+//! A kubelet asks for a certificate with every address of its Node. So nothing is published that
+//! [`crate::csr`] would refuse, and a property test holds the two together.
 
 use std::cmp::Reverse;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use reconciler_config::Config;
-use reconciler_model::{AddressKind, LinkAddress, Machine, NodeAddress};
+use reconciler_model::{AddressKind, LinkAddress, Machine, Node, NodeAddress};
 
+use crate::facts::Checked;
+use crate::links::{
+    contains, exclusion, is_declared, is_deprecated, is_held_like_vip, is_host_address_in,
+    is_on_overlay, is_public, is_routable, is_single,
+};
 use crate::scope::sort_by_family;
 
 /// Platforms whose metadata does not list public addresses, or not all of them.
 const DISCOVERING: [&str; 4] = ["metal", "nocloud", "openstack", "oracle"];
-/// Links that lead nowhere.
-const DUMMIES: [&str; 2] = ["lo", "dummy*"];
-/// Talos's own tunnels.
-const TUNNELS: [&str; 2] = ["kubespan", "siderolink"];
-/// Links on which a CNI or a proxy puts addresses that are not the machine's. IPVS, for one, gives
-/// every machine the address of every load balancer.
-const CLUSTER_LINKS: [&str; 6] =
-    ["cilium_host", "cni0", "kube-bridge", "kube-dummy-if", "kube-ipvs0", "nodelocaldns"];
-
 /// The search for a machine's ExternalIPs.
 pub(crate) struct Search<'a> {
     config: &'a Config,
     machine: &'a Machine,
     internal: &'a [IpAddr],
+    /// The Node's own pod CIDRs, which `CloudAllocator` takes from outside the cluster's ranges.
+    pod_cidrs: Vec<IpNet>,
     /// Whether a rule has turned on `publicIPDiscovery`.
     discovery: bool,
 }
 
 impl<'a> Search<'a> {
     /// A search for a Node whose InternalIPs are `internal`.
-    pub(crate) fn new(config: &'a Config, machine: &'a Machine, internal: &'a [IpAddr]) -> Self {
-        Self { config, machine, internal, discovery: false }
+    pub(crate) fn new(
+        config: &'a Config,
+        node: &Node,
+        machine: &'a Machine,
+        internal: &'a [IpAddr],
+    ) -> Self {
+        let pod_cidrs = node.spec.pod_cidrs.iter().filter_map(|it| it.parse().ok()).collect();
+        Self { config, machine, internal, pod_cidrs, discovery: false }
     }
 
     /// The same search, on every link whatever the platform if `discovery` is set.
@@ -56,17 +64,15 @@ impl<'a> Search<'a> {
         })
     }
 
-    /// The whole of `status.addresses` for the Node `name`.
-    pub(crate) fn addresses(&self, name: &str) -> Vec<NodeAddress> {
-        let hostname = match self.machine.platform.hostname.as_str() {
-            "" => name,
-            hostname => hostname,
-        };
-        let dotted = hostname.find('.').is_some_and(|dot| dot > 0);
+    /// The whole of `status.addresses`.
+    pub(crate) fn addresses(&self, facts: &Checked<'_>) -> Vec<NodeAddress> {
+        let names = [
+            AddressKind::Hostname.of(&facts.hostname),
+            AddressKind::InternalDns.of(&facts.internal_dns),
+        ];
         (self.internal.iter().map(|ip| AddressKind::InternalIp.of(ip)))
             .chain(self.external().iter().map(|ip| AddressKind::ExternalIp.of(ip)))
-            .chain([AddressKind::Hostname.of(name)])
-            .chain(dotted.then(|| AddressKind::InternalDns.of(hostname)))
+            .chain(names.into_iter().filter(|name| !name.address.is_empty()))
             .collect()
     }
 
@@ -85,7 +91,7 @@ impl<'a> Search<'a> {
 
     /// Why `address` cannot be an ExternalIP, if there is a reason.
     fn objection(&self, address: &LinkAddress) -> Option<&'static str> {
-        let settings = &self.config.reconciler.external_ip;
+        let included = &self.config.reconciler.external_ip.include_cidrs;
         let ip = address.ip();
         if self.internal.contains(&ip) {
             Some("it is an InternalIP")
@@ -99,32 +105,39 @@ impl<'a> Search<'a> {
             Some("it is tentative, or another host has it")
         } else if !is_routable(ip) {
             Some("it is not routable")
-        } else if self.is_cloud_reported(address)
-            || settings.include_cidrs.iter().any(|range| range.contains(&ip))
-        {
+        } else if is_deprecated(self.machine, address) {
+            Some("the kernel marks it deprecated")
+        } else if contains(&self.machine.excluded_ranges, ip) || self.is_pod_tunnel(address) {
+            Some("it is in the pod or service ranges")
+        } else if contains(included, ip) {
             None
         } else if !is_public(ip) {
             Some("it is private, or in the range that mesh VPNs use")
+        } else if self.is_cloud_reported(address) {
+            None
         } else if !self.platform_discovers() && !self.discovery {
             Some("on this platform only addresses that the cloud reports are published")
-        } else if enclosing_addresses(self.machine, address)
-            .any(|host| self.internal.contains(&host.ip()))
-        {
-            // Ranking would not help, with the InternalIP out of the running. Published, it would
-            // also go into the kubelet's certificate request, which would then stay pending.
-            Some("it looks like a shared address, in the network of an InternalIP")
+        } else if is_held_like_vip(self.machine, ip) && !is_declared(self.machine, included, ip) {
+            Some("it looks like a shared address, in a network of the same link")
         } else {
             None
         }
     }
 
+    /// Whether a CNI took this address from the Node's pod CIDR. Containment alone does not tell:
+    /// a pod CIDR that is cut from the machine's subnet may hold the machine's own address.
+    fn is_pod_tunnel(&self, address: &LinkAddress) -> bool {
+        is_single(address) && address.is_permanent() && contains(&self.pod_cidrs, address.ip())
+    }
+
     /// The lowest rank wins.
     fn rank(&self, place: usize, address: &LinkAddress) -> impl Ord + use<> {
-        let stable = address.ip().is_ipv6() && address.is_permanent();
+        let is_static = address.ip().is_ipv6() && address.is_permanent();
         (
             !self.is_cloud_reported(address),
             self.looks_like_vip(address),
-            Reverse(stable.then_some(place)),
+            address.is_temporary(),
+            Reverse(is_static.then_some(place)),
             place,
         )
     }
@@ -146,76 +159,6 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The addresses of its own link whose guest a permanent `address` is. If there is one, it is
-/// as good as certain to be a VIP.
-pub(crate) fn enclosing_addresses<'a>(
-    machine: &'a Machine,
-    address: &'a LinkAddress,
-) -> impl Iterator<Item = &'a LinkAddress> {
-    machine.addresses.iter().filter(|wider| {
-        address.is_permanent() && wider.link == address.link && is_host_address_in(address, wider)
-    })
-}
-
-/// Whether `address` is a /32 or /128 inside the network of another, permanent address.
-pub(crate) fn is_host_address_in(address: &LinkAddress, wider: &LinkAddress) -> bool {
-    let is_single = |a: &LinkAddress| a.prefix.prefix_len() == a.prefix.max_prefix_len();
-    is_single(address)
-        && !is_single(wider)
-        && wider.is_permanent()
-        && wider.ip() != address.ip()
-        && wider.prefix.contains(&address.ip())
-}
-
-/// Whether the link never carries an address by which the world reaches the machine.
-pub(crate) fn is_on_overlay(address: &LinkAddress) -> bool {
-    is_on_dummy(address) || is_on_cluster_link(address) || TUNNELS.contains(&address.link.as_str())
-}
-
-pub(crate) fn is_on_dummy(address: &LinkAddress) -> bool {
-    DUMMIES.into_iter().any(|pattern| is_on(address, pattern))
-}
-
-pub(crate) fn is_on_cluster_link(address: &LinkAddress) -> bool {
-    CLUSTER_LINKS.contains(&address.link.as_str())
-}
-
-/// Why the config keeps `address` off the Node, if it does.
-pub(crate) fn exclusion(config: &Config, address: &LinkAddress) -> Option<&'static str> {
-    let settings = &config.reconciler.external_ip;
-    if settings.exclude_links.iter().any(|pattern| is_on(address, pattern)) {
-        Some("its link is in excludeLinks")
-    } else if settings.exclude_cidrs.iter().any(|range| range.contains(&address.ip())) {
-        Some("it is in excludeCIDRs")
-    } else {
-        None
-    }
-}
-
-/// Whether the link's name is `pattern`, in which a final `*` matches any rest.
-fn is_on(address: &LinkAddress, pattern: &str) -> bool {
-    pattern
-        .strip_suffix('*')
-        .map_or(address.link == pattern, |start| address.link.starts_with(start))
-}
-
-/// Whether `ip` can name one host beyond its own link.
-pub(crate) fn is_routable(ip: IpAddr) -> bool {
-    let link_only = match ip {
-        IpAddr::V4(ip) => ip.is_link_local() || ip.is_broadcast(),
-        IpAddr::V6(ip) => ip.is_unicast_link_local(),
-    };
-    !(link_only || ip.is_loopback() || ip.is_unspecified() || ip.is_multicast())
-}
-
-/// Whether a routable `ip` is outside the private ranges and 100.64.0.0/10.
-pub(crate) fn is_public(ip: IpAddr) -> bool {
-    match ip {
-        IpAddr::V4(ip) => !ip.is_private() && !matches!(ip.octets(), [100, 64..=127, ..]),
-        IpAddr::V6(ip) => !ip.is_unique_local(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -223,7 +166,7 @@ mod tests {
 
     fn external(yaml: &str, machine: &Machine) -> String {
         let internal = ["10.0.0.1".parse().unwrap()];
-        format!("{:?}", Search::new(&config(yaml), machine, &internal).external())
+        format!("{:?}", Search::new(&config(yaml), &Node::default(), machine, &internal).external())
     }
 
     #[test]
@@ -250,10 +193,13 @@ mod tests {
 
     #[test]
     fn a_shared_address_does_not_take_the_place_of_a_public_internal_ip() {
-        let external = |yaml: &str, guest: &str| {
-            let machine = machine("metal", &["eth0 192.0.2.1/24 permanent", guest]);
+        let external = |yaml: &str, shared: &str| {
+            let machine = machine("metal", &["eth0 192.0.2.1/24 permanent", shared]);
             let internal = ["192.0.2.1".parse().unwrap()];
-            format!("{:?}", Search::new(&config(yaml), &machine, &internal).external())
+            format!(
+                "{:?}",
+                Search::new(&config(yaml), &Node::default(), &machine, &internal).external()
+            )
         };
         assert_eq!(external("", "eth0 192.0.2.9/32 permanent"), "[]");
         assert_eq!(external("", "eth0 198.51.100.9/32 permanent"), "[198.51.100.9]");
@@ -286,7 +232,8 @@ mod tests {
     fn discovery_on_a_cloud_keeps_the_reported_address_first() {
         let addresses = ["eth0 192.0.2.1/24", "eth0 2001:db8::1/64", "external 203.0.113.1/32"];
         let (config, machine) = (config(""), machine("aws", &addresses));
-        let found = Search::new(&config, &machine, &[]).with_discovery(true).external();
+        let found =
+            Search::new(&config, &Node::default(), &machine, &[]).with_discovery(true).external();
         assert_eq!(format!("{found:?}"), "[203.0.113.1, 2001:db8::1]");
     }
 
@@ -299,5 +246,46 @@ mod tests {
         assert_eq!(with("includeCIDRs: [100.64.0.0/10]"), "[100.64.0.1]");
         assert_eq!(with("includeCIDRs: [100.64.0.0/10], excludeLinks: [tail*, wg0]"), "[]");
         assert_eq!(with("includeCIDRs: [192.0.2.0/24], excludeCIDRs: [192.0.2.0/25]"), "[]");
+    }
+
+    #[test]
+    fn no_address_in_the_pod_or_service_ranges_is_published_from_any_link() {
+        let everything = "reconciler: {externalIP: {includeCIDRs: ['::/0']}}";
+        for link in ["eth0", "weave", "external"] {
+            let mut machine = machine("metal", &[&format!("{link} 2001:db8:42::1/64 permanent")]);
+            assert_eq!(external("", &machine), "[2001:db8:42::1]");
+            machine.excluded_ranges.push("2001:db8:42::/56".parse().unwrap());
+            assert_eq!([external("", &machine), external(everything, &machine)], ["[]"; 2]);
+        }
+    }
+
+    #[test]
+    fn a_tunnel_in_the_nodes_own_pod_cidr_does_not_replace_the_machines_address() {
+        let mut node = Node::default();
+        node.spec.pod_cidrs.push("2001:db8::/80".into());
+        let machine = machine("metal", &["tun0 2001:db8::9/128 permanent", "eth0 2001:db8::1/64"]);
+        let found = Search::new(&config(""), &node, &machine, &[]).external();
+        assert_eq!(format!("{found:?}"), "[2001:db8::1]");
+    }
+
+    #[test]
+    fn a_deprecated_address_is_never_published_and_a_temporary_one_comes_last() {
+        let old = ["eth0 2001:db8::1/64 deprecated", "external 2001:db8::1/128"];
+        for platform in ["metal", "hcloud"] {
+            assert_eq!(external("", &machine(platform, &old)), "[]");
+        }
+        let addresses = ["eth0 2001:db8::1/64 temporary", "eth0 2001:db8::2/64"];
+        assert_eq!(external("", &machine("metal", &addresses)), "[2001:db8::2]");
+        assert_eq!(external("", &machine("metal", &addresses[..1])), "[2001:db8::1]");
+        let secondary = ["eth0 192.0.2.1/24 temporary", "eth0 192.0.2.2/24"];
+        assert_eq!(external("", &machine("metal", &secondary)), "[192.0.2.1]");
+    }
+
+    #[test]
+    fn a_private_address_that_the_cloud_reports_is_published_only_on_request() {
+        let machine = machine("upcloud", &["external 172.16.0.1/32", "external fd00::1/128"]);
+        assert_eq!(external("", &machine), "[]");
+        let yaml = "reconciler: {externalIP: {includeCIDRs: [172.16.0.0/12]}}";
+        assert_eq!(external(yaml, &machine), "[172.16.0.1]");
     }
 }

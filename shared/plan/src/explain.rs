@@ -8,7 +8,8 @@ use reconciler_config::{Config, Expression, Facts, Rule, Term};
 use reconciler_model::{Change, Failure, LinkAddress, Machine, Node};
 use serde::Serialize;
 
-use crate::addresses::{Search, is_host_address_in, is_on_overlay, is_routable};
+use crate::addresses::Search;
+use crate::links::{is_host_address_in, is_on_overlay, is_routable};
 use crate::rules::Effects;
 use crate::scope::provided_ips;
 use crate::{PlanOptions, check_identity, facts, plan};
@@ -143,7 +144,7 @@ impl Explanation {
         self.rules = config.rules.iter().map(|rule| explain_rule(rule, &facts)).collect();
         let discovery =
             config.rules.iter().zip(&self.rules).any(|(rule, it)| it.matched && rule.discovers);
-        let search = Search::new(config, machine, &internal).with_discovery(discovery);
+        let search = Search::new(config, node, machine, &internal).with_discovery(discovery);
         self.addresses.extend(search.reasons().map(|(address, kept, reason)| AddressExplanation {
             link: address.link.clone(),
             address: address.prefix,

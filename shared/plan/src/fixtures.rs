@@ -29,6 +29,8 @@ pub(crate) fn machine(platform: &str, addresses: &[&str]) -> Machine {
             None => 0,
             Some("permanent") => LinkAddress::PERMANENT,
             Some("tentative") => LinkAddress::TENTATIVE,
+            Some("temporary") => LinkAddress::TEMPORARY,
+            Some("deprecated") => LinkAddress::DEPRECATED,
             Some("failed") => LinkAddress::DAD_FAILED,
             Some(other) => panic!("unknown flag {other}"),
         };

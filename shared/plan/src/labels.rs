@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use reconciler_config::Override;
-use reconciler_model::names::{check_value, quoted};
-use reconciler_model::{Entries, Failure, Node, Platform, Step, keys};
+use reconciler_model::{Entries, Node, keys};
 
+use crate::facts::{Checked, Topology};
 use crate::record::Record;
-use crate::rules::{self, Effects, Setting};
+use crate::rules::Effects;
+
+const SPOT: &str = "spot";
 
 /// The labels of one Node, as they are worked out.
 pub(crate) struct Labels<'a> {
     node: &'a Node,
-    effects: &'a Effects<'a>,
     /// The record whose stale keys are to go.
     record: Option<&'a Record>,
     /// The keys in which facts have no say.
@@ -31,7 +32,7 @@ impl<'a> Labels<'a> {
     /// The rules' labels, less those in `record` that no rule sets now. Those in `frozen` stay as they are.
     pub(crate) fn new(
         node: &'a Node,
-        effects: &'a Effects<'a>,
+        effects: &Effects<'_>,
         record: Option<&'a Record>,
         frozen: Option<&Record>,
     ) -> Self {
@@ -39,11 +40,11 @@ impl<'a> Labels<'a> {
         let owned: BTreeSet<_> = set.keys().cloned().collect();
         let frozen =
             frozen.into_iter().flat_map(|record| record.labels.iter().chain(&record.topology));
-        let stale =
-            record.into_iter().flat_map(|record| &record.labels).map(|key| (key.clone(), None));
+        let stale = (record.into_iter().flat_map(|record| &record.labels))
+            .filter(|key| !keys::KUBELET_LABELS.contains(&key.as_str()))
+            .map(|key| (key.clone(), None));
         Self {
             node,
-            effects,
             record,
             ruled: frozen.chain(&owned).cloned().collect(),
             wanted: stale.chain(set.into_iter().map(|(key, value)| (key, Some(value)))).collect(),
@@ -54,54 +55,31 @@ impl<'a> Labels<'a> {
     }
 
     /// Adds the labels that are always kept true.
-    pub(crate) fn add_facts(
-        &mut self,
-        platform: &Platform,
-        cluster_name: &str,
-    ) -> Result<(), Failure> {
-        let ruled_spot = self.effects.fact(Override::Spot).map(|spot| spot.value == "true");
-        if ruled_spot == Some(true) {
+    pub(crate) fn add_facts(&mut self, facts: &Checked<'_>) {
+        let is_spot = facts.spot == Some(true);
+        if is_spot && facts.effects.fact(Override::Spot).is_some() {
             self.owned.insert(keys::LIFECYCLE.into());
         }
         for (key, value) in [
-            (keys::PLATFORM, platform.platform.as_str()),
-            (keys::LIFECYCLE, if ruled_spot.unwrap_or(platform.spot) { "spot" } else { "" }),
-            (keys::CLUSTER_NAME, cluster_name),
+            (keys::PLATFORM, facts.platform.as_str()),
+            (keys::LIFECYCLE, if is_spot { SPOT } else { "" }),
+            (keys::CLUSTER_NAME, facts.cluster_name.as_str()),
         ] {
             if !value.is_empty() && !self.ruled.contains(key) {
-                check(key, value, None)?;
                 self.wanted.insert(key.into(), Some(value.into()));
             }
         }
-        Ok(())
-    }
-
-    /// Adds region, zone and instance type. Volumes and pods are placed by these, so a value that
-    /// the Node has is changed only if `enforced`.
-    pub(crate) fn add_topology(
-        &mut self,
-        platform: &Platform,
-        enforced: bool,
-    ) -> Result<(), Failure> {
-        for (spellings, name, fact) in [
-            (keys::REGION, Override::Region, &platform.region),
-            (keys::ZONE, Override::Zone, &platform.zone),
-            (keys::INSTANCE_TYPE, Override::InstanceType, &platform.instance_type),
-        ] {
-            let setting = self.effects.fact(name);
-            let fact = Some(setting.map_or(fact, |it| &it.value)).filter(|fact| !fact.is_empty());
-            self.add_spellings(spellings, fact, setting, enforced)?;
+        // The label makes a Node deletable, so it goes whoever set it.
+        let says_spot = self.planned(keys::LIFECYCLE).is_some_and(|value| value == SPOT);
+        if says_spot && facts.spot == Some(false) && !self.ruled.contains(keys::LIFECYCLE) {
+            self.wanted.insert(keys::LIFECYCLE.into(), None);
         }
-        Ok(())
     }
 
-    fn add_spellings(
-        &mut self,
-        spellings: [&str; 2],
-        fact: Option<&String>,
-        setting: Option<&Setting<'_>>,
-        enforced: bool,
-    ) -> Result<(), Failure> {
+    /// Adds a region, zone or instance type. Volumes and pods are placed by these, so a value that
+    /// the Node has is changed only if `enforced`.
+    pub(crate) fn add_topology(&mut self, topology: &Topology, enforced: bool) {
+        let (spellings, fact) = (topology.keys, Some(&topology.value).filter(|it| !it.is_empty()));
         let open: Vec<_> = spellings.into_iter().filter(|key| !self.ruled.contains(*key)).collect();
         // A label that a rule has just given up is as good as gone.
         let held = |key: &&str| {
@@ -116,33 +94,35 @@ impl<'a> Labels<'a> {
                 continue;
             }
             let value = if enforced { fact } else { held.or(fact.and(other)).or(fact) };
-            if let Some(value) = value.filter(|value| Some(*value) != held) {
-                check(key, value, setting)?;
-            }
             self.wanted.insert(key.into(), value.cloned());
             if held.is_some() && value != fact {
                 self.drifted.insert(key.into(), fact.cloned());
             }
-            let is_ours = if value == fact { setting.is_some() } else { was_ours };
+            let is_ours = if value == fact { topology.is_from_rule } else { was_ours };
             self.owned_topology.extend((is_ours && value.is_some()).then(|| key.into()));
         }
-        Ok(())
+        self.copy_beta_label(spellings);
     }
-}
 
-/// Refuses a fact, or the `setting` that replaced it, that the API server would refuse as a label.
-fn check(key: &str, value: &str, setting: Option<&Setting<'_>>) -> Result<(), Failure> {
-    check_value(value).map_err(|why| {
-        let cause = format!("{} is not a valid value for the label {key}: {why}", quoted(value));
-        match setting {
-            Some(setting) => rules::failure(setting.blame(&cause)),
-            None => Failure::lasting(
-                Step::Plan,
-                cause,
-                "correct it at its source, or replace it in the config",
-            ),
+    /// Gives a missing stable label the beta label's value, as Kubernetes's cloud-provider does.
+    fn copy_beta_label(&mut self, [stable, beta]: [&str; 2]) {
+        if self.planned(stable).is_some() || self.ruled.contains(stable) {
+            return;
         }
-    })
+        let Some(value) = self.planned(beta).cloned() else { return };
+        self.wanted.insert(stable.into(), Some(value));
+        // The copy of a rule's label follows that rule, and goes with it.
+        for owned in [&mut self.owned, &mut self.owned_topology] {
+            if owned.contains(beta) {
+                owned.insert(stable.into());
+            }
+        }
+    }
+
+    /// The value that the Node will have for `key`, as far as that is decided.
+    fn planned(&self, key: &str) -> Option<&String> {
+        self.wanted.get(key).map_or_else(|| self.node.metadata.labels.get(key), Option::as_ref)
+    }
 }
 
 #[cfg(test)]
@@ -200,5 +180,51 @@ mod tests {
         let mut node = settled("", &node("10.0.0.1"), &in_zone(""));
         node.metadata.labels.insert(keys::ZONE[0].into(), "theirs".into());
         assert_eq!(settled(ENFORCING, &node, &in_zone("")), node);
+    }
+
+    #[test]
+    fn a_beta_label_is_copied_to_a_missing_stable_one() {
+        let (mut node, machine) = (node("10.0.0.1"), in_zone(""));
+        let yaml = format!("transformations: [labels: {{{}: ruled}}]", keys::ZONE[1]);
+        let ruled = settled(&yaml, &node, &machine);
+        assert_eq!(zones(&ruled), [Some("ruled"); 2]);
+        assert_eq!(zones(&settled(NO_RULE_MATCHES, &ruled, &machine)), [None; 2]);
+
+        node.metadata.labels.insert(keys::ZONE[1].into(), "old".into());
+        assert_eq!(zones(&settled("", &node, &machine)), [Some("old"); 2]);
+        node.metadata.labels.insert(keys::ZONE[0].into(), "new".into());
+        assert_eq!(zones(&settled("", &node, &machine)), [Some("new"), Some("old")]);
+    }
+
+    #[test]
+    fn the_spot_label_goes_when_the_machine_or_a_rule_denies_it() {
+        let by_label = format!("transformations: [labels: {{{}: spot}}]", keys::LIFECYCLE);
+        let by_fact = |spot| format!("transformations: [platformMetadata: {{spot: {spot}}}]");
+        for (yaml, platform, is_spot, held, left) in [
+            ("", "nocloud", false, "spot", None),
+            (&by_fact(false), "nocloud", true, "spot", None),
+            (&by_fact(true), "nocloud", false, "spot", Some("spot")),
+            (&by_label, "nocloud", false, "spot", Some("spot")),
+            ("", "nocloud", false, "reserved", Some("reserved")),
+            ("reconciler: {waitForMetadata: false}", "gcp", false, "spot", Some("spot")),
+        ] {
+            let (mut node, mut machine) = (node("10.0.0.1"), machine(platform, &[]));
+            node.metadata.labels.insert(keys::LIFECYCLE.into(), held.into());
+            machine.platform.spot = is_spot;
+            let labels = settled(yaml, &node, &machine).metadata.labels;
+            assert_eq!(labels.get(keys::LIFECYCLE).map(String::as_str), left, "{yaml}");
+        }
+    }
+
+    #[test]
+    fn a_label_of_the_kubelet_outlives_the_rule_that_set_it() {
+        for key in keys::KUBELET_LABELS {
+            let yaml = format!("transformations: [labels: {{{key}: ruled}}]");
+            let ruled = settled(&yaml, &node("10.0.0.1"), &in_zone(""));
+            assert_eq!(
+                settled(NO_RULE_MATCHES, &ruled, &in_zone("")).metadata.labels[key],
+                "ruled"
+            );
+        }
     }
 }

@@ -6,6 +6,7 @@
 
 mod addresses;
 pub mod csr;
+mod dns;
 mod explain;
 mod facts;
 #[cfg(test)]
@@ -14,6 +15,7 @@ mod identity;
 pub mod ipam;
 mod labels;
 pub mod lifecycle;
+mod links;
 mod node;
 #[cfg(test)]
 mod properties;

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use reconciler_config::{Config, Enforce, Facts, Override};
+use reconciler_config::{Config, Enforce};
 use reconciler_model::{Change, Edit, Entries, Failure, Machine, Node, Step};
 
 use crate::addresses::Search;
+use crate::facts;
 use crate::labels::Labels;
 use crate::record::{Found, Record};
-use crate::rules::Effects;
 use crate::scope::provided_ips;
 use crate::taints::Taints;
-use crate::{facts, provider_id};
 
 /// The API server's limit for the keys and values of an object's annotations.
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
@@ -23,7 +22,7 @@ pub struct Plan {
     pub edit: Edit,
     /// What differs, and is left because running workloads may depend on it.
     pub drift: Vec<Change>,
-    /// Why the Node's record was not believed, if it was not.
+    /// What is odd without being a failure, such as a fact that had to be changed to be written.
     pub warning: Option<String>,
 }
 
@@ -43,13 +42,8 @@ pub fn plan(
     machine: &Machine,
     options: PlanOptions<'_>,
 ) -> Result<Plan, Failure> {
-    provider_id::check_metadata(config, &machine.platform)?;
-    let internal = provided_ips(node)?;
-    let platform = facts::for_rules(config, node, machine)?;
-    let effects = Effects::of(&config.rules, &Facts::new(&platform, &machine.system))?;
-    let ruled_id = effects.fact(Override::ProviderID);
-    let new_id = || provider_id::choose(ruled_id, &platform.provider_id);
-    let provider_id = node.spec.provider_id.is_empty().then(new_id).transpose()?;
+    let facts = facts::check(config, node, machine, options.cluster_name)?;
+    let effects = &facts.effects;
 
     // No rules at all is more often a forgotten flag than a wish.
     let hands_off = config.rules.is_empty() && !options.prune;
@@ -59,11 +53,12 @@ pub fn plan(
     // Nothing runs on a Node before its release, so there is nothing to disturb.
     let enforces = |what| node.is_uninitialized() || config.reconciler.enforce.contains(&what);
 
-    let cluster_name = config.global.cluster_name.as_deref().filter(|name| !name.is_empty());
-    let mut labels = Labels::new(node, &effects, owned, trusted.filter(|_| hands_off));
-    labels.add_facts(&platform, cluster_name.unwrap_or(options.cluster_name))?;
-    labels.add_topology(&platform, enforces(Enforce::Topology))?;
-    let taints = Taints::new(node, &effects, owned, enforces(Enforce::Taints));
+    let mut labels = Labels::new(node, effects, owned, trusted.filter(|_| hands_off));
+    labels.add_facts(&facts);
+    for topology in &facts.topology {
+        labels.add_topology(topology, enforces(Enforce::Topology));
+    }
+    let taints = Taints::new(node, effects, owned, enforces(Enforce::Taints));
     let ruled_annotations = effects.annotations();
     let stale = owned.into_iter().flat_map(|record| &record.annotations);
     let mut annotations: Entries = stale.map(|key| (key.clone(), None)).collect();
@@ -89,22 +84,23 @@ pub fn plan(
     let annotations = differing(annotations, &node.metadata.annotations);
     check_size(&annotations, node)?;
 
-    let search = Search::new(config, machine, &internal).with_discovery(effects.discovery);
-    let addresses = search.addresses(node.name());
+    let internal = provided_ips(node)?;
+    let search = Search::new(config, node, machine, &internal).with_discovery(effects.discovery);
+    let addresses = search.addresses(&facts);
     let edit = Edit {
         labels: differing(labels.wanted, &node.metadata.labels),
         annotations,
         addresses: (addresses != node.status.addresses).then_some(addresses),
-        provider_id,
+        provider_id: facts.provider_id.new,
         pod_cidrs: None,
         taints: (taints.written != node.spec.taints).then_some(taints.written),
         // Were the record to forget a taint first, a crash would leave it with no owner.
         metadata_with_taints: taints.removes_owned,
     };
     let drifted = Edit { labels: labels.drifted, taints: taints.drifted, ..Edit::default() };
-    let drift =
-        provider_id::drift(ruled_id, node).into_iter().chain(drifted.changes(node)).collect();
-    Ok(Plan { edit, drift, warning: found.warning() })
+    let drift = facts.provider_id.drift.into_iter().chain(drifted.changes(node)).collect();
+    let warnings: Vec<_> = found.warning().into_iter().chain(facts.warnings).collect();
+    Ok(Plan { edit, drift, warning: (!warnings.is_empty()).then(|| warnings.join("; ")) })
 }
 
 fn differing(mut wanted: Entries, held: &BTreeMap<String, String>) -> Entries {
@@ -167,12 +163,5 @@ mod tests {
         let after = planned("", &node, &machine).unwrap();
         assert_eq!(zones(&after), [None, Some("old".into())]);
         assert_eq!(after.drift[0].field, "metadata.labels[topology.kubernetes.io/zone]");
-    }
-
-    #[test]
-    fn a_fact_that_is_no_label_value_fails_the_plan() {
-        let mut machine = machine("nocloud", &[]);
-        machine.platform.zone = "Rack 1".into();
-        assert!(planned("", &node("10.0.0.1"), &machine).unwrap_err().cause.contains("\"Rack 1\""));
     }
 }

@@ -1,10 +1,13 @@
 //! What holds for any history of configs, machines and other people's edits. A failure names its seed.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use fastrand::Rng;
+use rcgen::{CertificateParams, DnType, KeyPair};
 use reconciler_config::Config;
-use reconciler_model::{Machine, Node, Taint, keys};
+use reconciler_model::{CsrSpec, LinkAddress, Machine, Network, Node, Taint, keys};
 use serde_json::json;
 
+use crate::csr::{Evidence, Exemptions, inspect};
 use crate::fixtures::{applied, config, machine, node};
 use crate::{PlanOptions, explain, plan};
 
@@ -138,4 +141,107 @@ fn no_fact_causes_a_panic_or_is_run_as_a_template() {
         );
         assert_eq!(explanation.error.is_some(), explanation.changes.is_empty(), "seed {seed}");
     }
+}
+
+/// A machine with few distinct addresses, so that they meet on several links and in each other's
+/// networks. Its first address is the kubelet's.
+fn any_networked_machine(rng: &mut Rng, ranges: &Network) -> Machine {
+    let platform = pick(rng, &["metal", "openstack", "aws", "vmware"]);
+    let own = pick(rng, &["10.0.0.1/24", "192.0.2.1/24", "192.0.2.1/32", "2001:db8::1/64"]);
+    let mut machine = machine(platform, &[&format!("eth0 {own} permanent")]);
+    machine.node_ips.push(machine.addresses[0].ip());
+    machine.platform.provider_id = "cloud://1".into();
+    machine.excluded_ranges = [&ranges.pods[..], &ranges.services].concat();
+    let links = ["eth0", "eth0", "eth1", "external", "lo", "cni0", "flannel.1", "tun0", "kubespan"];
+    let networks = [
+        "10.0.0.",
+        "192.0.2.",
+        "198.51.100.",
+        "169.254.0.",
+        "2001:db8::",
+        "2001:db8:42::",
+        "fd00::",
+    ];
+    for _ in 0..rng.usize(..9) {
+        let (link, network) = (pick(rng, &links), pick(rng, &networks));
+        let lengths = if network.contains(':') { [128, 64] } else { [32, 24] };
+        let length = if link == "external" { lengths[0] } else { pick(rng, &lengths) };
+        let prefix = format!("{network}{}/{length}", rng.u8(1..4)).parse().unwrap();
+        let flags = [LinkAddress::TEMPORARY, LinkAddress::DEPRECATED, LinkAddress::TENTATIVE, 0, 0];
+        let flags = pick(rng, &flags) | pick(rng, &[LinkAddress::PERMANENT, 0]);
+        let flags = if link == "external" { 0 } else { flags };
+        machine.addresses.push(LinkAddress { link: link.into(), prefix, flags });
+    }
+    if rng.bool() {
+        machine.vips.push(pick(rng, &["192.0.2.2", "2001:db8::2"]).parse().unwrap());
+    }
+    let words = [
+        "node-1",
+        "A_b",
+        ".example",
+        ".",
+        " ",
+        ",",
+        "*",
+        "é",
+        "kubernetes",
+        "localhost",
+        "10.0.0.9",
+    ];
+    machine.platform.hostname = (0..rng.usize(..5)).map(|_| pick(rng, &words)).collect();
+    machine
+}
+
+/// The request of a kubelet whose Node is `node`: it has every address.
+fn serving_request(node: &Node, key: &KeyPair) -> CsrSpec {
+    let names = Vec::from_iter(node.status.addresses.iter().map(|it| it.address.clone()));
+    let mut params = CertificateParams::new(names).unwrap();
+    params.distinguished_name.push(DnType::CommonName, format!("system:node:{}", node.name()));
+    params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
+    CsrSpec {
+        request: BASE64_STANDARD.encode(params.serialize_request(key).unwrap().pem().unwrap()),
+        usages: vec!["digital signature".into(), "server auth".into()],
+        ..CsrSpec::default()
+    }
+}
+
+#[test]
+fn whatever_we_publish_our_approver_approves() {
+    let network = Network {
+        pods: vec!["10.244.0.0/16".parse().unwrap(), "2001:db8:42::/56".parse().unwrap()],
+        services: vec!["198.51.100.0/31".parse().unwrap()],
+        endpoint_hosts: vec!["api.example".into()],
+    };
+    let configs = [
+        "",
+        "transformations: [features: {publicIPDiscovery: true}]",
+        "reconciler: {externalIP: {includeCIDRs: [0.0.0.0/0, '::/0']}}",
+        "reconciler: {externalIP: {excludeCIDRs: [192.0.2.3/32], excludeLinks: [external]}}",
+    ]
+    .map(config);
+    let (key, mut with_external_ip) = (KeyPair::generate().unwrap(), 0);
+    for seed in 0..5000 {
+        let rng = &mut Rng::with_seed(seed);
+        let config = &configs[rng.usize(..configs.len())];
+        let machine = any_networked_machine(rng, &network);
+        let mut node = node(&machine.node_ips[0].to_string());
+        node.metadata.name =
+            pick(rng, &["node-1", "node-1.example", "kubernetes", "localhost"]).into();
+        let node =
+            applied(&node, &plan(config, &node, &machine, PlanOptions::default()).unwrap().edit);
+
+        let names = inspect(&serving_request(&node, &key), node.name());
+        let names = names.unwrap_or_else(|denial| panic!("seed {seed}: {denial}"));
+        for machine in [Some(&machine), None] {
+            let evidence = Evidence { node: &node, machine, network: &network };
+            assert_eq!(
+                evidence.check_with(&names, &Exemptions::new(config)),
+                Ok(()),
+                "seed {seed}"
+            );
+        }
+        with_external_ip +=
+            usize::from(node.status.addresses.iter().any(|it| it.kind == "ExternalIP"));
+    }
+    assert!(with_external_ip > 1000, "{with_external_ip}");
 }

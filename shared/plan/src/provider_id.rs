@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use reconciler_config::Config;
+use reconciler_config::{Config, EmptyFacts, Facts};
 use reconciler_model::names::quoted;
-use reconciler_model::{Change, Failure, Node, Platform, Step};
+use reconciler_model::{Change, Failure, Node, Platform, Step, System};
 
 use crate::rules::{self, Setting};
 
@@ -26,73 +26,130 @@ const ALWAYS_HAVE_ONE: [&str; 15] = [
     "upcloud",
     "vultr",
 ];
+/// The scheme of the ID that is made from an address where the platform has none.
+const FALLBACK_SCHEME: &str = "talos";
+/// What firmware without a UUID reports, on every such machine.
+const PLACEHOLDER_UUIDS: [&str; 2] =
+    ["00000000-0000-0000-0000-000000000000", "ffffffff-ffff-ffff-ffff-ffffffffffff"];
 
-/// Fails while Talos has only a stub of the metadata, from which nothing true can be planned.
-pub(crate) fn check_metadata(config: &Config, platform: &Platform) -> Result<(), Failure> {
-    let name = platform.platform.as_str();
-    if name.is_empty() {
-        return Err(Failure::passing(
-            Step::Plan,
-            "the machine has no platform metadata yet",
-            "wait for it to finish booting, and see `talosctl get platformmetadata`",
-        ));
-    }
-    let late = platform.provider_id.is_empty() && ALWAYS_HAVE_ONE.contains(&name);
-    if late && config.reconciler.wait_for_metadata {
-        return Err(Failure::passing(
-            Step::Plan,
-            format!("platform {name} has not supplied a providerID yet"),
-            "check that the machine reaches its cloud's metadata service; to go on without it, set \
-             reconciler.waitForMetadata: false",
-        ));
-    }
-    Ok(())
+/// What to do about a Node's providerID.
+#[derive(Default)]
+pub(crate) struct Decision {
+    /// The ID for a Node that has none.
+    pub(crate) new: Option<String>,
+    /// The difference between the ID that a Node has for good and its machine's.
+    pub(crate) drift: Option<Change>,
+    pub(crate) warning: Option<String>,
+}
+
+/// Whether Talos has yet to read the metadata of a cloud that always supplies a providerID.
+pub(crate) fn is_stub(platform: &Platform) -> bool {
+    platform.provider_id.is_empty() && ALWAYS_HAVE_ONE.contains(&platform.platform.as_str())
 }
 
 /// The platform's providerID, or else one made from the preferred address.
-pub(crate) fn of_platform(platform: &Platform, preferred: IpAddr) -> String {
+pub(crate) fn of_platform(config: &Config, platform: &Platform, preferred: IpAddr) -> String {
+    let gives_up = !config.reconciler.wait_for_metadata && reported_problem(platform).is_some();
     match (platform.platform.as_str(), platform.provider_id.as_str()) {
-        (name, "") => format!("talos://{name}/{preferred}"),
+        (name, id) if id.is_empty() || gives_up => {
+            format!("{FALLBACK_SCHEME}://{name}/{preferred}")
+        }
         ("azure", id) => lower_resource_group(id),
         (_, id) => id.to_owned(),
     }
 }
 
-/// The ID to give a Node that has none: the last rule's, or else `otherwise`.
-pub(crate) fn choose(ruled: Option<&Setting<'_>>, otherwise: &str) -> Result<String, Failure> {
-    let Some(setting) = ruled else { return Ok(otherwise.to_owned()) };
-    let id = setting.value.as_str();
-    let cause = |problem| setting.blame(&format!("the providerID {} {problem}", quoted(id)));
-    if is_incomplete(id) {
-        Err(Failure::passing(
+/// Decides between the Node's own ID, the last rule's, and the one in `platform`, in that order.
+pub(crate) fn decide(
+    node: &Node,
+    platform: &Platform,
+    system: &System,
+    ruled: Option<&Setting<'_>>,
+) -> Result<Decision, Failure> {
+    let wanted = match ruled {
+        Some(setting) => from_rule(setting, platform, system),
+        None => from_platform(platform).map(|id| (id, None)),
+    };
+    let held = &node.spec.provider_id;
+    if held.is_empty() {
+        return wanted.map(|(id, warning)| Decision { new: Some(id), warning, drift: None });
+    }
+    // The Node needs no ID, so a bad one is no reason to stop keeping its other fields true.
+    let Ok((wanted, _)) = wanted else { return Ok(Decision::default()) };
+    let differs = if ruled.is_some() { *held != wanted } else { is_replaced(held, &wanted) };
+    let drift = differs.then(|| Change {
+        field: "spec.providerID".into(),
+        from: Some(held.clone()),
+        to: Some(wanted),
+    });
+    Ok(Decision { drift, ..Decision::default() })
+}
+
+fn from_platform(platform: &Platform) -> Result<String, Failure> {
+    let Some(problem) = reported_problem(platform) else { return Ok(platform.provider_id.clone()) };
+    Err(Failure::passing(
+        Step::Plan,
+        format!("the platform's providerID {} {problem}", quoted(&platform.provider_id)),
+        "check what the cloud's metadata service tells the machine, and reboot it; or give the \
+         providerID in a rule",
+    ))
+}
+
+/// The rule's ID, and a warning if part of it is missing.
+fn from_rule(
+    setting: &Setting<'_>,
+    platform: &Platform,
+    system: &System,
+) -> Result<(String, Option<String>), Failure> {
+    // An ID that is built on the platform's must not carry a bad one past the checks.
+    let provider_id = from_platform(platform).unwrap_or_default();
+    let platform = Platform { provider_id, ..platform.clone() };
+    let rendered = setting.evaluate(&Facts::new(&platform, system))?;
+    let id = rendered.value;
+    let cause = |problem| setting.blame(&format!("the providerID {} {problem}", quoted(&id)));
+    if is_incomplete(&id) || rendered.empty_facts == EmptyFacts::All {
+        return Err(Failure::passing(
             Step::Transform,
             cause("is incomplete"),
             "wait for the facts that the rule reads, or keep it from matching this machine; \
              `talos-reconciler explain` shows them",
-        ))
-    } else if let Some(problem) = problem(id) {
-        Err(rules::failure(cause(problem)))
-    } else {
-        Ok(id.to_owned())
+        ));
     }
+    if let Some(problem) = malformed(&id) {
+        return Err(rules::failure(cause(problem)));
+    }
+    let warning = (rendered.empty_facts == EmptyFacts::Some)
+        .then(|| cause("is made from facts of which some are empty"));
+    Ok((id, warning))
 }
 
-/// The difference between the ID that a Node has for good and the one that a rule gives.
-pub(crate) fn drift(ruled: Option<&Setting<'_>>, node: &Node) -> Option<Change> {
-    let (has, wanted) = (&node.spec.provider_id, &ruled?.value);
-    (!has.is_empty() && has != wanted && !is_incomplete(wanted)).then(|| Change {
-        field: "spec.providerID".into(),
-        from: Some(has.clone()),
-        to: Some(wanted.clone()),
-    })
+/// Talos takes a missing answer of the metadata service for empty text, or for the number 0, and
+/// formats an ID all the same.
+fn reported_problem(platform: &Platform) -> Option<&'static str> {
+    let id = platform.provider_id.as_str();
+    let (scheme, path) = split(id);
+    let lacks_a_part = match platform.platform.as_str() {
+        "alibabacloud" => id.split('.').any(str::is_empty),
+        name if ALWAYS_HAVE_ONE.contains(&name) => {
+            // These three have an empty host by design.
+            let has_no_host = matches!(scheme, "aws" | "azure" | "openstack");
+            let path = path.strip_prefix('/').filter(|_| has_no_host).unwrap_or(path);
+            path == "0" || path.split('/').any(str::is_empty)
+        }
+        _ => false,
+    };
+    if lacks_a_part || is_incomplete(id) { Some("is incomplete") } else { malformed(id) }
 }
 
 fn is_incomplete(id: &str) -> bool {
-    id.is_empty() || id.ends_with('/')
+    let id = id.to_ascii_lowercase();
+    id.is_empty()
+        || id.ends_with(['/', ':'])
+        || PLACEHOLDER_UUIDS.iter().any(|uuid| id.ends_with(uuid))
 }
 
 /// The API server takes any text, and keeps it for good.
-fn problem(id: &str) -> Option<&'static str> {
+fn malformed(id: &str) -> Option<&'static str> {
     if id.contains(|c: char| c.is_whitespace() || c.is_control()) {
         Some("has a space or a control character")
     } else if id.contains("%!") || id.contains("<nil>") {
@@ -100,6 +157,27 @@ fn problem(id: &str) -> Option<&'static str> {
     } else {
         (id.len() > 1024).then_some("is longer than 1024 bytes")
     }
+}
+
+/// Whether the platform's ID names another instance than the one that the Node holds, as after a
+/// machine is made anew under its old name. An ID of another scheme was somebody's choice.
+fn is_replaced(held: &str, reported: &str) -> bool {
+    let ((held_scheme, held), (scheme, reported)) = (split(held), split(reported));
+    held_scheme == scheme
+        && match scheme {
+            // It names an address, which may change under the same machine.
+            FALLBACK_SCHEME => false,
+            // The instance comes last. Releases and controllers spell what is before it differently.
+            "aws" | "openstack" | "scaleway" => {
+                held.rsplit('/').next() != reported.rsplit('/').next()
+            }
+            _ => !held.eq_ignore_ascii_case(reported),
+        }
+}
+
+/// The scheme, which Alibaba Cloud's IDs lack, and the rest.
+fn split(id: &str) -> (&str, &str) {
+    id.split_once("://").unwrap_or(("", id))
 }
 
 /// Azure's autoscaler looks for the group in lower case, which Talos does itself only from 1.8.
@@ -114,7 +192,109 @@ fn lower_resource_group(id: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use reconciler_model::Machine;
+
     use super::*;
+    use crate::Plan;
+    use crate::fixtures::{machine, node, planned};
+
+    fn reporting(platform: &str, id: &str) -> Machine {
+        let mut machine = machine(platform, &[]);
+        machine.platform.provider_id = id.into();
+        machine
+    }
+
+    fn under_rule(template: &str, machine: &Machine) -> Result<Plan, Failure> {
+        let yaml = format!("transformations: [platformMetadata: {{providerID: '{template}'}}]");
+        planned(&yaml, &node("10.0.0.1"), machine)
+    }
+
+    #[test]
+    fn a_platforms_id_that_lacks_a_part_is_waited_for() {
+        for (platform, id) in [
+            ("hcloud", "hcloud://"),
+            ("hcloud", "hcloud://1\n"),
+            ("hcloud", "hcloud://<h1>Not Found</h1>"),
+            ("openstack", "openstack:///"),
+            ("aws", "aws:///eu-west-1a/"),
+            ("aws", "aws:////i-1"),
+            ("gcp", "gce:///zone/name"),
+            ("gcp", "gce://project//name"),
+            ("akamai", "linode://0"),
+            ("alibabacloud", "cn-beijing."),
+            ("nocloud", "proxmox://site/"),
+            ("nocloud", "a://b\u{1b}[0m"),
+        ] {
+            let machine = reporting(platform, id);
+            let failure = planned("", &node("10.0.0.1"), &machine).unwrap_err();
+            assert!(failure.is_retryable() && failure.cause.contains(&quoted(id)), "{failure}");
+            for template in ["{{ .ProviderID }}", "{{ .ProviderID }}-a"] {
+                assert!(under_rule(template, &machine).unwrap_err().is_retryable(), "{id}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_bad_id_from_the_platform_stops_no_node_that_has_another() {
+        let (mut node, machine) = (node("10.0.0.1"), reporting("hcloud", "hcloud://"));
+        assert_eq!(under_rule("x://1", &machine).unwrap().edit.provider_id.unwrap(), "x://1");
+        let impatient = planned("reconciler: {waitForMetadata: false}", &node, &machine);
+        assert_eq!(impatient.unwrap().edit.provider_id.unwrap(), "talos://hcloud/10.0.0.1");
+        node.spec.provider_id = "hcloud://1".into();
+        assert_eq!(planned("", &node, &machine).unwrap().drift, []);
+    }
+
+    #[test]
+    fn a_rules_id_waits_if_all_its_facts_are_empty_and_warns_if_some_are() {
+        let mut machine = machine("metal", &[]);
+        machine.system.serial_number = "h=a".into();
+        machine.system.version = PLACEHOLDER_UUIDS[1].to_uppercase();
+        machine.platform.tags.insert("team".into(), "a".into());
+        for template in [
+            "vm:///vm-{{ .UUID }}",
+            "vm://{{ .Zone }}/{{ .UUID | lower }}.vm",
+            r#"{{ printf "vm:///vm-%s" $.UUID }}"#,
+            r#"{{ printf "vm:///vm-%s" (index .Tags "id" | lower) }}"#,
+            "vm:///vm-{{ with .UUID }}{{ . }}{{ end }}",
+            "vm:///vm-{{ .Tags.id }}",
+            r#"vm:///vm-{{ getValue .SerialNumber "i" }}"#,
+            "{{ if .Hostname }}vm:///vm-{{ .UUID }}{{ end }}",
+            "vm:///{{ .Version }}",
+        ] {
+            assert!(under_rule(template, &machine).unwrap_err().is_retryable(), "{template}");
+        }
+        for (template, id, warns) in [
+            ("openstack://{{ .Region }}/{{ .Hostname }}", "openstack:///node-1", true),
+            ("vm:///{{ .Hostname }}", "vm:///node-1", false),
+            (r#"vm:///{{ if eq .Hostname "a" }}1{{ else }}2{{ end }}"#, "vm:///2", false),
+            ("vm:///{{ range .Tags }}{{ . }}{{ end }}", "vm:///a", false),
+        ] {
+            let plan = under_rule(template, &machine).unwrap();
+            assert_eq!((&*plan.edit.provider_id.unwrap(), plan.warning.is_some()), (id, warns));
+        }
+    }
+
+    #[test]
+    fn another_instance_of_the_same_scheme_is_drift() {
+        for (platform, held, reported, drifts) in [
+            ("hcloud", "hcloud://1", "hcloud://2", true),
+            ("hcloud", "hcloud://", "hcloud://2", true),
+            ("aws", "aws:///a/i-1", "aws:///a/i-2", true),
+            ("gcp", "gce://p/a/n", "gce://p/b/n", true),
+            ("alibabacloud", "r.i-1", "r.i-2", true),
+            ("hcloud", "own://1", "hcloud://2", false),
+            ("aws", "aws://a/i-1", "aws:///a/i-1", false),
+            ("openstack", "openstack://region/1", "openstack:///1", false),
+            ("azure", "azure:///resourceGroups/G/m", "azure:///resourceGroups/G/m", false),
+            ("metal", "talos://metal/10.0.0.2", "", false),
+        ] {
+            let mut node = node("10.0.0.1");
+            node.spec.provider_id = held.into();
+            let plan = planned("", &node, &reporting(platform, reported)).unwrap();
+            let to = plan.drift.first().and_then(|drift| drift.to.as_deref());
+            assert_eq!((plan.edit.provider_id, to), (None, drifts.then_some(reported)), "{held}");
+        }
+    }
 
     #[test]
     fn only_the_resource_group_is_lowered_even_when_the_machine_shares_its_name() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use reconciler_config::{Facts, OutputTarget, Override, Rule};
+use reconciler_config::{Facts, Output, OutputTarget, Override, Rendered, Rule};
 use reconciler_model::{Failure, Step, Taint};
 
 const REMEDY: &str = "correct the rule; `talos-reconciler explain` shows what it sees and gives";
@@ -11,13 +11,18 @@ const REMEDY: &str = "correct the rule; `talos-reconciler explain` shows what it
 pub(crate) struct Setting<'a> {
     pub(crate) value: String,
     rule: &'a Rule,
-    line: usize,
+    output: &'a Output,
 }
 
 impl Setting<'_> {
     /// `problem`, said of this setting's rule.
     pub(crate) fn blame(&self, problem: &str) -> String {
-        blame(self.rule, self.line, problem)
+        blame(self.rule, self.output.line, problem)
+    }
+
+    /// The value that the same template gives for `facts`.
+    pub(crate) fn evaluate(&self, facts: &Facts<'_>) -> Result<Rendered, Failure> {
+        self.output.evaluate(facts).map_err(|problem| failure(self.blame(&problem)))
     }
 }
 
@@ -53,7 +58,7 @@ impl<'a> Effects<'a> {
         self.discovery |= rule.discovers;
         for output in &rule.outputs {
             let value = output.render(facts).map_err(|problem| failed(output.line, problem))?;
-            self.settings.insert(&output.target, Setting { value, rule, line: output.line });
+            self.settings.insert(&output.target, Setting { value, rule, output });
         }
         Ok(true)
     }
@@ -130,7 +135,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_rules_id_can_drift() {
+    fn an_id_of_another_scheme_drifts_only_from_a_rules() {
         let (mut node, machine) = (node("10.0.0.1"), machine("metal", &[]));
         node.spec.provider_id = "own://1".into();
         assert_eq!(planned("", &node, &machine).unwrap().drift, []);

@@ -244,6 +244,19 @@ async fn checking_against_the_node_needs_no_talos_credentials() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_address_from_another_controller_gets_a_remedy_that_works() -> Result<()> {
+    let mut world = approver().await?;
+    let member = world.join().await?;
+    publish(&member, &["192.0.2.7"]).await?;
+    let csr = member.kubelet.ask_for(&[&member.name, "192.0.2.7"]).await?;
+    let pending = expect(&world, &member, &csr, "pending").await?;
+    assert_mentions(&pending["error"]["remedy"], &["--csr-verify=node"]);
+
+    world.product.set("TALOS_RECONCILER_CSR_VERIFY", "node");
+    expect(&world, &member, &csr, "approved").await.map(drop)
+}
+
+#[tokio::test]
 async fn nothing_is_approved_unless_the_controller_is_named() -> Result<()> {
     let world = approver().await?;
     let member = world.join().await?;

@@ -44,6 +44,15 @@ async fn a_warning_fails_only_a_strict_check() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_glob_in_place_of_a_pattern_is_recognised() -> Result<()> {
+    let config = "transformations:\n- nodeSelector:\n  - matchExpressions:\n    \
+                  - {key: hostname, operator: Regexp, values: ['*-web']}";
+    let output = check(config, &["ccm-config.yaml"]).await?.exited(2)?;
+    assert_mentions(output.stdout, &["Regexp", "glob", "'^.*-web$'"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn no_file_is_no_pass() -> Result<()> {
     assert_mentions(check("", &[]).await?.exited(2)?.stderr, &["--cloud-config"]);
     assert_mentions(

@@ -16,6 +16,7 @@ mod credentials;
 mod doctor;
 mod escapes;
 mod explain;
+mod facts;
 mod failover;
 mod faults;
 mod http;

@@ -119,3 +119,16 @@ async fn a_node_that_upstream_initialised_is_adopted_as_it_is() -> Result<()> {
     assert_eq!((node.label("node-role.kubernetes.io/web"), node.taints().len()), (None, 1));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_label_of_the_kubelet_is_warned_of_and_never_removed() -> Result<()> {
+    let (mut world, member) =
+        under("transformations: [labels: {kubernetes.io/hostname: ruled}]").await?;
+    let check = world.product.run(&["check", "--strict"]).await?.exited(2)?;
+    assert_mentions(check.stdout, &["kubernetes.io/hostname", "kubelet"]);
+
+    world.product.configure(ONE)?;
+    world.expect(&member, "updated").await?;
+    assert_eq!(world.node(&member).await?.label("kubernetes.io/hostname"), Some("ruled"));
+    Ok(())
+}

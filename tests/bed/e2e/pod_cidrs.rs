@@ -86,6 +86,25 @@ async fn both_families_come_with_the_release_and_avoid_what_is_taken() -> Result
 }
 
 #[tokio::test]
+async fn the_cloud_allocator_needs_the_clusters_ipv6_range_only_as_a_placeholder() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let mut world = allocator(&cluster, "cloud-node,node-ipam-controller").await?;
+    world.product.set("TALOS_RECONCILER_CIDR_ALLOCATOR_TYPE", "CloudAllocator");
+    world.talos.set_ranges("10.244.0.0/16,fd00:10::/96", "10.96.0.0/12");
+    let renumbered = |machine: talos_sim::Machine| {
+        let deprecated = 0xa0;
+        machine.address_with_flags("eth0", "2001:db8:0:9::1/64", deprecated)
+    };
+    let public = world.join_as(|it| renumbered(it).address("eth0", "2001:db8:0:7::1/64")).await?;
+    world.expect(&public, "initialized").await?;
+    assert_eq!(world.node(&public).await?.pod_cidrs(), ["10.244.0.0/24", "2001:db8:0:7:1::/80"]);
+
+    let error = world.expect_failure(&world.join_as(renumbered).await?).await?;
+    assert_mentions(&error["cause"], &["no public IPv6 subnet", "fd00:10::/96"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_full_pool_fails_clearly_until_a_deleted_nodes_range_comes_free() -> Result<()> {
     let cluster = Cluster::start(Options::default()).await?;
     let mut world = allocator(&cluster, "node-ipam-controller").await?;

@@ -12,7 +12,7 @@ use reconciler_core::{Saved, explain_saved};
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
 use reconciler_model::{LinkAddress, NodeName};
-use reconciler_plan::{AddressStory, Explanation};
+use reconciler_plan::{AddressExplanation, Explanation};
 use tokio::time::Instant;
 
 use crate::output::{Format, OutputFlag, print_json, print_lines};
@@ -50,7 +50,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
-    let story = if args.facts.is_empty() {
+    let explanation = if args.facts.is_empty() {
         let deadline = Instant::now() + args.timeout;
         args.reconciler.reconciler().explain(&args.node, args.prune, deadline).await?
     } else {
@@ -62,27 +62,27 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
             })?;
         }
         let config = args.reconciler.sources().config;
-        let mut story = explain_saved(config, &args.node, &saved, &args.node_ip).await?;
+        let mut explanation = explain_saved(config, &args.node, &saved, &args.node_ip).await?;
         let mut peers = saved.possible_peers(args.node.as_str()).map_err(anyhow::Error::msg)?;
         peers.retain(|peer| !args.node_ip.contains(&peer.ip()));
-        add_peers(&mut story, peers);
-        story
+        add_peers(&mut explanation, peers);
+        explanation
     };
     match args.output.format {
-        Format::Table => print_lines(text::explanation(&story))?,
-        Format::Json => print_json(&story)?,
+        Format::Table => print_lines(text::explanation(&explanation))?,
+        Format::Json => print_json(&explanation)?,
     }
-    Ok(story.error.is_none())
+    Ok(explanation.error.is_none())
 }
 
 /// Says which saved addresses were left out, and how to have them count.
-fn add_peers(story: &mut Explanation, peers: Vec<LinkAddress>) {
+fn add_peers(explanation: &mut Explanation, peers: Vec<LinkAddress>) {
     if !peers.is_empty() {
         let note = "talosctl does not print a machine's own end of a point-to-point link; to have \
                     a possible peer's link count, add `local: ADDRESS` to its saved spec";
-        story.notes.push(note.into());
+        explanation.notes.push(note.into());
     }
-    story.addresses.extend(peers.into_iter().map(|peer| AddressStory {
+    explanation.addresses.extend(peers.into_iter().map(|peer| AddressExplanation {
         link: peer.link,
         address: peer.prefix,
         kept: false,

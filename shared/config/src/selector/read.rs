@@ -95,7 +95,24 @@ fn test(
         (Operator::Exists | Operator::DoesNotExist, _) => miscounted("give none"),
         (Operator::Gt, [bound]) => number(bound).map(Test::Gt),
         (Operator::Lt, [bound]) => number(bound).map(Test::Lt),
-        (Operator::Regexp, [pattern]) => reader.patterns.compile(pattern).map(Test::Regexp),
+        (Operator::Regexp, [pattern]) => reader
+            .patterns
+            .compile(pattern)
+            .map(Test::Regexp)
+            .map_err(|error| bad_regexp(pattern, error)),
         _ => miscounted("give exactly one"),
     }
+}
+
+/// Names the operator, and recognises a shell's glob, which is the usual mistake.
+fn bad_regexp(pattern: &str, error: Diagnostic) -> Diagnostic {
+    let has_regexp_syntax = pattern.contains(['\\', '(', '^', '$', '+', '{']);
+    let mut error = error.about("operator Regexp");
+    if pattern.contains(['*', '?']) && !has_regexp_syntax {
+        let regexp = pattern.replace('.', r"\.").replace('*', ".*").replace('?', ".");
+        let regexp: String = regexp.chars().filter(|c| !c.is_control()).take(120).collect();
+        error.hint +=
+            &format!("; it looks like a glob, which as a regular expression is '^{regexp}$'");
+    }
+    error
 }

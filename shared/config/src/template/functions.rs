@@ -10,14 +10,17 @@ use gotmpl::{FuncMap, Result, TemplateError, Value, ValueFunc};
 use reconciler_model::names::quoted;
 
 use super::budget::{self, MAX_TEXT};
+use super::trace;
 use crate::pattern::Pattern;
 
-/// Counts a value against the budget, and gives it back. No template can spell these three names.
+/// Counts a value against the budget, and gives it back. No template can spell these four names.
 pub(super) const COUNT: &str = "#count";
 /// Gives nothing for nil, as the `html/template` that upstream uses.
 pub(super) const SHOW: &str = "#show";
 /// Gives a tag, or nil. Any other missing field is an error.
 pub(super) const TAG: &str = "#tag";
+/// Notes that a fact was read, and gives it back.
+pub(super) const FACT: &str = "#fact";
 
 /// Replacing all matches can take time in the square of this. No fact comes near it.
 const MAX_SUBJECT: usize = 4 << 10;
@@ -84,9 +87,16 @@ pub(super) static FUNCTIONS: [Function; 38] = [
 /// What the library needs beyond its own functions.
 pub(super) fn all() -> FuncMap {
     let own = FUNCTIONS.iter().filter_map(|(name, _, body)| Some((*name, (*body)?)));
-    let hidden: [(_, fn(Args<'_>) -> _); 3] = [
+    let hidden: [(_, fn(Args<'_>) -> _); 4] = [
         (COUNT, |a| budget::allow(budget::size(&a.0[0])).map(|()| a.0[0].clone())),
-        (SHOW, |a| Ok(if a.0[0] == Value::Nil { "".into() } else { a.0[0].clone() })),
+        (SHOW, |a| {
+            trace::printed(&a.0[0]);
+            Ok(if a.0[0] == Value::Nil { "".into() } else { a.0[0].clone() })
+        }),
+        (FACT, |a| {
+            trace::read(&a.0[0]);
+            Ok(a.0[0].clone())
+        }),
         (TAG, |a| Ok(a.0[0].field(a.text(1)?).cloned().unwrap_or(Value::Nil))),
     ];
     let named = |(name, body): (&'static str, fn(Args<'_>) -> Result<Value>)| {

@@ -8,6 +8,7 @@ mod functions;
 mod prepare;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -15,6 +16,8 @@ use std::sync::{Arc, LazyLock};
 
 use gotmpl::parse::{DefineNode, ListNode, Node, Parser};
 use gotmpl::{MissingKey, TemplateError};
+
+pub use trace::EmptyFacts;
 
 use crate::Facts;
 use crate::pattern::Pattern;
@@ -73,16 +76,16 @@ impl Template {
     }
 
     /// The text for one machine. Facts are only ever data: nothing is parsed here.
-    pub(crate) fn render(&self, facts: &Facts<'_>) -> Result<String, String> {
+    pub(crate) fn render(&self, facts: &Facts<'_>) -> Result<(String, EmptyFacts), String> {
         let (engine, literals) = match self {
-            Self::Constant(text) => return Ok(text.clone()),
+            Self::Constant(text) => return Ok((text.clone(), EmptyFacts::None)),
             Self::Program(engine, literals) => (engine, literals),
         };
         let mut output = budget::Output::default();
         let run = || engine.execute_template_fmt(&mut output, MAIN, &facts.dot);
-        match budget::during(&facts.work_left, literals, run) {
-            Ok(()) => Ok(output.text),
-            Err(error) => Err(describe(output.error.unwrap_or(error))),
+        match trace::during(|| budget::during(&facts.work_left, literals, run)) {
+            (Ok(()), empty_facts) => Ok((output.text, empty_facts)),
+            (Err(error), _) => Err(describe(output.error.unwrap_or(error))),
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! It refuses unknown functions, fields, variables and templates, compiles literal patterns, and
 //! puts a call to [`COUNT`] around every value and into every body, so that nothing runs uncounted.
+//! A call to [`FACT`] goes around every fact.
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem::{replace, take};
@@ -13,7 +14,7 @@ use gotmpl::parse::{
 use reconciler_model::names::quoted;
 
 use super::MAIN;
-use super::functions::{COUNT, FUNCTIONS, SHOW, TAG};
+use super::functions::{COUNT, FACT, FUNCTIONS, SHOW, TAG};
 use crate::facts::{self, GROUPS, TAGS};
 use crate::pattern::{Pattern, Patterns};
 use crate::problem::{Diagnostic, diagnostic, suggest};
@@ -128,8 +129,10 @@ impl Walk<'_> {
     fn pipe(&mut self, pipe: &mut PipeNode, dot: Kind) -> Result<Kind, Diagnostic> {
         let mut kind = Kind::Unknown;
         for (place, mut command) in take(&mut pipe.commands).into_iter().enumerate() {
+            let is_lookup = is_lookup(&command);
             kind = self.command(&mut command, dot, place > 0)?;
             pipe.commands.extend([command, call(COUNT, [])]);
+            pipe.commands.extend(is_lookup.then(|| call(FACT, [])));
         }
         for name in &pipe.decl {
             if pipe.is_assign {
@@ -148,17 +151,23 @@ impl Walk<'_> {
         dot: Kind,
         piped: bool,
     ) -> Result<Kind, Diagnostic> {
+        let is_lookup = is_lookup(command);
         match &mut command.args[..] {
             [Expr::Identifier(_, name), args @ ..] => {
                 self.function(name, args, piped)?;
-                for arg in args {
-                    self.value(arg, dot)?;
+                for (place, arg) in args.iter_mut().enumerate() {
+                    // Of a map that is searched, only the entry that is found counts as read.
+                    if is_lookup && place == 0 {
+                        self.value(arg, dot)?
+                    } else {
+                        self.traced(arg, dot)?
+                    };
                     let value = replace(arg, Expr::Nil(NOWHERE));
                     *arg = Expr::Pipe(NOWHERE, pipeline(call(COUNT, [value])));
                 }
                 Ok(Kind::Unknown)
             }
-            [value] if !piped => self.value(value, dot),
+            [value] if !piped => self.traced(value, dot),
             _ => Err(diagnostic(
                 "arguments are given to something that is no function",
                 r#"put the function first, and read a tag with '-' in its name as index .Tags "a-b""#,
@@ -192,6 +201,17 @@ impl Walk<'_> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// A value that counts as a fact if it is a field.
+    fn traced(&mut self, expr: &mut Expr, dot: Kind) -> Result<Kind, Diagnostic> {
+        let is_field = is_field(expr);
+        let kind = self.value(expr, dot)?;
+        if is_field && kind != Kind::Facts {
+            let field = replace(expr, Expr::Nil(NOWHERE));
+            *expr = Expr::Pipe(NOWHERE, pipeline(call(FACT, [field])));
+        }
+        Ok(kind)
     }
 
     fn value(&mut self, expr: &mut Expr, dot: Kind) -> Result<Kind, Diagnostic> {
@@ -228,6 +248,19 @@ impl Walk<'_> {
             )
         })
     }
+}
+
+fn is_field(expr: &Expr) -> bool {
+    match expr {
+        Expr::Field(..) | Expr::Chain(..) => true,
+        Expr::Variable(_, _, fields) => !fields.is_empty(),
+        _ => false,
+    }
+}
+
+/// Whether the command reads a fact by its name, as `index .Tags "a-b"` does.
+fn is_lookup(command: &CommandNode) -> bool {
+    matches!(&command.args[..], [Expr::Identifier(_, name), _, Expr::String(..)] if name == "index")
 }
 
 fn field(of: Kind, name: &str) -> Result<Kind, Diagnostic> {

@@ -3,13 +3,46 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use reconciler_config::Config;
 use reconciler_model::names::quoted;
-use reconciler_model::{Failure, LinkAddress, Machine, Network, Node, Retry, Step};
+use reconciler_model::{Failure, Machine, Network, Node, Retry, Step};
 
 use super::Names;
-use super::request::normal;
-use crate::addresses::{enclosing_addresses, is_on_cluster_link, is_on_dummy, is_routable};
+use crate::dns;
+use crate::links::{is_declared, is_held_like_vip, is_on_cluster_link, is_on_dummy, is_routable};
 use crate::scope::provided_ips;
+
+const REMEDY: &str = "if the Node's addresses are wrong, correct them and the kubelet asks again; if \
+    they are right, approve it with `kubectl certificate approve`; otherwise distrust this node";
+const REMEDY_IF_ON_NODE: &str = "if another cloud controller publishes it on the Node, use \
+    --csr-verify=node, or approve it with `kubectl certificate approve`; otherwise distrust this node";
+const REMEDY_IF_ENDPOINT: &str = "if the node is a control plane, make it one of the Talos \
+    endpoints, or approve it with `kubectl certificate approve`; otherwise distrust this node";
+const IS_ENDPOINT: &str = "is the cluster's endpoint";
+
+/// Why a node may have a name that would otherwise be refused. None of it is the requester's word.
+#[derive(Clone, Debug, Default)]
+pub struct Exemptions {
+    include_cidrs: Vec<IpNet>,
+    control_planes: Vec<String>,
+}
+
+impl Exemptions {
+    /// What `config` tells us to publish, although it looks like a VIP.
+    pub fn new(config: &Config) -> Self {
+        let include_cidrs = config.reconciler.external_ip.include_cidrs.clone();
+        Self { include_cidrs, ..Self::default() }
+    }
+
+    /// Lets these nodes have the cluster's endpoint, where it is their own name.
+    ///
+    /// `nodenames` must be what the Talos endpoints say of themselves. A worker with a certificate
+    /// for the endpoint could pose as the API server, and can claim to be anything.
+    #[must_use]
+    pub fn with_control_planes(self, nodenames: Vec<String>) -> Self {
+        Self { control_planes: nodenames, ..self }
+    }
+}
 
 /// What is known of the requester.
 pub struct Evidence<'a> {
@@ -24,6 +57,18 @@ pub struct Evidence<'a> {
 impl Evidence<'_> {
     /// Fails on the first of `names` that is not shown to be the requester's.
     pub fn check(&self, names: &Names) -> Result<(), Failure> {
+        self.check_with(names, &Exemptions::default())
+    }
+
+    /// Whether the decision on `names` can depend on [`Exemptions::with_control_planes`].
+    pub fn needs_control_planes(&self, names: &Names) -> bool {
+        let Some(machine) = self.machine else { return false };
+        let shared = names.ips.iter().filter(|ip| is_held_like_vip(machine, **ip));
+        shared.map(IpAddr::to_string).chain(names.dns.clone()).any(|it| self.is_endpoint(&it))
+    }
+
+    /// As [`Evidence::check`], with `exemptions`.
+    pub fn check_with(&self, names: &Names, exemptions: &Exemptions) -> Result<(), Failure> {
         if self.machine.is_some() && self.reserved().next().is_none() {
             let cause = "Talos does not say what the pod and service ranges are";
             return Err(Failure::passing(
@@ -32,17 +77,14 @@ impl Evidence<'_> {
                 "give --cluster-cidr and --service-cluster-ip-range",
             ));
         }
-        let ips = names
-            .ips
-            .iter()
-            .filter_map(|ip| Some(format!("the address {ip} {}", self.against_ip(*ip)?)));
-        let dns = names
-            .dns
-            .iter()
-            .filter_map(|it| Some(format!("the name {} {}", quoted(it), self.against_name(it)?)));
-        let Some(cause) = ips.chain(dns).next() else { return Ok(()) };
-        let remedy = "if the Node's addresses are wrong, correct them and the kubelet asks again; if they are \
-                      right, approve it with `kubectl certificate approve`; otherwise distrust this node";
+        let Some((subject, objection)) = self.objection(names, exemptions) else { return Ok(()) };
+        let by_node = Evidence { machine: None, ..*self };
+        let remedy = match self.machine {
+            Some(_) if objection == IS_ENDPOINT => REMEDY_IF_ENDPOINT,
+            Some(_) if by_node.objection(names, exemptions).is_none() => REMEDY_IF_ON_NODE,
+            _ => REMEDY,
+        };
+        let cause = format!("{subject} {objection}");
         // A Node that is about to be initialised is about to get its addresses.
         let may_change = self.machine.is_none() && self.node.is_uninitialized();
         Err(Failure::passing(Step::Verify, cause, remedy).retried(if may_change {
@@ -52,8 +94,18 @@ impl Evidence<'_> {
         }))
     }
 
-    /// The pod and service ranges. The machine's own list is a last resort, as it can also have
-    /// ranges that were only meant to be kept from the kubelet.
+    /// The first of `names` that the requester may not have, and why.
+    fn objection(&self, names: &Names, exemptions: &Exemptions) -> Option<(String, &'static str)> {
+        let ips = names.ips.iter().filter_map(|ip| {
+            Some((format!("the address {ip}"), self.against_ip(*ip, exemptions)?))
+        });
+        let dns = names.dns.iter().filter_map(|name| {
+            Some((format!("the name {}", quoted(name)), self.against_name(name, exemptions)?))
+        });
+        ips.chain(dns).next()
+    }
+
+    /// The pod and service ranges: the control plane's, or failing that the machine's.
     fn reserved(&self) -> impl Iterator<Item = &IpNet> {
         let Network { pods, services, .. } = self.network;
         let own = self.machine.filter(|_| pods.is_empty() || services.is_empty());
@@ -62,7 +114,19 @@ impl Evidence<'_> {
             .chain(own.into_iter().flat_map(|machine| &machine.excluded_ranges))
     }
 
-    fn against_ip(&self, ip: IpAddr) -> Option<&'static str> {
+    fn is_endpoint(&self, name: &str) -> bool {
+        let mut hosts = self.network.endpoint_hosts.iter();
+        hosts.any(|host| dns::normalize(host.trim_matches(['[', ']'])) == name)
+    }
+
+    /// Whether `name` is the cluster's endpoint, and no Talos endpoint vouches for the requester.
+    fn is_others_endpoint(&self, name: &str, exemptions: &Exemptions) -> bool {
+        let is_vouched_for = self.machine.is_some()
+            && exemptions.control_planes.iter().any(|nodename| nodename == self.node.name());
+        self.is_endpoint(name) && !is_vouched_for
+    }
+
+    fn against_ip(&self, ip: IpAddr, exemptions: &Exemptions) -> Option<&'static str> {
         if !is_routable(ip) {
             return Some("is loopback, link-local or no host's");
         }
@@ -82,13 +146,15 @@ impl Evidence<'_> {
         };
         let held: Vec<_> =
             machine.addresses.iter().filter(|it| it.ip() == ip && it.is_usable()).collect();
-        // Talos does not know of a VIP that kube-vip holds, but it looks the same as its own.
-        let looks_shared =
-            |address: &&LinkAddress| enclosing_addresses(machine, address).next().is_some();
+        let looks_shared = is_held_like_vip(machine, ip);
+        let is_published =
+            machine.node_ips.contains(&ip) || is_declared(machine, &exemptions.include_cidrs, ip);
         if held.is_empty() {
             Some("is not one of the machine's")
-        } else if machine.vips.contains(&ip) || held.iter().any(looks_shared) {
+        } else if machine.vips.contains(&ip) || (looks_shared && !is_published) {
             Some("is a VIP, which moves between machines")
+        } else if looks_shared && self.is_others_endpoint(&ip.to_string(), exemptions) {
+            Some(IS_ENDPOINT)
         } else if held.iter().all(|address| is_on_cluster_link(address)) {
             Some("belongs to a pod network or a Service")
         } else if held.iter().all(|address| is_on_dummy(address)) && !machine.node_ips.contains(&ip)
@@ -99,8 +165,8 @@ impl Evidence<'_> {
         }
     }
 
-    fn against_name(&self, name: &str) -> Option<&'static str> {
-        let is = |known: &String| normal(known) == name;
+    fn against_name(&self, name: &str, exemptions: &Exemptions) -> Option<&'static str> {
+        let is = |known: &String| dns::normalize(dns::first_word(known)) == name;
         let is_own = name == self.node.name()
             || match self.machine {
                 Some(Machine { hostnames, platform, .. }) => hostnames
@@ -109,11 +175,11 @@ impl Evidence<'_> {
                     .any(is),
                 None => self.node.status.addresses.iter().map(|it| &it.address).any(is),
             };
-        if name.split('.').next() == Some("localhost") || name.ends_with(".localhost") {
+        if dns::is_localhost(name) {
             Some("is every machine's")
-        } else if self.network.endpoint_hosts.iter().any(is) {
-            Some("is the cluster's endpoint")
-        } else if name.parse::<IpAddr>().is_ok_and(|ip| self.against_ip(ip).is_some()) {
+        } else if self.is_others_endpoint(name, exemptions) {
+            Some(IS_ENDPOINT)
+        } else if name.parse::<IpAddr>().is_ok_and(|ip| self.against_ip(ip, exemptions).is_some()) {
             // Some clients match an address against DNS names.
             Some("is an address that this node may not have")
         } else if is_own {
@@ -131,7 +197,7 @@ mod tests {
     use reconciler_model::AddressKind;
 
     use super::*;
-    use crate::fixtures::{machine, node};
+    use crate::fixtures::{config, machine, node};
 
     /// The objection to `name`, for a kubelet that has written it into its own Node.
     fn objection(name: &str, ask_machine: bool) -> Option<String> {
@@ -203,5 +269,45 @@ mod tests {
         {
             assert!(objection(name, false).is_some() && objection(name, true).is_some(), "{name}");
         }
+    }
+
+    /// The remedy, if `node-1` may not have `names` while the Talos endpoints are `control_planes`.
+    fn remedy(machine: &Machine, names: &Names, control_planes: &[&str]) -> Option<String> {
+        let network = Network {
+            pods: vec!["10.244.0.0/16".parse().unwrap()],
+            endpoint_hosts: vec!["cp.example.com".into(), "10.0.0.100".into()],
+            ..Network::default()
+        };
+        let mut node = node("10.0.0.1");
+        node.status.addresses.push(AddressKind::ExternalIp.of("203.0.113.1"));
+        let config = config("reconciler: {externalIP: {includeCIDRs: [10.0.0.0/8]}}");
+        let exemptions = Exemptions::new(&config)
+            .with_control_planes(control_planes.iter().map(|&name| name.into()).collect());
+        let evidence = Evidence { node: &node, machine: Some(machine), network: &network };
+        evidence.check_with(names, &exemptions).err().map(|failure| failure.remedy)
+    }
+
+    fn address(ip: &str) -> Names {
+        Names { ips: vec![ip.parse().unwrap()], dns: vec![] }
+    }
+
+    #[test]
+    fn the_clusters_endpoint_is_only_for_a_control_plane_that_has_it() {
+        let mut holder =
+            machine("metal", &["eth0 10.0.0.1/24 permanent", "eth0 10.0.0.100/32 permanent"]);
+        holder.hostnames.push("cp.example.com".into());
+        let name = Names { ips: vec![], dns: vec!["cp.example.com".into()] };
+        for names in [name, address("10.0.0.100")] {
+            assert_eq!(remedy(&holder, &names, &["node-1"]), None);
+            assert_eq!(remedy(&holder, &names, &["node-2"]).unwrap(), REMEDY_IF_ENDPOINT);
+            assert_eq!(remedy(&machine("metal", &[]), &names, &["node-1"]).unwrap(), REMEDY);
+        }
+    }
+
+    #[test]
+    fn checking_against_the_node_is_suggested_only_where_it_would_help() {
+        let remedy = |ip| remedy(&machine("metal", &[]), &address(ip), &[]).unwrap();
+        assert!(remedy("203.0.113.1").contains("--csr-verify=node"));
+        assert_eq!(remedy("203.0.113.2"), REMEDY);
     }
 }

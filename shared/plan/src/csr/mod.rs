@@ -8,5 +8,5 @@
 mod evidence;
 mod request;
 
-pub use evidence::Evidence;
+pub use evidence::{Evidence, Exemptions};
 pub use request::{Names, inspect};

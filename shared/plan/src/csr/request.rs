@@ -16,6 +16,8 @@ use x509_parser::prelude::{
     X509CertificationRequest, X509Extension,
 };
 
+use crate::dns;
+
 /// The signer's default is a year, and a kubelet asks for no particular lifetime.
 const MAX_EXPIRATION_SECONDS: i64 = 367 * 24 * 3600;
 const NEEDED_USAGES: [&str; 2] = ["digital signature", "server auth"];
@@ -62,11 +64,6 @@ pub fn inspect(spec: &CsrSpec, requester: &str) -> Result<Names, String> {
         [] => names(&[]),
         _ => Err("it has more than one attribute".into()),
     }
-}
-
-/// A name as TLS clients compare it.
-pub(super) fn normal(name: &str) -> String {
-    name.trim_end_matches('.').to_ascii_lowercase()
 }
 
 fn check_usages(usages: &[String]) -> Result<(), String> {
@@ -132,19 +129,11 @@ fn names(extensions: &[X509Extension<'_>]) -> Result<Names, String> {
 }
 
 fn dns_name(given: &str) -> Result<String, String> {
-    let name = normal(given);
-    let problem = if name.contains('*') {
-        "is a wildcard"
-    } else if name.split('.').next() == Some("kubernetes") {
-        "is the API server's"
-    } else if name.is_empty()
-        || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
-    {
-        "is no DNS name"
-    } else {
-        return Ok(name);
-    };
-    Err(format!("the name {} {problem}", quoted(given)))
+    let name = dns::normalize(given);
+    match dns::forbidden(&name) {
+        Some(problem) => Err(format!("the name {} {problem}", quoted(given))),
+        None => Ok(name),
+    }
 }
 
 fn ip(bytes: &[u8]) -> Option<IpAddr> {

@@ -4,10 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 use reconciler_config::Config;
-use reconciler_model::{Failure, LinkAddress, Machine, Network, NodeAddress, Step};
+use reconciler_model::{Failure, LinkAddress, Machine, Network, NodeAddress, Retry, Step};
 
 use super::Settings;
-use crate::addresses::{exclusion, is_on_overlay, is_public, is_routable};
+use crate::links::{contains, exclusion, is_deprecated, is_on_overlay, is_public, is_routable};
 
 /// A range, cut into blocks of one size.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,10 +39,23 @@ pub fn pools(
     let pool = |(range, size): (&IpNet, u8)| {
         let reserved = network.services.clone();
         let cluster = Pool { range: range.trunc(), size, reserved, contains_node_ips: false };
-        match machine.filter(|_| range.addr().is_ipv6()) {
-            Some((machine, published)) => cluster.or_subnet_of(config, machine, published),
-            None => Ok(cluster),
+        let pool = match machine.filter(|_| range.addr().is_ipv6()) {
+            Some((machine, published)) => {
+                cluster.or_subnet_of(config, network, machine, published)?
+            }
+            None => cluster,
+        };
+        if pool.size >= pool.range.prefix_len() {
+            return Ok(pool);
         }
+        let cause = format!(
+            "the machine has no public IPv6 subnet, and the pod range {range} cannot be cut into /{size} ranges"
+        );
+        let remedy =
+            "give the machine a subnet, or correct --cluster-cidr or --node-cidr-mask-size-ipv6";
+        // A router's advertisement may yet bring one.
+        let retry = if machine.is_some() { Retry::Later } else { Retry::Never };
+        Err(Failure::passing(Step::Allocate, cause, remedy).retried(retry))
     };
     network.pods.iter().zip(settings.sizes(&network.pods)?).map(pool).collect()
 }
@@ -52,37 +65,42 @@ impl Pool {
     fn or_subnet_of(
         mut self,
         config: &Config,
+        network: &Network,
         machine: &Machine,
         published: &[NodeAddress],
     ) -> Result<Self, Failure> {
         let subnets = machine.addresses.iter().filter(|address| {
             let ip = address.ip();
             let is_public = ip.is_ipv6() && is_routable(ip) && is_public(ip);
-            let is_left_out = is_on_overlay(address) || exclusion(config, address).is_some();
+            let ranges = [&network.pods, &network.services, &machine.excluded_ranges];
+            let is_left_out = is_on_overlay(address)
+                || exclusion(config, address).is_some()
+                || is_deprecated(machine, address)
+                || ranges.into_iter().any(|ranges| contains(ranges, ip));
             is_public && !is_left_out && address.flags & LinkAddress::DAD_FAILED == 0
         });
         let is_published = |ip: IpAddr| published.iter().any(|it| it.address.parse() == Ok(ip));
         let best = subnets.filter_map(|address| Some((address, cut(address.prefix)?))).max_by_key(
             |(address, _)| {
-                (address.is_usable(), is_published(address.ip()), address.is_permanent())
+                let stability = (!address.is_temporary(), address.is_permanent());
+                (address.is_usable(), is_published(address.ip()), stability)
             },
         );
-        let Some((address, (range, size))) = best else { return Ok(self) };
-        if !address.is_usable() {
-            let cause = format!("the machine's address {} is still tentative", address.prefix);
-            return Err(Failure::passing(
-                Step::Allocate,
-                cause,
-                "wait for it; a pod range cannot be changed later",
-            ));
+        if let Some((address, subnet)) = best {
+            if !address.is_usable() {
+                let cause = format!("the machine's address {} is still tentative", address.prefix);
+                let remedy = "wait for it; a pod range cannot be changed later";
+                return Err(Failure::passing(Step::Allocate, cause, remedy));
+            }
+            (self.range, self.size) = subnet;
         }
-        if !self.range.contains(&address.ip()) {
-            (self.range, self.size) = (range, size);
-        }
-        // A subnet that is given whole has to include the machine's own address.
-        self.contains_node_ips = self.size > self.range.prefix_len();
+        // The cluster's range may hold machines too. A subnet that is given whole has to include
+        // the machine's own address.
+        let own = || machine.addresses.iter().map(LinkAddress::ip);
+        self.contains_node_ips =
+            self.size > self.range.prefix_len() && own().any(|ip| self.range.contains(&ip));
         if self.contains_node_ips {
-            self.reserved.extend(machine.addresses.iter().map(|address| IpNet::from(address.ip())));
+            self.reserved.extend(own().map(IpNet::from));
         }
         Ok(self)
     }
@@ -161,16 +179,21 @@ fn number(ip: IpAddr) -> u128 {
 mod tests {
     use super::*;
     use crate::fixtures::{config, machine};
+    use crate::ipam::Allocator;
 
     fn first_block(addresses: &[&str]) -> Result<String, Failure> {
+        first_block_beside("fd00::/64", addresses)
+    }
+
+    fn first_block_beside(pods: &str, addresses: &[&str]) -> Result<String, Failure> {
         let network = Network {
-            pods: vec!["fd00::/64".parse().unwrap()],
-            services: vec!["fd01::/108".parse().unwrap()],
+            pods: vec![pods.parse().unwrap()],
+            services: vec!["2001:db8:96::/108".parse().unwrap()],
             ..Network::default()
         };
         let pools = pools(
             &config("reconciler: {externalIP: {excludeLinks: [wg0]}}"),
-            &Settings::default(),
+            &Settings { allocator: Allocator::Cloud, ..Settings::default() },
             &network,
             Some((&machine("metal", addresses), &[])),
         )?;
@@ -198,8 +221,26 @@ mod tests {
             "eth0 fe80::1/64",
             "dummy0 2001:db8:1::1/64",
             "wg0 2001:db8:2::1/64",
+            "eth0 2001:db8:3::1/64 deprecated",
+            "eth0 2001:db8:96::1/108",
         ];
         assert_eq!(first_block(&addresses).unwrap(), "fd00::/80");
+    }
+
+    #[test]
+    fn an_address_in_the_pod_range_gives_no_subnet_and_is_in_no_block() {
+        let block = |addresses| first_block_beside("2001:db8:42::/56", addresses).unwrap();
+        let addresses = ["tun0 2001:db8:42::1/64 permanent", "eth0 2001:db8::1/64"];
+        assert_eq!(block(&addresses), "2001:db8:0:0:1::/80");
+        assert_eq!(block(&addresses[..1]), "2001:db8:42:0:1::/80");
+    }
+
+    #[test]
+    fn a_placeholder_range_matters_only_to_a_machine_without_a_subnet() {
+        let block = first_block_beside("fd00::/96", &["eth0 2001:db8::1/64"]);
+        assert_eq!(block.unwrap(), "2001:db8:0:0:1::/80");
+        let failure = first_block_beside("fd00::/96", &[]).unwrap_err();
+        assert!(failure.is_retryable() && failure.cause.contains("fd00::/96"), "{failure}");
     }
 
     #[test]

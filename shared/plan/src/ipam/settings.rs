@@ -1,7 +1,7 @@
 //! What the flags say about pod CIDRs.
 
 use ipnet::IpNet;
-use reconciler_model::{Failure, Network, Step};
+use reconciler_model::{Failure, MaskSizes, Network, Step};
 
 /// Upstream's sizes. Kubernetes's own for IPv6 is 64.
 const DEFAULT_SIZES: (u8, u8) = (24, 80);
@@ -51,6 +51,23 @@ impl Settings {
         }
     }
 
+    /// The same settings, with the mask sizes of Talos where no flag gives one.
+    ///
+    /// Talos has a size for a family whether or not anybody chose it. So one that would leave
+    /// nothing to share out of its range in `pods` is passed over.
+    #[must_use]
+    pub fn or_sizes(&self, talos: MaskSizes, pods: &[IpNet]) -> Self {
+        let mut settings = self.clone();
+        for range in pods.iter().filter(|_| self.size.is_none()) {
+            let (flag, size) = match range {
+                IpNet::V4(_) => (&mut settings.size_ipv4, talos.ipv4),
+                IpNet::V6(_) => (&mut settings.size_ipv6, talos.ipv6),
+            };
+            *flag = flag.or(size.filter(|size| *size > range.prefix_len()));
+        }
+        settings
+    }
+
     /// Refuses flags that contradict each other, as far as that shows without Talos.
     pub fn check(&self) -> Result<(), Failure> {
         self.sizes(&self.pods).map(drop)
@@ -79,7 +96,9 @@ impl Settings {
                 IpNet::V4(_) => self.size_ipv4.unwrap_or(DEFAULT_SIZES.0),
                 IpNet::V6(_) => self.size_ipv6.unwrap_or(DEFAULT_SIZES.1),
             });
-            if !(range.prefix_len()..=range.max_prefix_len()).contains(&size) {
+            // Machines that have their own subnets need the cluster's range only as a placeholder.
+            let may_stay_uncut = self.allocator == Allocator::Cloud && range.addr().is_ipv6();
+            if size > range.max_prefix_len() || (size < range.prefix_len() && !may_stay_uncut) {
                 let cause = format!("the pod range {range} cannot be cut into /{size} ranges");
                 return failure(cause, "correct --cluster-cidr or --node-cidr-mask-size");
             }
@@ -110,5 +129,18 @@ mod tests {
         assert!(sizes(Some(33), "10.0.0.0/16").unwrap_err().contains("/33"));
         assert!(sizes(Some(24), "10.0.0.0/16,fd00::/64").unwrap_err().contains("one family"));
         assert!(sizes(None, "10.0.0.0/16,10.1.0.0/16").is_err());
+    }
+
+    #[test]
+    fn the_sizes_of_talos_come_after_the_flags_and_before_the_defaults() {
+        let sizes = |flags: Settings, ranges: &str| {
+            let ranges: Vec<_> = ranges.split(',').map(|range| range.parse().unwrap()).collect();
+            flags.or_sizes(MaskSizes::new(Some(25), Some(64)), &ranges).sizes(&ranges).unwrap()
+        };
+        let (dual, none) = ("10.0.0.0/16,fd00::/56", Settings::default);
+        assert_eq!(sizes(none(), dual), [25, 64]);
+        assert_eq!(sizes(Settings { size_ipv6: Some(72), ..none() }, dual), [25, 72]);
+        assert_eq!(sizes(Settings { size: Some(26), ..none() }, "10.0.0.0/16"), [26]);
+        assert_eq!(sizes(none(), "fd00::/64"), [80]);
     }
 }
