@@ -34,7 +34,11 @@ async fn register(world: &World<'_>, recording: &Recording) -> Result<Member> {
 /// Runs `check` on every recording, and reports all that fail.
 async fn for_each(check: impl AsyncFn(&Recording) -> Result<()>) -> Result<()> {
     let (recordings, mut failures) = (Recording::all()?, Vec::new());
-    assert!(!recordings.is_empty());
+    assert_eq!(
+        recordings.len(),
+        29,
+        "a recording was lost, or docs/testing.md needs its new count"
+    );
     for recording in &recordings {
         let failure = check(recording).await.err();
         failures.extend(failure.map(|error| format!("{}: {error:#}", recording.name)));
