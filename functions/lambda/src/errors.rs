@@ -5,7 +5,7 @@ use reconciler_model::{Outcome, Report, Step};
 use serde_json::json;
 
 /// Keeps a message well within what Lambda passes on.
-const MOST_RESULTS: usize = 100;
+const MAX_RESULTS: usize = 100;
 
 fn error(kind: &str, message: impl ToString) -> Diagnostic {
     Diagnostic { error_type: kind.to_owned(), error_message: message.to_string() }
@@ -44,7 +44,7 @@ pub fn unless_done(report: &Report) -> Result<(), Diagnostic> {
     }
     let mut results = Vec::from_iter(&report.results);
     results.sort_by_key(|verdict| verdict.outcome != Outcome::Failed);
-    results.truncate(MOST_RESULTS);
+    results.truncate(MAX_RESULTS);
     let has_failed = results.first().is_some_and(|verdict| verdict.outcome == Outcome::Failed);
     let kind = if has_failed { "ObjectFailed" } else { "TimeRanOut" };
     Err(error(kind, json!({"results": results, "remaining": report.remaining})))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use lambda_runtime::Diagnostic;
 use reconciler_core::Reconciler;
 use reconciler_host::{Routes, WORK_TIME, request_for};
-use reconciler_model::{Hints, Report};
+use reconciler_model::{Hint, Report};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -65,8 +65,7 @@ impl Function {
             // An object that fails has its Event and the next sweep. Failing the invocation for it
             // would make Lambda sweep twice more, for as long as one machine is down.
             Payload::Schedule => {
-                let sweep = Hints { sweep: true, ..Hints::default() };
-                let report = self.reconciler.follow(&sweep, deadline).await;
+                let report = self.reconciler.handle(&[Hint::Sweep].into(), deadline).await;
                 errors::unless_listed(&report)?;
                 json!(report)
             }

@@ -74,10 +74,7 @@ impl Request {
     pub async fn answer(self, routes: &Routes, deadline: Instant) -> Value {
         let sender = self.sender;
         sender.wrap(match self.unwrapped() {
-            Ok(request) => {
-                let (head, mut body) = request.into_parts();
-                routes.answer(&head, &mut body, deadline).await
-            }
+            Ok(request) => routes.respond(request, deadline).await,
             Err(problem) => reply::error(StatusCode::BAD_REQUEST, problem),
         })
     }

@@ -9,7 +9,7 @@ use lambda_runtime::Diagnostic;
 use reconciler_aws::Queue;
 use reconciler_core::Reconciler;
 use reconciler_events::cloudevents;
-use reconciler_events::message::{self, Message};
+use reconciler_events::message::{self, Content};
 use reconciler_host::{Handover, request_for};
 use reconciler_model::Arrival;
 use tokio::time::Instant;
@@ -35,7 +35,7 @@ pub async fn consume(
     let (mut asked, mut failed) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
     for (index, record) in records.iter().enumerate() {
         let body = record.body.as_deref().unwrap_or_default();
-        match message::decode(body.as_bytes(), &reconciler.options().controllers) {
+        match message::content(body.as_bytes(), &reconciler.options().controllers) {
             Ok(message) => asked.entry(message).or_default().push(index),
             Err(problem) => {
                 // It will never do better, but failing it leads it to the dead-letter queue.
@@ -45,8 +45,8 @@ pub async fn consume(
         }
     }
     let work = asked.into_iter().map(async |(message, indices)| match message {
-        Message::Hints(hints) => (reconciler.follow(&hints, deadline).await, indices),
-        Message::Call(call) => (reconciler.run(&request_for(call, deadline), &()).await, indices),
+        Content::Hints(hints) => (reconciler.handle(&hints, deadline).await, indices),
+        Content::Call(call) => (reconciler.run(&request_for(call, deadline), &()).await, indices),
     });
     for (report, indices) in join_all(work).await {
         errors::unless_loaded(&report)?;

@@ -9,13 +9,14 @@ use futures::future::BoxFuture;
 use reconciler_aws::Aws;
 use reconciler_core::Source;
 use tokio::sync::Mutex;
+use tokio::time::sleep;
 
 /// How long a change that nothing refuses, such as a new config or a revoked token, goes unseen.
-const LIFETIME: Duration = Duration::from_secs(300);
+const TTL: Duration = Duration::from_secs(300);
 /// How long an old copy serves after a failed fetch, so that an outage does not slow every call.
-const REPRIEVE: Duration = Duration::from_secs(30);
+const STALE_TTL: Duration = Duration::from_secs(30);
 /// Shorter than the pauses of one object's retries, so that one of those sees a fresh copy.
-const SOON: Duration = Duration::from_millis(500);
+const MIN_FETCH_GAP: Duration = Duration::from_millis(500);
 
 /// Who can cast doubt on a secret, and so make us pay for a fetch.
 #[derive(Clone, Copy)]
@@ -75,12 +76,26 @@ impl Source for Secret {
     fn doubt(&self) {
         self.is_doubted.store(true, Ordering::Relaxed);
     }
+
+    /// Waits until a doubt will be heard. Other readers go on with the kept copy meanwhile.
+    fn refresh(&self) -> BoxFuture<'_, ()> {
+        async {
+            let asked = SystemTime::now();
+            let doubted = self.kept.lock().await.doubted;
+            let age = doubted.and_then(|doubted| doubted.elapsed().ok());
+            sleep(MIN_FETCH_GAP.saturating_sub(age.unwrap_or(MIN_FETCH_GAP))).await;
+            if self.kept.lock().await.doubted.is_none_or(|doubted| doubted < asked) {
+                self.doubt();
+            }
+        }
+        .boxed()
+    }
 }
 
 impl Kept {
     fn new(doubted: Doubted) -> Self {
         let doubt_gap = match doubted {
-            Doubted::ByUs => SOON,
+            Doubted::ByUs => MIN_FETCH_GAP,
             Doubted::ByAnyone => Duration::from_secs(10),
         };
         let content = Err("it has not arrived".into());
@@ -100,7 +115,7 @@ impl Kept {
             self.doubted = Some(now);
         } else if self.content.is_ok() {
             // In case the deadline cuts this fetch short.
-            (self.fetched, self.lifetime) = (Some(now), REPRIEVE);
+            (self.fetched, self.lifetime) = (Some(now), STALE_TTL);
         }
         true
     }
@@ -108,9 +123,9 @@ impl Kept {
     fn end_fetch(&mut self, fetched: Result<Vec<u8>, String>, now: SystemTime) {
         self.fetched = Some(now);
         match (fetched, &self.content) {
-            (Ok(content), _) => (self.content, self.lifetime) = (Ok(content), LIFETIME),
-            (Err(_), Ok(_)) => self.lifetime = REPRIEVE,
-            (Err(cause), Err(_)) => (self.content, self.lifetime) = (Err(cause), SOON),
+            (Ok(content), _) => (self.content, self.lifetime) = (Ok(content), TTL),
+            (Err(_), Ok(_)) => self.lifetime = STALE_TTL,
+            (Err(cause), Err(_)) => (self.content, self.lifetime) = (Err(cause), MIN_FETCH_GAP),
         }
     }
 }

@@ -16,6 +16,7 @@ const SQS: Service = Service {
 };
 
 /// A queue, standard or FIFO.
+#[derive(Clone)]
 pub struct Queue {
     aws: Arc<Aws>,
     url: Url,

@@ -9,8 +9,9 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::Api;
-use crate::api::{TIMEOUT, unless};
+use crate::api::TIMEOUT;
 use crate::claims::leases;
+use crate::error::unless;
 
 const IDENTITY: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 const ACCESS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";

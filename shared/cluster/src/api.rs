@@ -1,111 +1,46 @@
-//! Requests to the API server, each with a deadline, and what its refusals mean.
+//! Requests to the API server, each with a deadline.
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::StatusCode;
 use http_body_util::BodyExt;
-use jiff::Timestamp;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
-use parking_lot::Mutex;
 use reconciler_model::{Failure, Retry, Step, causes};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tower_http::timeout::TimeoutBody;
+
+use crate::cluster::Cluster;
+use crate::error::{ApiError, explain, unless};
+use crate::throttle::retry_after;
 
 /// The name in `managedFields`, in Events and in the audit log.
 pub(crate) const COMPONENT: &str = "talos-reconciler";
-/// A read of one object comes from memory or one etcd round. Short, as a dead connection is silent.
-const GET_TIMEOUT: Duration = Duration::from_secs(3);
-/// For pages and writes. A write may wait for admission webhooks.
+/// How long the server may be silent when one object is read. That takes one etcd round at most,
+/// and a dead connection gives no other sign.
+pub(crate) const GET_TIMEOUT: Duration = Duration::from_secs(3);
+/// The same for pages and writes. A write may wait for admission webhooks.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 /// As kubectl's. A page is held whole, and a real Node can be 20 KB.
-const PAGE_SIZE: u32 = 500;
-
-/// A Kubernetes cluster. Keep it: it holds the connections.
-pub struct Cluster {
-    pub(crate) origin: String,
-    config: kube::Config,
-    not_after: Option<Timestamp>,
-    client: Mutex<kube::Client>,
-}
-
-impl Cluster {
-    pub(crate) fn new(
-        origin: &str,
-        mut config: kube::Config,
-        not_after: Option<Timestamp>,
-    ) -> Result<Self, String> {
-        // kube's own retries know nothing of our deadline.
-        config.default_retry = false;
-        let agent = concat!("talos-reconciler/", env!("CARGO_PKG_VERSION"));
-        config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
-        let client = crate::redact::client(config.clone())?;
-        Ok(Self { origin: origin.to_owned(), config, not_after, client: client.into() })
-    }
-
-    /// The API, for work that must end by `deadline`.
-    pub fn until(&self, deadline: Instant) -> Api<'_> {
-        Api { cluster: self, deadline }
-    }
-
-    /// The client itself, for requests that have no end, such as a watch.
-    pub fn client(&self) -> kube::Client {
-        self.client.lock().clone()
-    }
-
-    /// The API server's URL.
-    pub fn url(&self) -> &http::Uri {
-        &self.config.cluster_url
-    }
-
-    /// When the credentials end, where they say so themselves.
-    pub fn not_after(&self) -> Option<Timestamp> {
-        self.not_after
-    }
-
-    /// Drops every pooled connection, for they tend to die together, and reads key files again.
-    pub(crate) fn reconnect(&self) {
-        // That would run the plugin again, on our one thread. kube does so itself when it must.
-        if self.config.auth_info.exec.is_some() {
-            return;
-        }
-        match crate::redact::client(self.config.clone()) {
-            Ok(client) => *self.client.lock() = client,
-            Err(error) => tracing::warn!("{}: {error}", self.origin),
-        }
-    }
-}
+pub(crate) const PAGE_SIZE: u32 = 500;
+/// How often one request is sent again because of `Retry-After`. As client-go's.
+const MAX_RESENDS: u32 = 10;
 
 /// A [`Cluster`] with a deadline.
 #[derive(Clone, Copy)]
 pub struct Api<'a> {
-    cluster: &'a Cluster,
-    deadline: Instant,
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) deadline: Instant,
 }
 
-/// A failed request, with the status for callers that expect some.
-pub(crate) struct Refusal {
-    pub(crate) status: Option<StatusCode>,
-    failure: Failure,
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        refusal.failure
-    }
-}
-
-/// Turns one expected status into `None`.
-pub(crate) fn unless<T>(
-    status: StatusCode,
-    result: Result<T, Refusal>,
-) -> Result<Option<T>, Failure> {
-    match result {
-        Ok(value) => Ok(Some(value)),
-        Err(refusal) if refusal.status == Some(status) => Ok(None),
-        Err(refusal) => Err(refusal.failure),
+impl Cluster {
+    /// The API, for work that must end by `deadline`.
+    pub fn until(&self, deadline: Instant) -> Api<'_> {
+        Api { cluster: self, deadline }
     }
 }
 
@@ -172,7 +107,7 @@ impl Api<'_> {
         step: Step,
         path: &str,
         object: &Value,
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, ApiError> {
         let params = PostParams { field_manager: Some(COMPONENT.into()), ..Default::default() };
         self.send(step, Request::new(path).create(&params, object.to_string().into()), TIMEOUT)
             .await
@@ -184,7 +119,7 @@ impl Api<'_> {
         step: Step,
         (path, name, subresource): (&str, &str, Option<&str>),
         patch: &Value,
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, ApiError> {
         let params = PatchParams { field_manager: Some(COMPONENT.into()), ..Default::default() };
         let (request, patch) = (Request::new(path), Patch::Merge(patch));
         let request = match subresource {
@@ -201,97 +136,103 @@ impl Api<'_> {
         path: &str,
         name: &str,
         only: Preconditions,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let request = Request::new(path).delete(name, &DeleteParams::default().preconditions(only));
         self.send::<IgnoredAny>(step, request, TIMEOUT).await.map(drop)
     }
 
+    /// Sends `request`, and decodes the answer. The server may be silent for `silence` at a time.
     pub(crate) async fn send<T: DeserializeOwned>(
         self,
         step: Step,
         request: Built,
-        limit: Duration,
-    ) -> Result<T, Refusal> {
-        let Cluster { origin, config, .. } = self.cluster;
-        let exchange = async {
-            let request = request.map_err(|error| causes(&error))?.map(Into::into);
-            let response =
-                self.cluster.client().send(request).await.map_err(|error| causes(&error))?;
-            let (head, body) = response.into_parts();
-            Ok((head.status, body.collect().await.map_err(|error| causes(&error))?.to_bytes()))
-        };
-        let answer = timeout_at(self.deadline.min(Instant::now() + limit), exchange).await;
-        let (status, failure) = match answer.unwrap_or_else(|_| Err("no answer in time".to_owned()))
-        {
-            Ok((status, body)) if status.is_success() => match serde_json::from_slice(&body) {
-                Ok(value) => return Ok(value),
-                Err(error) => {
-                    let cause =
-                        format!("the answer from {} makes no sense: {error}", config.cluster_url);
-                    (None, Failure::passing(step, cause, format!("check the server in {origin}")))
+        silence: Duration,
+    ) -> Result<T, ApiError> {
+        self.decode(step, &self.exchange(step, request, silence).await?)
+    }
+
+    /// The object in a success, or the error that any other status means.
+    pub(crate) fn decode<T: DeserializeOwned>(
+        self,
+        step: Step,
+        response: &http::Response<Bytes>,
+    ) -> Result<T, ApiError> {
+        if !response.status().is_success() {
+            return Err(self.refused(step, response));
+        }
+        serde_json::from_slice(response.body()).map_err(|error| {
+            let cause = format!("the answer from {} makes no sense: {error}", self.cluster.url());
+            let remedy = format!("check the server in {}", self.cluster.origin);
+            ApiError { status: None, failure: Failure::passing(step, cause, remedy) }
+        })
+    }
+
+    /// Sends `request` until the answer has no `Retry-After`, or the deadline forbids the wait.
+    pub(crate) async fn exchange(
+        self,
+        step: Step,
+        request: Built,
+        silence: Duration,
+    ) -> Result<http::Response<Bytes>, ApiError> {
+        let request = request.map_err(|error| self.unreachable(step, &causes(&error)))?;
+        let (throttle, mut resends) = (&self.cluster.throttle, 0..=MAX_RESENDS);
+        loop {
+            let may_send = resends.next().is_some();
+            if let Some((not_before, error)) = throttle.of(request.uri()) {
+                if !may_send || not_before >= self.deadline {
+                    return Err(error);
                 }
-            },
-            Ok((status, body)) => (Some(status), explain(step, status, &body, origin)),
-            Err(cause) => {
-                let cause =
-                    format!("cannot reach the API server at {}: {cause}", config.cluster_url);
-                let remedy = format!("check that it is up, and the server and the CA in {origin}");
-                (None, Failure::passing(step, cause, remedy).retried(Retry::Afresh))
+                sleep_until(not_before).await;
             }
+            let response = self.round_trip(step, request.clone(), silence).await?;
+            match retry_after(&response) {
+                Some(delay) => throttle.set(request.uri(), delay, self.refused(step, &response)),
+                None => return Ok(response),
+            }
+        }
+    }
+
+    async fn round_trip(
+        self,
+        step: Step,
+        request: http::Request<Vec<u8>>,
+        silence: Duration,
+    ) -> Result<http::Response<Bytes>, ApiError> {
+        let (client, started) = (self.cluster.client(), Instant::now());
+        let head = timeout(silence, client.send(request.map(Into::into)));
+        let response = match timeout_at(self.deadline, head).await {
+            Ok(Ok(response)) => response.map_err(|it| self.unreachable(step, &causes(&it)))?,
+            _ => return Err(self.unreachable(step, "no answer in time")),
         };
+        let (head, body) = response.into_parts();
+        match timeout_at(self.deadline, TimeoutBody::new(silence, body).collect()).await {
+            Ok(Ok(body)) => Ok(http::Response::from_parts(head, body.to_bytes())),
+            Ok(Err(error)) => {
+                Err(self.unreachable(step, &format!("its answer broke off: {}", causes(&*error))))
+            }
+            Err(_) => {
+                let (url, seconds) = (self.cluster.url(), started.elapsed().as_secs());
+                let cause = format!("the answer from {url} was still arriving after {seconds} s");
+                let remedy = "allow more time, or run nearer to the API server";
+                Err(ApiError { status: None, failure: Failure::passing(step, cause, remedy) })
+            }
+        }
+    }
+
+    fn refused(self, step: Step, response: &http::Response<Bytes>) -> ApiError {
+        let failure = explain(step, response.status(), response.body(), &self.cluster.origin);
         if failure.retry == Retry::Afresh {
             self.cluster.reconnect();
         }
-        Err(Refusal { status, failure })
+        ApiError { status: Some(response.status()), failure }
     }
-}
 
-/// What an error status means for the object and for the operator.
-pub(crate) fn explain(step: Step, status: StatusCode, body: &[u8], origin: &str) -> Failure {
-    #[derive(Deserialize)]
-    struct Status {
-        message: String,
-    }
-    // A 429, or a proxy's error, is plain text.
-    let message = serde_json::from_slice::<Status>(body)
-        .map_or_else(|_| String::from_utf8_lossy(body).into_owned(), |status| status.message);
-    let message: String = message.trim().replace('\n', " ").chars().take(500).collect();
-    let cause = format!("the API server answered {}: {message}", status.as_u16());
-    let (retry, remedy) = match status.as_u16() {
-        401 => (
-            Retry::Afresh,
-            format!("the credentials in {origin} are expired or not this cluster's: renew them"),
-        ),
-        403 => (Retry::Never, "grant that right to the reconciler's service account".into()),
-        // The object changed or went away since it was read, or a list's page token expired.
-        404 | 409 | 410 => {
-            (Retry::Conflict, "try again; if it goes on, find what else writes this object".into())
-        }
-        408 | 429 | 500.. => {
-            (Retry::Later, "try again; if it goes on, check the API server's health".into())
-        }
-        _ => {
-            (Retry::Never, "correct the value that it names, or the policy that refuses it".into())
-        }
-    };
-    Failure::passing(step, cause, remedy).retried(retry)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_plain_text_429_is_retried_and_a_missing_right_is_not() {
-        let busy = explain(Step::List, StatusCode::TOO_MANY_REQUESTS, b"Too many requests\n", "");
-        assert_eq!(
-            (busy.retry, &*busy.cause),
-            (Retry::Later, "the API server answered 429: Too many requests")
-        );
-        let denied = explain(Step::List, StatusCode::FORBIDDEN, br#"{"message": "no"}"#, "");
-        assert_eq!(
-            (denied.retry, &*denied.cause),
-            (Retry::Never, "the API server answered 403: no")
-        );
+    fn unreachable(self, step: Step, cause: &str) -> ApiError {
+        self.cluster.reconnect();
+        let cause = format!("cannot reach the API server at {}: {cause}", self.cluster.url());
+        let remedy =
+            format!("check that it is up, and the server and the CA in {}", self.cluster.origin);
+        let failure = Failure::passing(step, cause, remedy).retried(Retry::Afresh);
+        ApiError { status: None, failure }
     }
 }

@@ -42,12 +42,12 @@ impl Api<'_> {
             "spec": {"holderIdentity": name},
         });
         match self.create::<IgnoredAny>(Step::Allocate, &leases(namespace), &lease).await {
-            Err(refusal) if refusal.status == Some(StatusCode::NOT_FOUND) => Err(Failure::lasting(
+            Err(error) if error.status == Some(StatusCode::NOT_FOUND) => Err(Failure::lasting(
                 Step::Allocate,
                 format!("the namespace {namespace} does not exist"),
                 "create it, or name another with --claim-namespace",
             )),
-            Err(refusal) if refusal.status != Some(StatusCode::CONFLICT) => Err(refusal.into()),
+            Err(error) if error.status != Some(StatusCode::CONFLICT) => Err(error.into()),
             _ => Ok(()),
         }
     }
@@ -57,13 +57,13 @@ impl Api<'_> {
         let (name, uid) = (Claim::name(claim.range), Some(claim.uid.clone()));
         let only = kube::api::Preconditions { uid, resource_version: None };
         match self.delete(Step::Allocate, &leases(namespace), &name, only).await {
-            Err(refusal)
+            Err(error)
                 if !matches!(
-                    refusal.status,
+                    error.status,
                     Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT)
                 ) =>
             {
-                Err(refusal.into())
+                Err(error.into())
             }
             _ => Ok(()),
         }

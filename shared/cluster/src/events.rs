@@ -2,6 +2,7 @@
 
 use http::StatusCode;
 use jiff::Timestamp;
+use kube::core::Request;
 use reconciler_model::{Failure, Kind, Metadata, Step};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -9,7 +10,8 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::Api;
-use crate::api::{COMPONENT, unless};
+use crate::api::{COMPONENT, GET_TIMEOUT};
+use crate::error::unless;
 
 /// Events about objects that have no namespace belong in this one.
 const EVENTS: &str = "/api/v1/namespaces/default/events";
@@ -77,15 +79,22 @@ impl Api<'_> {
             "lastTimestamp": now,
             "count": 1,
         });
-        let created = self.create::<IgnoredAny>(Step::WriteEvent, EVENTS, &event).await;
-        if unless(StatusCode::CONFLICT, created)?.is_none() {
-            // The first patch's answer gives the count, so no right to read Events is needed.
-            let target = (EVENTS, name.as_str(), None);
-            let seen = json!({"message": message, "lastTimestamp": now});
-            let Counted { count } = self.merge(Step::WriteEvent, target, &seen).await?;
-            let raised = json!({"count": count.saturating_add(1)});
-            self.merge::<IgnoredAny>(Step::WriteEvent, target, &raised).await?;
-        }
+        let target = (EVENTS, name.as_str(), None);
+        let mut repeat = json!({"message": message, "lastTimestamp": now});
+        let read = Request::new(EVENTS).get(&name, &Default::default());
+        let Counted { count } = match self.send(Step::WriteEvent, read, GET_TIMEOUT).await {
+            Ok(counted) => counted,
+            // It is the first, or we lack the right to read Events.
+            Err(_) => {
+                let created = self.create::<IgnoredAny>(Step::WriteEvent, EVENTS, &event).await;
+                if unless(StatusCode::CONFLICT, created)?.is_some() {
+                    return Ok(());
+                }
+                self.merge(Step::WriteEvent, target, &repeat).await?
+            }
+        };
+        repeat["count"] = count.saturating_add(1).into();
+        self.merge::<IgnoredAny>(Step::WriteEvent, target, &repeat).await?;
         Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! Reads and patches Kubernetes objects. It decides nothing and retries nothing.
+//! Reads and patches Kubernetes objects. It decides nothing, and retries only when the server asks
+//! for that with `Retry-After`.
 //!
 //! Make a [`Cluster`] once, from [`credentials`]. Each piece of work then takes an [`Api`] from it,
 //! which holds every request to that work's deadline.
@@ -6,16 +7,24 @@
 mod access;
 mod api;
 mod claims;
+mod cluster;
 pub mod credentials;
 mod csrs;
+mod error;
 mod events;
+mod node_cache;
+mod node_lease;
 mod nodes;
+mod raw_object;
 mod redact;
+mod throttle;
 mod token_secret;
 mod watch;
 
-pub use api::{Api, Cluster};
+pub use api::Api;
+pub use cluster::Cluster;
 pub use csrs::Decision;
 pub use events::Subject;
+pub use node_cache::NodeCache;
 pub use token_secret::TokenSecret;
 pub use watch::{Collection, Seen, Watch};

@@ -1,29 +1,33 @@
-//! Following a collection: a list, then watches that each go on where the last one ended.
-//!
-//! kube's own watcher wants whole objects, and waits minutes on a connection that died silently.
+//! Following a collection with kube's watcher: a list, then watches that go on where the last ended.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use http::StatusCode;
-use http_body_util::BodyExt;
-use kube::api::{ListParams, WatchParams};
-use kube::core::Request;
-use reconciler_model::{Csr, Failure, Metadata, Node, Retry, Step, causes};
-use serde::Deserialize;
+use kube::client::Body;
+use kube::runtime::watcher::{self, Event};
+use parking_lot::Mutex;
+use reconciler_model::{Csr, Failure, Metadata, Node, Step, causes};
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tower::BoxError;
+use tower_http::timeout::TimeoutBody;
 
 use crate::Cluster;
-use crate::api::explain;
+use crate::api::{PAGE_SIZE, TIMEOUT};
+use crate::error::explain;
+use crate::raw_object::RawObject;
+use crate::throttle::retry_after;
 
-/// The server ends each watch after this long. One that outlasts it by [`GRACE`] is therefore dead,
-/// and no proxy sees an idle connection.
+/// The server ends each watch after this long, so no proxy sees an idle connection.
 const WATCH_SECONDS: u32 = 25;
-const GRACE: Duration = Duration::from_secs(5);
-/// For all pages of a list. Their tokens expire after about this long anyway.
-const LIST_TIME: Duration = Duration::from_secs(300);
+/// A connection that is silent for longer than a watch lasts is dead.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
+/// Between the starts of two watches, so that a server which ends each at once is not flooded.
+const WATCH_GAP: Duration = Duration::from_secs(1);
 
 /// A kind of object that can be followed.
 pub trait Collection: DeserializeOwned {
@@ -71,130 +75,93 @@ pub enum Seen<T> {
 /// How far a collection has been followed.
 #[derive(Default)]
 pub struct Watch<T> {
-    /// `None` when a list is due.
-    version: Option<String>,
+    /// `None` when a list is due. The mutex only makes the stream `Sync`.
+    watcher: Mutex<Option<Watcher>>,
     kind: PhantomData<T>,
 }
 
-#[derive(Deserialize)]
-struct Line<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
-
-#[derive(Deserialize)]
-struct Status {
-    code: u16,
+struct Watcher {
+    client: Arc<Mutex<kube::Client>>,
+    events: BoxStream<'static, watcher::Result<Event<RawObject>>>,
 }
 
 impl<T: Collection> Watch<T> {
-    /// Follows for one watch, which takes some seconds; call it again for the next. The first
-    /// call, and the one after a failure, tell of every object.
+    /// Follows for some seconds; call it again to go on. The first call tells of every object, as
+    /// does the one after a failure or with another `cluster`.
     pub async fn next(&mut self, cluster: &Cluster, seen: impl Fn(Seen<T>)) -> Result<(), Failure> {
-        let mut version = match self.version.take() {
-            Some(version) => version,
-            None => list(cluster, &seen).await?,
-        };
-        let limit = Duration::from_secs(WATCH_SECONDS.into()) + GRACE;
-        let ended = timeout(limit, watch(cluster, &mut version, &seen)).await;
-        match ended.unwrap_or_else(|_| Err(broken("the connection went silent"))) {
-            Ok(()) => self.version = Some(version),
-            // The version is too old, as after the API server's restart. That is routine.
-            Err(failure) if failure.retry == Retry::Conflict => tracing::debug!("{failure}"),
-            Err(failure) => {
-                cluster.reconnect();
-                return Err(failure);
+        let kept = self.watcher.get_mut().take();
+        let kept = kept.filter(|watcher| Arc::ptr_eq(&watcher.client, &cluster.client));
+        let mut watcher = kept.unwrap_or_else(|| Watcher::start::<T>(cluster));
+        let until = Instant::now() + Duration::from_secs(WATCH_SECONDS.into());
+        let decode = |object: RawObject| object.decode().map_err(|it| broken(&causes(&it)));
+        while let Ok(Some(event)) = timeout_at(until, watcher.events.next()).await {
+            match event {
+                Ok(Event::Apply(it) | Event::InitApply(it)) => seen(Seen::Present(decode(it)?)),
+                Ok(Event::Delete(it)) => seen(Seen::Gone(decode(it)?)),
+                Ok(Event::Init | Event::InitDone) => {}
+                // The version is too old, as after the API server's restart. The watcher lists again.
+                Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
+                Err(error) => {
+                    cluster.reconnect();
+                    return Err(to_failure(error, &cluster.origin));
+                }
             }
         }
+        *self.watcher.get_mut() = Some(watcher);
         Ok(())
     }
 }
 
-async fn list<T: Collection>(cluster: &Cluster, seen: impl Fn(Seen<T>)) -> Result<String, Failure> {
-    let params = ListParams { field_selector: T::fields(), ..ListParams::default() };
-    let tell = |object| {
-        seen(Seen::Present(object));
-        None::<()>
-    };
-    let api = cluster.until(Instant::now() + LIST_TIME);
-    Ok(api.list_with_version(T::PATH, params, tell).await?.1)
+impl Watcher {
+    fn start<T: Collection>(cluster: &Cluster) -> Self {
+        let api = kube::Api::all_with(guarded(cluster.client.clone()), &T::PATH);
+        let config = watcher::Config { field_selector: T::fields(), ..Default::default() };
+        let config = config.timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
+        Self { client: cluster.client.clone(), events: watcher::watcher(api, config).boxed() }
+    }
 }
 
-async fn watch<T: Collection>(
-    cluster: &Cluster,
-    version: &mut String,
-    seen: impl Fn(Seen<T>),
-) -> Result<(), Failure> {
-    let params = WatchParams { field_selector: T::fields(), ..WatchParams::default() }
-        .timeout(WATCH_SECONDS);
-    let request = Request::new(T::PATH).watch(&params, version).map_err(broken_by)?;
-    let response = cluster.client().send(request.map(Into::into)).await.map_err(broken_by)?;
-    let (head, mut body) = response.into_parts();
-    if !head.status.is_success() {
-        let body = body.collect().await.map_err(broken_by)?.to_bytes();
-        return Err(explain(Step::List, head.status, &body, &cluster.origin));
-    }
-    let mut buffer = Vec::new();
-    while let Some(frame) = body.frame().await {
-        buffer.extend(frame.map_err(broken_by)?.data_ref().into_iter().flatten());
-        let whole = buffer.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-        for line in buffer.drain(..whole).as_slice().split_inclusive(|byte| *byte == b'\n') {
-            read(line, version, &cluster.origin)?.into_iter().for_each(&seen);
+/// `client` with the limits that the watcher lacks: it waits for a list without end, and starts the
+/// next watch at once.
+fn guarded(client: Arc<Mutex<kube::Client>>) -> kube::Client {
+    let mut next_watch = Instant::now();
+    let service = tower::service_fn(move |request: http::Request<Body>| {
+        let (client, mut start) = (client.lock().clone(), None);
+        if request.uri().query().is_some_and(|query| query.contains("watch=true")) {
+            start = Some(next_watch).filter(|start| *start > Instant::now());
+            next_watch = start.unwrap_or_else(Instant::now) + WATCH_GAP;
         }
-    }
-    Ok(())
+        async move {
+            if let Some(start) = start {
+                sleep_until(start).await;
+            }
+            let response = timeout(TIMEOUT, client.send(request)).await??;
+            if let Some(delay) = retry_after(&response) {
+                sleep(delay).await;
+            }
+            Ok::<_, BoxError>(response.map(|body| TimeoutBody::new(SILENCE_TIMEOUT, body)))
+        }
+    });
+    kube::Client::new(service, "default")
 }
 
-/// The news in one line of a watch, which also moves `version` on.
-fn read<T: Collection>(
-    line: &[u8],
-    version: &mut String,
-    origin: &str,
-) -> Result<Option<Seen<T>>, Failure> {
-    let line: Line<'_> = serde_json::from_slice(line).map_err(broken_by)?;
-    let text = line.object.get();
-    if line.r#type == "ERROR" {
-        let Status { code } = serde_json::from_str(text).map_err(broken_by)?;
-        let status = StatusCode::from_u16(code).map_err(broken_by)?;
-        return Err(explain(Step::List, status, text.as_bytes(), origin));
+fn to_failure(error: watcher::Error, origin: &str) -> Failure {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    let error = match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error,
+        WatchError(status) => kube::Error::Api(status),
+        error => return broken(&causes(&error)),
+    };
+    match error {
+        kube::Error::Api(status) => {
+            let code = StatusCode::from_u16(status.code).unwrap_or(StatusCode::BAD_GATEWAY);
+            explain(Step::List, code, status.message.as_bytes(), origin)
+        }
+        error => broken(&causes(&error)),
     }
-    let object: T = serde_json::from_str(text).map_err(broken_by)?;
-    version.clone_from(&object.metadata().resource_version);
-    Ok(match line.r#type {
-        "ADDED" | "MODIFIED" => Some(Seen::Present(object)),
-        "DELETED" => Some(Seen::Gone(object)),
-        _ => None,
-    })
-}
-
-fn broken_by(error: impl std::error::Error) -> Failure {
-    broken(&causes(&error))
 }
 
 fn broken(cause: &str) -> Failure {
     let remedy = "if it goes on, check the API server and the way to it";
     Failure::passing(Step::List, format!("the watch broke: {cause}"), remedy)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_bookmark_moves_the_version_and_is_no_node() {
-        let line = br#"{"type":"BOOKMARK","object":{"metadata":{"resourceVersion":"9"}}}"#;
-        let mut version = "1".to_owned();
-        assert_eq!(read::<Node>(line, &mut version, ""), Ok(None));
-        assert_eq!(version, "9");
-    }
-
-    #[test]
-    fn an_expired_version_is_told_from_other_errors() {
-        for (code, retry) in [(410, Retry::Conflict), (504, Retry::Later)] {
-            let line = format!(r#"{{"type":"ERROR","object":{{"message":"m","code":{code}}}}}"#);
-            let failure = read::<Node>(line.as_bytes(), &mut String::new(), "").unwrap_err();
-            assert_eq!(failure.retry, retry);
-        }
-    }
 }

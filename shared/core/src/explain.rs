@@ -14,9 +14,10 @@ use reconciler_plan::{
 use reconciler_talos::{Saved, SavedMachine, Talos};
 use tokio::time::Instant;
 
+use crate::engine::no_such_node;
 use crate::inputs::live_config;
-use crate::node::no_such_node;
-use crate::{Reconciler, Source};
+use crate::reconciler::Reconciler;
+use crate::source::Source;
 
 impl Reconciler {
     /// Explains a Node of the cluster. It fails only if the config or the credentials are unusable.
@@ -26,7 +27,7 @@ impl Reconciler {
         prune: bool,
         deadline: Instant,
     ) -> Result<Explanation, Failure> {
-        let inputs = &self.inputs;
+        let inputs = &self.context.inputs;
         let (config, cluster, talos) =
             (inputs.config().await?, inputs.cluster().await?, inputs.talos().await?);
         let node = talos.connect_during(cluster.until(deadline).node(name.as_str())).await;

@@ -10,7 +10,8 @@ use reconciler_config::Config;
 use reconciler_model::{Failure, Step, text};
 use reconciler_talos::{Observer, Overrides, Talos, Talosconfig, TalosconfigError};
 
-use crate::{File, Live, Source};
+use crate::live::Live;
+use crate::source::{File, Source};
 
 /// Where a reconciler's documents are.
 pub struct Sources {
@@ -44,20 +45,26 @@ impl Kubeconfig {
     }
 }
 
-/// The inputs as they are at one moment.
+/// The config and the two clients, as they are at one moment.
 #[derive(Clone)]
-pub(crate) struct Current {
+pub(crate) struct Clients {
     pub(crate) config: Arc<Config>,
     pub(crate) cluster: Arc<Cluster>,
     /// Absent unless [`Options::needs_talos`](crate::Options::needs_talos).
     talos: Option<Arc<Talos>>,
 }
 
-impl Current {
+impl Clients {
     pub(crate) fn talos(&self) -> Result<&Talos, Failure> {
         let missing =
             || Failure::lasting(Step::Load, "no talosconfig was loaded", "report this as a bug");
         self.talos.as_deref().ok_or_else(missing)
+    }
+
+    /// Whether neither document of credentials has changed between `other` and these.
+    pub(crate) fn has_credentials_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.cluster, &other.cluster)
+            && self.talos.as_ref().map(Arc::as_ptr) == other.talos.as_ref().map(Arc::as_ptr)
     }
 
     /// See [`Talos::connect_during`].
@@ -90,10 +97,18 @@ impl Inputs {
     }
 
     /// Reads all three together, which matters where each is a call to a secret store.
-    pub(crate) async fn current(&self) -> Result<Current, Failure> {
+    pub(crate) async fn clients(&self) -> Result<Clients, Failure> {
         let talos = OptionFuture::from(self.needs_talos.then(|| self.talos()));
         let (config, cluster, talos) = tokio::join!(self.config(), self.cluster(), talos);
-        Ok(Current { config: config?, cluster: cluster?, talos: talos.transpose()? })
+        Ok(Clients { config: config?, cluster: cluster?, talos: talos.transpose()? })
+    }
+
+    /// The clients, from credentials that are fetched after this call.
+    pub(crate) async fn refreshed(&self) -> Result<Clients, Failure> {
+        let cluster = OptionFuture::from(self.cluster.as_ref().map(Live::refresh));
+        let talos = OptionFuture::from(self.needs_talos.then(|| self.talos.refresh()));
+        tokio::join!(cluster, talos);
+        self.clients().await
     }
 
     /// Says that credentials were refused, or that what they name cannot be reached.
@@ -119,7 +134,7 @@ impl Inputs {
         if talos.not_after() < Timestamp::now() {
             return Err(self
                 .talos
-                .failure(talos_fault(TalosconfigError::Expired(talos.not_after()))));
+                .failure(talos_diagnostic(TalosconfigError::Expired(talos.not_after()))));
         }
         Ok(talos)
     }
@@ -168,10 +183,10 @@ fn live_talos(source: Box<dyn Source>, overrides: Overrides, observer: Observer)
     Live::new("talosconfig", source, move |bytes| {
         let text = text::decode(bytes).map_err(|cause| (cause, "save it as UTF-8"))?;
         let config = Talosconfig::parse(&text, &overrides, Timestamp::now());
-        config.and_then(|config| Talos::new(config, observer.clone())).map_err(talos_fault)
+        config.and_then(|config| Talos::new(config, observer.clone())).map_err(talos_diagnostic)
     })
 }
 
-fn talos_fault(error: TalosconfigError) -> (String, &'static str) {
+fn talos_diagnostic(error: TalosconfigError) -> (String, &'static str) {
     (error.to_string(), error.remedy())
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use reconciler_model::{Failure, Retry, Step};
 
-use crate::Source;
+use crate::source::Source;
 
 /// Why a document cannot be used, and what to do about it.
-type Fault = (String, &'static str);
-type Parse<T> = Box<dyn Fn(&[u8]) -> Result<T, Fault> + Send + Sync>;
+type Diagnostic = (String, &'static str);
+type Parse<T> = Box<dyn Fn(&[u8]) -> Result<T, Diagnostic> + Send + Sync>;
 
 /// The parsed content of a [`Source`], parsed again only when the content changes.
 ///
@@ -34,7 +34,7 @@ impl<T> Live<T> {
     pub fn new(
         what: &'static str,
         source: Box<dyn Source>,
-        parse: impl Fn(&[u8]) -> Result<T, Fault> + Send + Sync + 'static,
+        parse: impl Fn(&[u8]) -> Result<T, Diagnostic> + Send + Sync + 'static,
     ) -> Self {
         Self {
             what,
@@ -67,14 +67,14 @@ impl<T> Live<T> {
                 }
                 Ok(state.good.insert(Arc::new(value)).clone())
             }
-            (Err(fault), Some(good)) => {
-                tracing::error!("keeping the last good one: {}", self.failure(fault));
+            (Err(diagnostic), Some(good)) => {
+                tracing::error!("keeping the last good one: {}", self.failure(diagnostic));
                 Ok(good.clone())
             }
-            (Err(fault), None) => {
+            (Err(diagnostic), None) => {
                 // A kept copy that is of no use must not hide its correction.
                 self.source.doubt();
-                Err(self.failure(fault))
+                Err(self.failure(diagnostic))
             }
         }
     }
@@ -84,8 +84,13 @@ impl<T> Live<T> {
         self.source.doubt();
     }
 
+    /// See [`Source::refresh`].
+    pub(crate) async fn refresh(&self) {
+        self.source.refresh().await;
+    }
+
     /// A fault of this document, as a failure that names it.
-    pub(crate) fn failure(&self, (cause, remedy): Fault) -> Failure {
+    pub(crate) fn failure(&self, (cause, remedy): Diagnostic) -> Failure {
         let cause = format!("{} {}: {cause}", self.what, self.source.name());
         Failure::passing(Step::Load, cause, remedy).retried(Retry::Afresh)
     }

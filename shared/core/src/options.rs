@@ -1,6 +1,6 @@
 //! What the flags say about how to work.
 
-use reconciler_model::{Controller, Controllers};
+use reconciler_model::Controllers;
 use reconciler_plan::ipam;
 
 /// How a reconciler works.
@@ -8,7 +8,7 @@ use reconciler_plan::ipam;
 pub struct Options {
     /// The jobs to do.
     pub controllers: Controllers,
-    /// How many objects are worked on at once, over all runs.
+    /// How many writes to Kubernetes are made at once, over all runs.
     pub concurrency: usize,
     /// What certificate requests are checked against.
     pub csr_verify: CsrVerify,
@@ -25,17 +25,4 @@ pub enum CsrVerify {
     Talos,
     /// The Node, which its kubelet can rewrite.
     Node,
-}
-
-impl Options {
-    /// Whether any controller that runs has to ask Talos.
-    pub fn needs_talos(&self) -> bool {
-        self.controllers.iter().any(|controller| match controller {
-            Controller::CloudNode | Controller::Lifecycle => true,
-            Controller::CsrApproval => self.csr_verify == CsrVerify::Talos,
-            Controller::Ipam => {
-                self.ipam.allocator == ipam::Allocator::Cloud || self.ipam.lacks_ranges()
-            }
-        })
-    }
 }

@@ -7,11 +7,11 @@ use backoff::{ExponentialBackoff, ExponentialBackoffBuilder};
 use reconciler_model::{Failure, Retry};
 use tokio::time::Instant;
 
-/// Four pauses, 1.5 s in all, ride out a blip. What lasts longer is for the trigger's redelivery
-/// or the sweep, which cost nothing while they wait.
-const MOST_RETRIES: u32 = 4;
+/// Four pauses, 1.5 s in all, ride out a blip. What lasts longer is for the queue, the trigger's
+/// redelivery or the sweep, which cost nothing while they wait.
+const MAX_RETRIES: u32 = 4;
 /// A conflict means that somebody else got through, so it is cheap and soon over.
-const MOST_CONFLICTS: u32 = 20;
+const MAX_CONFLICTS: u32 = 20;
 
 /// Pauses that double up to a limit, each within half its length either way.
 pub struct Backoff(ExponentialBackoff);
@@ -34,7 +34,7 @@ impl Backoff {
     }
 }
 
-/// The retries that one object has left in one run.
+/// The retries that one object has left in one pass.
 pub(crate) struct Retries {
     deadline: Instant,
     attempt_started: Instant,
@@ -48,8 +48,8 @@ impl Retries {
         Self {
             deadline,
             attempt_started: Instant::now(),
-            failures: (Backoff::new(ms(100), ms(1000)), MOST_RETRIES),
-            conflicts: (Backoff::new(ms(2), ms(100)), MOST_CONFLICTS),
+            failures: (Backoff::new(ms(100), ms(1000)), MAX_RETRIES),
+            conflicts: (Backoff::new(ms(2), ms(100)), MAX_CONFLICTS),
         }
     }
 

@@ -1,182 +1,192 @@
-//! One run: find the objects, hand them out as jobs, and report by the deadline.
+//! A run that somebody asked for: find its keys, add them to the queue, and report by the deadline.
 
-use std::collections::BTreeSet;
-use std::sync::atomic::AtomicU32;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
+use std::sync::Arc;
 
-use reconciler_model::{
-    Controller, Csr, Failure, Kind, Network, NodeName, Report, Selector, Step, Verdict,
-};
-use tokio::sync::OnceCell;
-use tokio::time::{Instant, timeout_at};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use reconciler_model::{Csr, Failure, Kind, Node, NodeName, Report, Selector, Step, Verdict};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::csr::CsrJob;
-use crate::inputs::Current;
-use crate::ipam::Surveys;
-use crate::node::NodeJob;
-use crate::{Csrs, Options, Progress, Reconciler, Request, Target};
+use crate::attempt::Attempt;
+use crate::engine::{Engine, report_of, retrying};
+use crate::item::{Item, Key};
+use crate::queue::{WorkQueue, Worker};
+use crate::request::{Csrs, Progress, Request, Target};
+use crate::sweep_order::SweepOrder;
 
-/// The most that is kept back from the deadline, for the Events of objects that ran out of time.
-const RESERVE: Duration = Duration::from_secs(1);
+/// A run leaves the other half of the queue to hints, however many of its machines hang.
+const MAX_UNFINISHED: usize = Engine::MAX_ACTIVE / 2;
 
-/// What all objects of one run share.
 pub(crate) struct Run<'a> {
-    pub(crate) reconciler: &'a Reconciler,
-    pub(crate) options: &'a Options,
-    pub(crate) request: &'a Request,
-    pub(crate) progress: &'a dyn Progress,
-    /// When reads and writes must end.
-    pub(crate) deadline: Instant,
-    /// An object that starts after this and runs out of time never had a fair chance.
-    pub(crate) late: Instant,
-    pub(crate) surveys: Surveys,
-    pub(crate) deletions: AtomicU32,
-    network: OnceCell<Network>,
+    queue: &'a WorkQueue<Engine>,
+    engine: &'a Engine,
+    progress: &'a dyn Progress,
+    /// What the items of all its keys have in common.
+    item: Item,
 }
 
-impl Reconciler {
-    /// Does what `request` asks. A failure is part of the report, and stops no other object.
-    pub async fn run(&self, request: &Request, progress: &dyn Progress) -> Report {
-        let started = Instant::now();
-        let time = request.deadline.saturating_duration_since(started);
-        let run = Run {
-            reconciler: self,
-            options: &self.options,
-            request,
-            progress,
-            deadline: request.deadline - RESERVE.min(time / 10),
-            late: started + time / 4,
-            surveys: Surveys::default(),
-            deletions: AtomicU32::new(0),
-            network: OnceCell::new(),
+impl<'a> Run<'a> {
+    pub(crate) fn new(
+        queue: &'a WorkQueue<Engine>,
+        request: &Request,
+        progress: &'a dyn Progress,
+    ) -> Self {
+        let mut item = Item { prune: request.prune, ..Item::until(request.deadline) };
+        match &request.target {
+            Target::Named(_) => item.must_exist = true,
+            Target::Sweep(selector) => item.selector = Some(Arc::new(selector.clone())),
+            Target::Hinted { .. } => {}
+        }
+        Self { queue, engine: queue.worker(), progress, item }
+    }
+
+    /// Does the Nodes `names` and their certificate requests, and `others` too.
+    pub(crate) async fn some(&self, names: &BTreeSet<NodeName>, others: &Csrs) -> Report {
+        // A Node that somebody named gets a result even if only its certificate requests are ours.
+        let does_nodes = self.item.must_exist || !self.engine.controllers.nodes.is_empty();
+        let nodes = names.iter().filter(|_| does_nodes);
+        let nodes = nodes.map(|name| (Key::Node(name.to_string()), self.item.clone())).collect();
+        let is_wanted = |csr: &&Csr| {
+            let requester = csr.requester().and_then(|name| name.parse().ok());
+            others.contains(&csr.metadata.name) || requester.is_some_and(|it| names.contains(&it))
         };
-        let mut report = match &request.target {
-            Target::Hinted { nodes, csrs } => Box::pin(run.some(nodes, csrs)).await,
-            Target::Named(nodes) => Box::pin(run.some(nodes, &Csrs::NONE)).await,
-            Target::Sweep(selector) => Box::pin(run.sweep(selector)).await,
+        let csrs = async {
+            if names.is_empty() && others.is_empty() {
+                return Report::default();
+            }
+            let (csrs, unlisted) = self.pending_csrs().await;
+            let keys = csrs.iter().filter(is_wanted).map(|csr| self.csr(csr)).collect();
+            unlisted.and(self.each(keys).await)
         };
-        report.results.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
-        if report.remaining > 0 {
-            tracing::warn!(remaining = report.remaining, "time ran out");
+        let (nodes, csrs) = tokio::join!(self.each(nodes), csrs);
+        nodes.and(csrs)
+    }
+
+    /// Does every Node that `selector` selects, and every pending certificate request.
+    pub(crate) async fn sweep(
+        &self,
+        selector: &Selector,
+        order: &tokio::sync::Mutex<SweepOrder>,
+    ) -> Report {
+        let Ok(mut order) = timeout_at(self.item.deadline, order.lock()).await else {
+            let cause = "another sweep is still running";
+            return self.unlisted(Kind::NodeList, Failure::passing(Step::List, cause, "try again later"));
+        };
+        let ((mut nodes, unlisted_nodes), (csrs, unlisted_csrs)) =
+            tokio::join!(self.nodes(selector), self.pending_csrs());
+        let requesters = csrs.iter().filter_map(Csr::requester).collect();
+        order.sort(&mut nodes, &requesters);
+        let report = self.each(self.in_order(nodes, &csrs)).await;
+        order.served(&report);
+        let report = if unlisted_nodes.is_success() { report.and(self.clean_up().await) } else { report };
+        report.and(unlisted_nodes).and(unlisted_csrs)
+    }
+
+    /// Each Node's requests come with it, so that they share one read of its machine.
+    fn in_order(&self, nodes: Vec<Node>, csrs: &[Csr]) -> Vec<(Key, Item)> {
+        let mut by_requester = BTreeMap::<_, Vec<_>>::new();
+        for csr in csrs {
+            by_requester.entry(csr.requester().unwrap_or_default()).or_default().push(self.csr(csr));
+        }
+        let mut keys = Vec::new();
+        for node in nodes {
+            let csrs = by_requester.remove(node.name()).unwrap_or_default();
+            let (key, shares_machine) = (Key::Node(node.name().to_owned()), !csrs.is_empty());
+            let listed = Some(Arc::new(node));
+            keys.push((key, Item { listed, shares_machine, ..self.item.clone() }));
+            keys.extend(csrs);
+        }
+        // Requests that stay pending must not always be the ones that use up the time.
+        let mut rest = Vec::from_iter(by_requester.into_values().flatten());
+        fastrand::shuffle(&mut rest);
+        keys.extend(rest);
+        keys
+    }
+
+    fn csr(&self, csr: &Csr) -> (Key, Item) {
+        (Key::Csr(csr.metadata.name.clone()), self.item.clone())
+    }
+
+    /// Adds `keys` in order, as fast as the limits let them through, and waits for them.
+    async fn each(&self, keys: Vec<(Key, Item)>) -> Report {
+        self.progress.found(keys.len());
+        let (mut keys, mut unfinished) = (keys.into_iter(), FuturesUnordered::new());
+        let mut out_of_time = pin!(sleep_until(self.engine.pass(&self.item).deadline));
+        let mut room = Box::pin(self.room(false));
+        let mut report = Report::default();
+        while keys.len() > 0 || !unfinished.is_empty() {
+            let may_add = keys.len() > 0 && unfinished.len() < MAX_UNFINISHED;
+            tokio::select! {
+                biased;
+                Some(finished) = unfinished.next() => {
+                    self.progress.finished();
+                    report = report.and(finished);
+                }
+                () = &mut out_of_time, if keys.len() > 0 => report.remaining += keys.by_ref().count(),
+                () = &mut room, if may_add => {
+                    let ticket = keys.next().map(|(key, item)| self.queue.add(key, item));
+                    unfinished.extend(ticket.map(|it| report_of(it, self.item.deadline)));
+                    room.set(self.room(true));
+                }
+            }
         }
         report
     }
 
-    /// Whether a sweep is running. Another would wait for it.
-    pub fn is_sweeping(&self) -> bool {
-        self.sweeps.try_lock().is_err()
-    }
-}
-
-impl Run<'_> {
-    /// Does the Nodes `names` and their certificate requests, and `others` too.
-    async fn some(&self, names: &BTreeSet<NodeName>, others: &Csrs) -> Report {
-        let csrs = async {
-            let is_named = |csr: &Csr| {
-                csr.requester().and_then(|it| it.parse().ok()).is_some_and(|it| names.contains(&it))
-            };
-            if names.is_empty() && others.is_empty() {
-                return Report::default();
-            }
-            self.csrs(|csr| others.contains(&csr.metadata.name) || is_named(csr)).await
-        };
-        let (nodes, csrs) = tokio::join!(self.named_nodes(names), csrs);
-        nodes.and(csrs)
-    }
-
-    async fn sweep(&self, selector: &Selector) -> Report {
-        let Ok(mut turns) = timeout_at(self.deadline, self.reconciler.sweeps.lock()).await else {
-            let busy =
-                Failure::passing(Step::List, "another sweep is still running", "try again later");
-            return self.unlisted(Kind::NodeList, busy);
-        };
-        let list = |inputs: Current| async move {
-            Ok((
-                inputs.connect_during(inputs.cluster.until(self.deadline).nodes(selector)).await?,
-                inputs,
-            ))
-        };
-        let nodes = async {
-            if !self.options.controllers.work_on_nodes() {
-                return Report::default();
-            }
-            let (mut nodes, inputs) = match self.retrying(list).await {
-                Ok(listed) => listed,
-                Err(failure) => return self.unlisted(Kind::NodeList, failure),
-            };
-            turns.order(&mut nodes);
-            let report = self.each(&inputs, nodes.into_iter().map(NodeJob::listed)).await;
-            turns.served(&report);
-            report.and(self.spent_claims().await)
-        };
-        let (nodes, csrs) = tokio::join!(nodes, self.csrs(|_| true));
-        nodes.and(csrs)
-    }
-
-    async fn named_nodes(&self, names: &BTreeSet<NodeName>) -> Report {
-        // A Node that somebody named gets a result even if only its certificate requests are ours.
-        let is_wanted = self.options.controllers.work_on_nodes()
-            || matches!(self.request.target, Target::Named(_));
-        if names.is_empty() || !is_wanted {
-            return Report::default();
-        }
-        match self.retrying(|inputs| async { Ok(inputs) }).await {
-            Ok(inputs) => self.each(&inputs, names.clone().into_iter().map(NodeJob::named)).await,
-            Err(failure) => {
-                let fail = |name: &NodeName| {
-                    self.noted(Verdict::failed(Kind::Node, name.as_str(), failure.clone()))
-                };
-                Report { results: names.iter().map(fail).collect(), remaining: 0 }
-            }
+    /// Waits until the limits have let through all that was added.
+    async fn room(&self, has_added: bool) {
+        if has_added {
+            // The pass that was added last has to get in line first.
+            tokio::task::yield_now().await;
+            self.engine.context.limits.caught_up().await;
         }
     }
 
-    /// Does the pending certificate requests that are `wanted`.
-    async fn csrs(&self, wanted: impl Fn(&Csr) -> bool) -> Report {
-        if !self.options.controllers.has(Controller::CsrApproval) {
-            return Report::default();
+    /// The Nodes to sweep, or else the report of why they could not be listed.
+    async fn nodes(&self, selector: &Selector) -> (Vec<Node>, Report) {
+        if self.engine.controllers.nodes.is_empty() {
+            return Default::default();
         }
-        let list = |inputs: Current| async move {
-            Ok((inputs.cluster.until(self.deadline).pending_csrs().await?, inputs))
+        let list = |attempt: Attempt<'_>| {
+            let (clients, deadline) = (attempt.clients, attempt.pass.deadline);
+            async move { clients.connect_during(clients.cluster.until(deadline).nodes(selector)).await }
         };
-        match self.retrying(list).await {
-            Ok((mut csrs, inputs)) => {
-                csrs.retain(wanted);
-                // Requests that stay pending must not always be the ones that use up the time.
-                fastrand::shuffle(&mut csrs);
-                self.each(&inputs, csrs.into_iter().map(CsrJob::listed)).await
-            }
-            Err(failure) => self.unlisted(Kind::CsrList, failure),
+        match retrying(&self.engine.pass(&self.item), list).await {
+            Ok(nodes) => (nodes, Report::default()),
+            Err(failure) => (Vec::new(), self.unlisted(Kind::NodeList, failure)),
         }
     }
 
-    /// Frees the claims that crashes, races and deleted Nodes have left, if there is time.
-    async fn spent_claims(&self) -> Report {
-        if !self.options.controllers.has(Controller::Ipam) || self.request.dry_run {
-            return Report::default();
+    /// The same for the pending certificate requests.
+    async fn pending_csrs(&self) -> (Arc<[Csr]>, Report) {
+        if self.engine.controllers.csrs.is_none() {
+            return Default::default();
         }
-        let now = Some(Instant::now());
-        match self
-            .retrying(|inputs| async move { self.with_ledger(&inputs, now, |_| ()).await })
-            .await
-        {
-            Err(failure) if Instant::now() < self.deadline => {
-                self.unlisted(Kind::LeaseList, failure)
+        let pass = self.engine.pass(&self.item);
+        match retrying(&pass, |attempt| async move { attempt.pending_csrs().await }).await {
+            Ok(csrs) => (csrs, Report::default()),
+            Err(failure) => (Arc::default(), self.unlisted(Kind::CsrList, failure)),
+        }
+    }
+
+    /// Lets each controller clean up, if there is time.
+    async fn clean_up(&self) -> Report {
+        let (pass, mut report) = (self.engine.pass(&self.item), Report::default());
+        for controller in &self.engine.controllers.nodes {
+            let Some(kind) = controller.cleans_up().filter(|_| !pass.dry_run) else { continue };
+            let result = retrying(&pass, |it| async move { controller.clean_up(&it).await }).await;
+            if let Some(failure) = result.err().filter(|_| Instant::now() < pass.deadline) {
+                report = report.and(self.unlisted(kind, failure));
             }
-            _ => Report::default(),
         }
+        report
     }
 
     fn unlisted(&self, kind: Kind, failure: Failure) -> Report {
-        Report { results: vec![self.noted(Verdict::failed(kind, "", failure))], remaining: 0 }
-    }
-
-    /// What the control plane says of the cluster's network. It is asked once a run.
-    pub(crate) async fn network(&self, inputs: &Current) -> Result<Network, Failure> {
-        let read = || async {
-            let network = inputs.talos()?.network(self.deadline).await;
-            network.map_err(|error| error.reading("the cluster's pod and service ranges"))
-        };
-        self.network.get_or_try_init(read).await.cloned()
+        let verdict = Verdict::failed(kind, "", failure);
+        self.engine.record(&verdict);
+        Report { results: vec![verdict], remaining: 0 }
     }
 }

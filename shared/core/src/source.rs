@@ -9,18 +9,23 @@ use futures::future::BoxFuture;
 use tokio::sync::OnceCell;
 
 /// Far above any real file, and low enough that a wrong path cannot exhaust memory.
-const MOST_BYTES: u64 = 4 << 20;
+const MAX_BYTES: u64 = 4 << 20;
 
 /// A document that may be replaced while we run.
 pub trait Source: Send + Sync {
     /// What to call it in errors: a path, or a secret's name.
     fn name(&self) -> String;
 
-    /// The content. This is called for every run, so a costly source keeps a copy.
+    /// The content. This is called for every object, so a costly source keeps a copy.
     fn read(&self) -> BoxFuture<'_, Result<Vec<u8>, String>>;
 
     /// Says that the content was refused, so a kept copy may be out of date.
     fn doubt(&self) {}
+
+    /// The same, for a caller who will not try again: the next read must not give a kept copy.
+    fn refresh(&self) -> BoxFuture<'_, ()> {
+        async { self.doubt() }.boxed()
+    }
 }
 
 /// A file on the local disk.
@@ -36,8 +41,8 @@ impl Source for File {
         // A small local file is read faster than a thread is woken to do it.
         let read = || {
             let mut bytes = Vec::new();
-            std::fs::File::open(&self.0)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-            if bytes.len() as u64 > MOST_BYTES {
+            std::fs::File::open(&self.0)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+            if bytes.len() as u64 > MAX_BYTES {
                 return Err(std::io::Error::other(
                     "it is far too large; the limit for a config is 1 MiB",
                 ));

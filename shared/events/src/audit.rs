@@ -4,9 +4,10 @@
 //! not for us, and passing over them must cost next to nothing.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt;
 
-use reconciler_model::Hints;
+use reconciler_model::{Hint, Hints};
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -23,7 +24,7 @@ struct EventList<'a> {
 }
 
 /// The hints in a list of events, gathered as it is read so that no list is ever held.
-struct Items(Hints);
+struct Items(BTreeSet<Hint>);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,10 +32,18 @@ struct Event {
     verb: String,
     #[serde(rename = "requestURI", default)]
     request_uri: String,
+    user: Option<User>,
+    impersonated_user: Option<User>,
     object_ref: ObjectRef,
     /// Absent until the response is made.
     response_status: ResponseStatus,
     response_object: Option<ResponseObject>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct User {
+    username: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -61,8 +70,14 @@ struct Named {
     name: Option<String>,
 }
 
-/// The hints in one batch.
+/// [`hints`], without the names of certificate requests.
+#[deprecated(note = "use `hints`")]
 pub fn decode(body: &[u8]) -> Result<Hints, Malformed> {
+    hints(body).map(Hints::from_iter)
+}
+
+/// The hints in one batch.
+pub fn hints(body: &[u8]) -> Result<BTreeSet<Hint>, Malformed> {
     let list: EventList<'_> = object(EXPECTED, body)?;
     match (list.kind.as_deref(), &list.items) {
         (Some("EventList"), _) | (None, Some(_)) => {}
@@ -76,7 +91,7 @@ pub fn decode(body: &[u8]) -> Result<Hints, Malformed> {
 
 impl<'de> Deserialize<'de> for Items {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self(Hints::default()))
+        deserializer.deserialize_seq(Self(BTreeSet::new()))
     }
 }
 
@@ -95,8 +110,8 @@ impl<'de> Visitor<'de> for Items {
             let may_be_ours =
                 has(["\"nodes\"", "\"certificatesigningrequests\""]) && has(["201", "409"]);
             if may_be_ours && let Ok(event) = serde_json::from_str::<Event>(item) {
-                event.add_to(&mut self.0);
-                bounds::check_count(self.0.named()).map_err(A::Error::custom)?;
+                self.0.extend(event.hint());
+                bounds::check_count(self.0.len()).map_err(A::Error::custom)?;
             }
         }
         Ok(self)
@@ -104,7 +119,7 @@ impl<'de> Visitor<'de> for Items {
 }
 
 impl Event {
-    fn add_to(self, hints: &mut Hints) {
+    fn hint(self) -> Option<Hint> {
         // A restarted kubelet tries to create its Node again, and gets 409. Server-side apply is a
         // patch that creates. Our own writes are patches that get 200, so they never come back.
         let is_new = matches!(
@@ -112,16 +127,19 @@ impl Event {
             ("create", 201 | 409) | ("patch", 201)
         );
         if !is_new || self.is_dry_run() || !self.object_ref.subresource.is_empty() {
-            return;
+            return None;
         }
+        // A generated name shows only in the response, which most audit policies leave out.
+        let name = self.object_ref.name.or_else(|| self.response_object?.metadata?.name);
+        let name = name.and_then(|name| name.try_into().ok());
         match (&*self.object_ref.api_group, &*self.object_ref.resource) {
-            ("", "nodes") => {
-                // A generated name shows only in the response.
-                let name = self.object_ref.name.or_else(|| self.response_object?.metadata?.name);
-                hints.nodes.extend(name.and_then(|name| name.try_into().ok()));
+            ("", "nodes") => name.map(Hint::Node),
+            ("certificates.k8s.io", "certificatesigningrequests") => {
+                let user = self.impersonated_user.or(self.user).unwrap_or_default().username;
+                let requester = user.strip_prefix("system:node:").and_then(|it| it.parse().ok());
+                Some(name.map(Hint::Csr).or(requester.map(Hint::CsrOf)).unwrap_or(Hint::SomeCsr))
             }
-            ("certificates.k8s.io", "certificatesigningrequests") => hints.csrs = true,
-            _ => {}
+            _ => None,
         }
     }
 
@@ -136,6 +154,10 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+
+    fn decode(body: &[u8]) -> Result<Hints, Malformed> {
+        hints(body).map(Hints::from_iter)
+    }
 
     fn names(hints: &Hints) -> Vec<&str> {
         hints.nodes.iter().map(|name| name.as_str()).collect()
@@ -158,6 +180,26 @@ mod tests {
             let hints = decode(body).unwrap();
             assert_eq!(names(&hints), ["applied-1", "worker-1"]);
             assert!(hints.csrs && !hints.sweep);
+        }
+    }
+
+    #[test]
+    fn a_certificate_request_is_known_by_its_name_or_else_by_its_requester() {
+        let name = |text: &str| text.parse().unwrap();
+        for (request, user, expected) in [
+            (json!("csr-1"), "system:node:a", Hint::Csr(name("csr-1"))),
+            (json!(null), "system:node:a", Hint::CsrOf(name("a"))),
+            (json!("Not a subdomain"), "admin", Hint::SomeCsr),
+        ] {
+            let mut item = event("create", "", 201);
+            item["user"] = json!({"username": user});
+            item["objectRef"] = json!({
+                "apiGroup": "certificates.k8s.io",
+                "resource": "certificatesigningrequests",
+                "name": request,
+            });
+            let body = json!({"items": [item]}).to_string();
+            assert_eq!(hints(body.as_bytes()).unwrap(), [expected].into());
         }
     }
 

@@ -7,22 +7,22 @@ use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 /// As many Nodes as Kubernetes supports in a cluster.
-const MOST_OBJECTS: usize = 5000;
+const MAX_OBJECTS: usize = 5000;
 /// A real one has 36.
-const MOST_UID_BYTES: usize = 64;
-const MOST_MESSAGE_BYTES: usize = 300;
+const MAX_UID_BYTES: usize = 64;
+const MAX_MESSAGE_BYTES: usize = 300;
 
 /// Refuses a body that names `count` objects, if that is too many.
 pub(crate) fn check_count(count: usize) -> Result<(), String> {
-    if count > MOST_OBJECTS {
-        return Err(format!("it has more than {MOST_OBJECTS} objects; send fewer, or sweep"));
+    if count > MAX_OBJECTS {
+        return Err(format!("it has more than {MAX_OBJECTS} objects; send fewer, or sweep"));
     }
     Ok(())
 }
 
 /// Refuses a uid that no API server makes. One is kept while we wait, or is sent back.
 pub(crate) fn check_uid(uid: &str) -> Result<(), &'static str> {
-    if uid.len() > MOST_UID_BYTES { Err("the uid is too long") } else { Ok(()) }
+    if uid.len() > MAX_UID_BYTES { Err("the uid is too long") } else { Ok(()) }
 }
 
 /// Reads a list, and stops as soon as it is too long.
@@ -66,7 +66,7 @@ struct Beginning(String);
 
 impl Write for Beginning {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        let end = text.floor_char_boundary(MOST_MESSAGE_BYTES - self.0.len());
+        let end = text.floor_char_boundary(MAX_MESSAGE_BYTES - self.0.len());
         self.0.push_str(&text[..end]);
         if end < text.len() { Err(fmt::Error) } else { Ok(()) }
     }
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn every_decoder_takes_5000_names_and_no_more() {
-        for (count, is_taken) in [(MOST_OBJECTS, true), (MOST_OBJECTS + 1, false)] {
+        for (count, is_taken) in [(MAX_OBJECTS, true), (MAX_OBJECTS + 1, false)] {
             let names = Vec::from_iter((0..count).map(|n| n.to_string()));
             let created = names.iter().map(|name| {
                 json!({"verb": "create", "responseStatus": {"code": 201},

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderMap;
 use percent_encoding::percent_decode;
-use reconciler_model::{Arrival, Controllers, Csr, Hints, Node, NodeName};
+use reconciler_model::{Arrival, Controllers, Csr, Hint, Hints, Node, NodeName};
 use reconciler_plan::may_need_work;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -18,27 +18,55 @@ use crate::{Malformed, bounds, object};
 pub const STRUCTURED: &str = "application/cloudevents+json";
 const BATCHED: &str = "application/cloudevents-batch+json";
 
-// These wait in queues across upgrades, so a change of their data needs a new version.
+// These wait in queues across upgrades. Their data may gain a field that an older reader can do
+// without; any other change needs a new version.
 const HINT: &str = "talos-reconciler.hint.v1";
 const ARRIVAL: &str = "talos-reconciler.arrival.v1";
+const RELAY: &str = "/talos-reconciler/relay";
 
 const EXPECTED: &str = "a CloudEvent in binary, structured or batched form";
 const EXPECTED_DATA: &str = "the data that goes with the event's type";
 
 /// A larger object is taken for a reference to it. A real Node has up to 20 KB, and a made-up one
 /// can grow a hundredfold when it is decoded.
-const MOST_OBJECT_BYTES: usize = 64 << 10;
+const MAX_OBJECT_BYTES: usize = 64 << 10;
 
 #[derive(Deserialize)]
 struct Batch<'a>(#[serde(borrow, deserialize_with = "bounds::list")] Vec<&'a RawValue>);
 
-/// The data of our relay's events.
+/// The data of our relay's events. A reader that knows only `nodes` and `csrs` does all the work
+/// that the other fields ask for, and more.
 #[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Hint {
+#[serde(default, rename_all = "camelCase")]
+struct HintData {
     #[serde(deserialize_with = "bounds::list")]
     nodes: BTreeSet<NodeName>,
+    /// Whether `nodes` can be passed over if they no longer show work.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    only_if_unsettled: bool,
     csrs: bool,
+    /// Which requests `csrs` means, if that is known.
+    #[serde(deserialize_with = "bounds::list", skip_serializing_if = "BTreeSet::is_empty")]
+    csr_names: BTreeSet<NodeName>,
+}
+
+impl HintData {
+    fn into_hints(self) -> impl Iterator<Item = Hint> {
+        let node = if self.only_if_unsettled { Hint::UnsettledNode } else { Hint::Node };
+        let nameless = (self.csrs && self.csr_names.is_empty()).then_some(Hint::SomeCsr);
+        let csrs = self.csr_names.into_iter().map(Hint::Csr).chain(nameless);
+        self.nodes.into_iter().map(node).chain(csrs)
+    }
+}
+
+/// What one HTTP request holds.
+#[derive(Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delivery {
+    /// The hints in its events.
+    pub hints: BTreeSet<Hint>,
+    /// Whether an ApiServerSource sent it. That sends nothing else until it has the answer.
+    pub is_from_api_server_source: bool,
 }
 
 #[derive(Deserialize)]
@@ -68,7 +96,20 @@ struct Named {
 
 /// Our event that points at `nodes`, and at the pending certificate requests if `csrs`.
 pub fn hint(nodes: BTreeSet<NodeName>, csrs: bool) -> Value {
-    envelope(HINT, "/talos-reconciler/relay", &Hint { nodes, csrs })
+    envelope(HINT, RELAY, &HintData { nodes, csrs, ..HintData::default() })
+}
+
+/// Our event for `hint`, which a watch has given.
+pub fn relayed(hint: &Hint) -> Value {
+    let Hints { mut nodes, changed, csrs, .. } = Hints::from_iter([hint.clone()]);
+    nodes.extend(changed);
+    let mut data = HintData { nodes, csrs, ..HintData::default() };
+    match hint {
+        Hint::UnsettledNode(_) | Hint::ChangedNode(_) => data.only_if_unsettled = true,
+        Hint::Csr(name) => data.csr_names = [name.clone()].into(),
+        _ => {}
+    }
+    envelope(HINT, RELAY, &data)
 }
 
 /// Our event for an object that is being admitted.
@@ -87,16 +128,26 @@ fn envelope(kind: &str, source: &str, data: &impl Serialize) -> Value {
     })
 }
 
-/// The hints in one request, for a reconciler that runs `controllers`.
+/// The hints of [`delivery`], without the names of certificate requests.
+#[deprecated(note = "use `delivery`")]
 pub fn decode(
     headers: &HeaderMap,
     body: &[u8],
     controllers: &Controllers,
 ) -> Result<Hints, Malformed> {
+    Ok(Hints::from_iter(delivery(headers, body, controllers)?.hints))
+}
+
+/// Decodes one request, for a reconciler that runs `controllers`.
+pub fn delivery(
+    headers: &HeaderMap,
+    body: &[u8],
+    controllers: &Controllers,
+) -> Result<Delivery, Malformed> {
     let header =
         |name| headers.get(name).map(|value| percent_decode(value.as_bytes()).decode_utf8_lossy());
     let content_type = header("content-type").unwrap_or_default().to_lowercase();
-    let mut reader = Reader { hints: Hints::default(), controllers };
+    let mut reader = Reader { found: Delivery::default(), controllers };
     match content_type.split(';').next().unwrap_or_default().trim() {
         STRUCTURED => reader.structured(body)?,
         BATCHED => {
@@ -105,7 +156,7 @@ pub fn decode(
             for event in batch {
                 // One odd event does not spoil its batch.
                 _ = reader.structured(event.get().as_bytes());
-                bounds::check_count(reader.hints.named())
+                bounds::check_count(reader.found.hints.len())
                     .map_err(|problem| Malformed::new(EXPECTED, problem))?;
             }
         }
@@ -120,17 +171,17 @@ pub fn decode(
             reader.event(&kind, body)?;
         }
     }
-    Ok(reader.hints)
+    Ok(reader.found)
 }
 
 /// The hints in one structured event.
-pub(crate) fn decode_one(body: &[u8], controllers: &Controllers) -> Result<Hints, Malformed> {
-    let mut reader = Reader { hints: Hints::default(), controllers };
-    reader.structured(body).map(|()| reader.hints)
+pub(crate) fn decode_one(body: &[u8], controllers: &Controllers) -> Result<BTreeSet<Hint>, Malformed> {
+    let mut reader = Reader { found: Delivery::default(), controllers };
+    reader.structured(body).map(|()| reader.found.hints)
 }
 
 struct Reader<'a> {
-    hints: Hints,
+    found: Delivery,
     controllers: &'a Controllers,
 }
 
@@ -152,25 +203,23 @@ impl Reader<'_> {
 
     fn event(&mut self, kind: &str, data: &[u8]) -> Result<(), Malformed> {
         match kind {
-            HINT => {
-                let hint: Hint = object(EXPECTED_DATA, data)?;
-                self.hints.nodes.extend(hint.nodes);
-                self.hints.csrs |= hint.csrs;
-            }
+            HINT => self.found.hints.extend(object::<HintData>(EXPECTED_DATA, data)?.into_hints()),
             ARRIVAL => {
                 let arrival = object(EXPECTED_DATA, data)?;
                 let (Arrival::Node { uid, .. } | Arrival::Csr { uid, .. }) = &arrival;
                 bounds::check_uid(uid).map_err(|problem| Malformed::new(EXPECTED_DATA, problem))?;
-                self.hints.arrivals.insert(arrival);
+                self.found.hints.insert(Hint::Arrival(arrival));
             }
-            "dev.knative.sources.ping" => self.hints.sweep = true,
+            "dev.knative.sources.ping" => _ = self.found.hints.insert(Hint::Sweep),
             _ => {
                 let change = kind.strip_prefix("dev.knative.apiserver.");
                 if let Some((mode @ ("ref" | "resource"), verb @ ("add" | "update"))) =
                     change.and_then(|change| change.split_once('.'))
                 {
-                    let is_whole = mode == "resource" && data.len() <= MOST_OBJECT_BYTES;
-                    self.change(is_whole, verb == "add", data)?;
+                    let is_whole = mode == "resource" && data.len() <= MAX_OBJECT_BYTES;
+                    let hint = self.change(is_whole, verb == "add", data)?;
+                    self.found.hints.extend(hint);
+                    self.found.is_from_api_server_source = true;
                 }
             }
         }
@@ -178,27 +227,28 @@ impl Reader<'_> {
     }
 
     /// An ApiServerSource's event, with the whole object or only a reference to it.
-    fn change(&mut self, is_whole: bool, is_new: bool, data: &[u8]) -> Result<(), Malformed> {
+    fn change(&self, is_whole: bool, is_new: bool, data: &[u8]) -> Result<Option<Hint>, Malformed> {
         let reference: Reference = object(EXPECTED_DATA, data)?;
-        match (&*reference.api_version, &*reference.kind) {
+        let name = reference.metadata.map(|named| named.name).or(reference.name);
+        let name = NodeName::try_from(name.unwrap_or_default());
+        Ok(match (&*reference.api_version, &*reference.kind) {
             ("v1", "Node") => {
-                let name = reference.metadata.map(|named| named.name).or(reference.name);
-                let name = NodeName::try_from(name.unwrap_or_default())
-                    .map_err(|problem| Malformed::new(EXPECTED_DATA, problem))?;
-                if !is_new && !is_whole {
-                    self.hints.changed.insert(name);
-                } else if is_new
-                    || may_need_work(self.controllers, &object::<Node>(EXPECTED_DATA, data)?)
-                {
-                    self.hints.nodes.insert(name);
+                let name = name.map_err(|problem| Malformed::new(EXPECTED_DATA, problem))?;
+                if is_new {
+                    Some(Hint::Node(name))
+                } else if is_whole {
+                    let node: Node = object(EXPECTED_DATA, data)?;
+                    may_need_work(self.controllers, &node).then_some(Hint::UnsettledNode(name))
+                } else {
+                    Some(Hint::ChangedNode(name))
                 }
             }
             ("certificates.k8s.io/v1", "CertificateSigningRequest") => {
-                self.hints.csrs |= !is_whole || object::<Csr>(EXPECTED_DATA, data)?.is_pending();
+                let may_be_pending = !is_whole || object::<Csr>(EXPECTED_DATA, data)?.is_pending();
+                may_be_pending.then(|| name.map_or(Hint::SomeCsr, Hint::Csr))
             }
-            _ => {}
-        }
-        Ok(())
+            _ => None,
+        })
     }
 }
 
@@ -208,9 +258,26 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn a_relayed_hint_keeps_its_meaning_and_has_the_fields_of_the_first_release() {
+        let name: NodeName = "a".parse().unwrap();
+        for (hint, nodes, csrs) in [
+            (Hint::Node(name.clone()), json!(["a"]), false),
+            (Hint::UnsettledNode(name.clone()), json!(["a"]), false),
+            (Hint::Csr(name), json!([]), true),
+            (Hint::SomeCsr, json!([]), true),
+        ] {
+            let event = relayed(&hint);
+            assert_eq!((&event["data"]["nodes"], &event["data"]["csrs"]), (&nodes, &csrs.into()));
+            let decoded = decode_one(event.to_string().as_bytes(), &"*".parse().unwrap());
+            assert_eq!(decoded.unwrap(), [hint].into());
+        }
+    }
+
     fn sent(headers: &[(&'static str, &str)], body: &Value) -> Result<Hints, Malformed> {
         let headers = headers.iter().map(|(k, v)| (k.parse().unwrap(), v.parse().unwrap()));
-        decode(&headers.collect(), body.to_string().as_bytes(), &"*".parse().unwrap())
+        let found = delivery(&headers.collect(), body.to_string().as_bytes(), &"*".parse().unwrap());
+        found.map(|found| Hints::from_iter(found.hints))
     }
 
     fn event(change: &str, data: Value) -> Value {

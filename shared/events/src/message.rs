@@ -1,6 +1,8 @@
 //! The body of a message in a queue.
 
-use reconciler_model::{Controllers, Hints};
+use std::collections::BTreeSet;
+
+use reconciler_model::{Controllers, Hint, Hints};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -10,6 +12,15 @@ use crate::{Malformed, cloudevents, object};
 const EXPECTED: &str = r#"a structured CloudEvent, {"nodes": ["NAME"]} or {"all": true}"#;
 
 /// What a message asks for.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Content {
+    /// A CloudEvent, such as the relay's.
+    Hints(BTreeSet<Hint>),
+    /// A direct call.
+    Call(Call),
+}
+
+/// [`Content`], without the names of certificate requests.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Message {
     /// A CloudEvent, such as the relay's.
@@ -25,13 +36,22 @@ struct Keys {
     all: Option<IgnoredAny>,
 }
 
-/// The message in `body`, for a reconciler that runs `controllers`.
+/// [`content`], without the names of certificate requests.
+#[deprecated(note = "use `content`")]
 pub fn decode(body: &[u8], controllers: &Controllers) -> Result<Message, Malformed> {
+    Ok(match content(body, controllers)? {
+        Content::Hints(hints) => Message::Hints(Hints::from_iter(hints)),
+        Content::Call(call) => Message::Call(call),
+    })
+}
+
+/// The message in `body`, for a reconciler that runs `controllers`.
+pub fn content(body: &[u8], controllers: &Controllers) -> Result<Content, Malformed> {
     let keys: Keys = object(EXPECTED, body)?;
     if keys.specversion.is_some() {
-        cloudevents::decode_one(body, controllers).map(Message::Hints)
+        cloudevents::decode_one(body, controllers).map(Content::Hints)
     } else if keys.nodes.or(keys.all).is_some() {
-        call::decode(body).map(Message::Call)
+        call::decode(body).map(Content::Call)
     } else {
         Err(Malformed::new(EXPECTED, "it has none of the keys specversion, nodes and all"))
     }
@@ -48,6 +68,7 @@ mod tests {
         let body = br#"{"specversion": "1.0", "type": "talos-reconciler.arrival.v1",
             "data": {"kind": "Node", "name": "a", "uid": "1"}}"#;
         let arrival = Arrival::Node { name: "a".parse().unwrap(), uid: "1".into() };
-        assert_eq!(decode(body, &"*".parse().unwrap()).unwrap(), Message::Hints(arrival.into()));
+        let expected = Content::Hints([Hint::Arrival(arrival)].into());
+        assert_eq!(content(body, &"*".parse().unwrap()).unwrap(), expected);
     }
 }

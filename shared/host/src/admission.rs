@@ -9,9 +9,9 @@ use reconciler_events::admission;
 use reconciler_model::Arrival;
 use tokio::time::{Instant, timeout_at};
 
-use crate::Tokens;
 use crate::body::Share;
 use crate::reply::{self, Reply};
+use crate::tokens::Tokens;
 
 /// Half of the 2 s that the API server waits for us.
 const HANDOVER_TIME: Duration = Duration::from_secs(1);

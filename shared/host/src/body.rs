@@ -1,19 +1,21 @@
 //! Reading request bodies within bounds of size, time and memory.
+//!
+//! A library's limit is for one body. With that alone, 512 requests of 16 MiB could hold 8 GiB.
 
 use std::time::Duration;
 
-use bytes::Bytes;
+use axum::body::Body;
 use http::StatusCode;
-use http_body::Body;
+use http_body::Body as _;
 use http_body_util::BodyExt;
 use tokio::sync::{Semaphore, SemaphorePermit, TryAcquireError};
 use tokio::time::{Instant, timeout_at};
 
 use crate::reply::{self, Reply};
 
-const MOST_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 16 << 20;
 /// For all large requests together.
-const SHARED_BYTES: usize = 3 * MOST_BYTES;
+const SHARED_BYTES: usize = 3 * MAX_BYTES;
 /// What each request may hold without asking, so that large bodies cannot crowd out a small hint.
 const OWN_BYTES: usize = 32 << 10;
 /// What the work on one named object holds until the answer: its future and its verdict.
@@ -35,11 +37,11 @@ impl Bodies {
     /// Reads all of `body`, or gives the answer that refuses it.
     pub(crate) async fn read(
         &self,
-        body: &mut (impl Body<Data = Bytes> + Unpin),
+        mut body: Body,
         deadline: Instant,
     ) -> Result<(Vec<u8>, Share<'_>), Reply> {
         let too_large = || reply::error(StatusCode::PAYLOAD_TOO_LARGE, "the body is above 16 MiB");
-        if body.size_hint().lower() > MOST_BYTES as u64 {
+        if body.size_hint().lower() > MAX_BYTES as u64 {
             return Err(too_large());
         }
         let deadline = deadline.min(Instant::now() + READ_TIME);
@@ -50,7 +52,7 @@ impl Bodies {
                 .map_err(|_| reply::error(StatusCode::BAD_REQUEST, "the body was cut short"))?;
             let Some(data) = frame.data_ref() else { continue };
             let length = bytes.len() + data.len();
-            if length > MOST_BYTES {
+            if length > MAX_BYTES {
                 return Err(too_large());
             }
             // Only what has arrived is counted: announcing a large body must not be enough to hold it.
@@ -79,5 +81,5 @@ impl Bodies {
 }
 
 fn no_room(_: TryAcquireError) -> Reply {
-    reply::try_again("there is no room for this request now")
+    reply::unavailable("there is no room for this request now")
 }

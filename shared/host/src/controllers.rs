@@ -17,7 +17,7 @@ pub(crate) struct ControllerFlags {
     #[command(flatten)]
     controllers: ControllersFlag,
 
-    /// How many objects to work on at once, not counting those that wait for a slow machine
+    /// How many writes to Kubernetes to make at once
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u16).range(1..=1024))]
     concurrency: u16,
 

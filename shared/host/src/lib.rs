@@ -2,25 +2,31 @@
 //!
 //! A host (the CLI, the HTTP server, Lambda) adds only the way in which requests reach it.
 
+mod access;
 mod admission;
 pub mod args;
+mod background;
 mod body;
 mod controller_list;
 mod controllers;
 mod crypto;
 mod escape;
 mod flags;
+mod handlers;
 mod logging;
 pub mod reply;
 mod routes;
 mod tokens;
 
+pub use access::Access;
 pub use admission::{Admission, Handover};
+pub use background::Background;
 pub use controller_list::ControllersFlag;
 pub use controllers::ClaimsFlag;
 pub use crypto::crypto;
 pub use escape::escape;
 pub use flags::{ConfigFlag, KubeconfigFlag, ReconcilerFlags};
+pub use handlers::request_for;
 pub use logging::LogFlags;
-pub use routes::{Access, Routes, WORK_TIME, request_for};
+pub use routes::{Routes, WORK_TIME};
 pub use tokens::{Tokens, tokens_in};

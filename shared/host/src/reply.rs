@@ -22,7 +22,21 @@ pub(crate) fn json(status: StatusCode, body: &Value) -> Reply {
 
 /// A refusal, as JSON.
 pub fn error(status: StatusCode, message: impl ToString) -> Reply {
+    let mut reply = unlogged_error(status, message);
+    reply.extensions_mut().insert(Refusal);
+    reply
+}
+
+fn unlogged_error(status: StatusCode, message: impl ToString) -> Reply {
     json(status, &json!({"error": message.to_string()}))
+}
+
+/// Marks an answer that is worth a line in the log: a sender's request was not worked on.
+#[derive(Clone)]
+struct Refusal;
+
+pub(crate) fn is_refusal(reply: &Reply) -> bool {
+    reply.extensions().get::<Refusal>().is_some()
 }
 
 pub(crate) fn malformed(problem: Malformed) -> Reply {
@@ -30,7 +44,7 @@ pub(crate) fn malformed(problem: Malformed) -> Reply {
 }
 
 pub(crate) fn not_found() -> Reply {
-    error(StatusCode::NOT_FOUND, "there is no such route")
+    unlogged_error(StatusCode::NOT_FOUND, "there is no such route")
 }
 
 pub(crate) fn ok() -> Reply {
@@ -40,6 +54,11 @@ pub(crate) fn ok() -> Reply {
 /// Always 503, since Knative does not retry a 500, and never with `Retry-After`, which makes the
 /// API server send each batch 55 times.
 pub(crate) fn try_again(message: &str) -> Reply {
+    unlogged_error(StatusCode::SERVICE_UNAVAILABLE, message)
+}
+
+/// [`try_again`], for a request that was not worked on at all.
+pub(crate) fn unavailable(message: &str) -> Reply {
     error(StatusCode::SERVICE_UNAVAILABLE, message)
 }
 
@@ -51,7 +70,7 @@ pub(crate) fn unauthorized() -> Reply {
 }
 
 pub(crate) fn wrong_method(allowed: &'static str) -> Reply {
-    let mut reply = error(StatusCode::METHOD_NOT_ALLOWED, format!("use {allowed}"));
+    let mut reply = unlogged_error(StatusCode::METHOD_NOT_ALLOWED, format!("use {allowed}"));
     reply.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
     reply
 }

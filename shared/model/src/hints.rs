@@ -6,7 +6,30 @@ use serde::{Deserialize, Serialize};
 
 use crate::NodeName;
 
-/// What may need work. An event can be late, doubled or forged, so it only says where to look.
+/// Something that may need work. An event can be late, doubled or forged, so it only says where to
+/// look.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Hint {
+    /// A Node that may be new, and its certificate requests.
+    Node(NodeName),
+    /// The same for a Node that showed work when it was seen. The work may be done by now.
+    UnsettledNode(NodeName),
+    /// A Node that changed in some way, most likely by a heartbeat.
+    ChangedNode(NodeName),
+    /// An object that is about to be stored.
+    Arrival(Arrival),
+    /// A certificate request. A kubelet's has a generated name, in the form of a Node's.
+    Csr(NodeName),
+    /// This node has made a certificate request. Audit events do not give the request's name.
+    CsrOf(NodeName),
+    /// Somebody has made a certificate request.
+    SomeCsr,
+    /// It is time for a sweep.
+    Sweep,
+}
+
+/// A set of [`Hint`]s, without the names of certificate requests.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hints {
     /// Nodes that may be new.
@@ -15,14 +38,14 @@ pub struct Hints {
     pub changed: BTreeSet<NodeName>,
     /// Objects that are about to be stored.
     pub arrivals: BTreeSet<Arrival>,
-    /// A certificate request may be pending. Audit events do not name it, so no hint does.
+    /// A certificate request may be pending.
     pub csrs: bool,
     /// It is time for a sweep.
     pub sweep: bool,
 }
 
 /// An object that is being admitted. It cannot be read yet, and may still be refused.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(tag = "kind")]
 pub enum Arrival {
     /// A Node.
@@ -51,6 +74,31 @@ impl Hints {
     /// Whether there is nothing to look at.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// The hints one by one.
+    pub fn to_set(&self) -> BTreeSet<Hint> {
+        let nodes = self.nodes.iter().cloned().map(Hint::Node);
+        let changed = self.changed.iter().cloned().map(Hint::ChangedNode);
+        let arrivals = self.arrivals.iter().cloned().map(Hint::Arrival);
+        let rest = [self.csrs.then_some(Hint::SomeCsr), self.sweep.then_some(Hint::Sweep)];
+        nodes.chain(changed).chain(arrivals).chain(rest.into_iter().flatten()).collect()
+    }
+}
+
+impl FromIterator<Hint> for Hints {
+    fn from_iter<T: IntoIterator<Item = Hint>>(hints: T) -> Self {
+        let mut all = Self::default();
+        for hint in hints {
+            match hint {
+                Hint::Node(name) | Hint::UnsettledNode(name) => _ = all.nodes.insert(name),
+                Hint::ChangedNode(name) => _ = all.changed.insert(name),
+                Hint::Arrival(arrival) => _ = all.arrivals.insert(arrival),
+                Hint::Csr(_) | Hint::CsrOf(_) | Hint::SomeCsr => all.csrs = true,
+                Hint::Sweep => all.sweep = true,
+            }
+        }
+        all
     }
 }
 

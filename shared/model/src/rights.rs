@@ -1,90 +1,45 @@
-//! The least RBAC that each controller needs. Docs, `setup`, `doctor`, the chart and the tests all
-//! follow this one table.
+//! The least RBAC that a choice of controllers needs. Docs, `setup`, `doctor`, the chart and the
+//! tests all follow it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Controller, Controllers, Csr};
-
-/// Where a right is granted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
-    /// In a ClusterRole.
-    Cluster,
-    /// In a Role in `default`, where Events about Nodes and certificate requests go.
-    Events,
-    /// In a Role in `--claim-namespace`.
-    Claims,
-}
-
-impl Place {
-    /// The namespace of its Role, given that of the claims.
-    pub fn namespace(self, claims: &str) -> Option<&str> {
-        match self {
-            Self::Cluster => None,
-            Self::Events => Some("default"),
-            Self::Claims => Some(claims),
-        }
-    }
-}
-
-/// What a right is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Resource {
-    /// Where to grant it.
-    pub place: Place,
-    /// The API group, empty for the core one.
-    pub group: &'static str,
-    /// The resource, or `resource/subresource`.
-    pub resource: &'static str,
-    /// The one object that the right is limited to.
-    pub name: Option<&'static str>,
-}
+use crate::Controllers;
+use crate::controllers::declaration::Watches;
+use crate::rbac::{CSRS, EVENTS, NODES, Rule};
+pub use crate::rbac::{OptionalRight, Place, Resource};
 
 /// Verbs by resource: one RBAC rule for each entry.
 pub type Rights = BTreeMap<Resource, BTreeSet<&'static str>>;
 
-const fn resource(place: Place, group: &'static str, resource: &'static str) -> Resource {
-    Resource { place, group, resource, name: None }
+const WRITE_EVENTS: Rule = (EVENTS, &["create", "patch"]);
+const READ_EVENTS: OptionalRight = OptionalRight {
+    resource: EVENTS,
+    verb: "get",
+    without: "a repeated Event costs three writes and not one",
+};
+
+/// What reconciling with `controllers` needs, including what is [`optional`].
+pub fn to_reconcile(controllers: &Controllers) -> Rights {
+    let rules = controllers.declarations().flat_map(|it| it.rights).copied();
+    let mut rights = merged(rules.chain([WRITE_EVENTS]));
+    for right in optional(controllers) {
+        rights.entry(right.resource).or_default().insert(right.verb);
+    }
+    rights
 }
 
-const NODES: Resource = resource(Place::Cluster, "", "nodes");
-const NODE_STATUS: Resource = resource(Place::Cluster, "", "nodes/status");
-const EVENTS: Resource = resource(Place::Events, "", "events");
-const LEASES: Resource = resource(Place::Claims, "coordination.k8s.io", "leases");
-const CSRS: Resource =
-    resource(Place::Cluster, "certificates.k8s.io", "certificatesigningrequests");
-const APPROVAL: Resource = Resource { resource: "certificatesigningrequests/approval", ..CSRS };
-const SIGNER: Resource = Resource { resource: "signers", name: Some(Csr::SIGNER), ..CSRS };
-
-type Rule = (Resource, &'static [&'static str]);
-
-/// What reconciling with `controllers` needs.
-pub fn to_reconcile(controllers: &Controllers) -> Rights {
-    let rules = |controller| -> &[Rule] {
-        match controller {
-            Controller::CloudNode => {
-                &[(NODES, &["get", "list", "patch"]), (NODE_STATUS, &["patch"])]
-            }
-            Controller::CsrApproval => &[
-                (NODES, &["get"]),
-                (CSRS, &["get", "list"]),
-                (APPROVAL, &["patch"]),
-                (SIGNER, &["approve"]),
-            ],
-            Controller::Ipam => {
-                &[(NODES, &["get", "list", "patch"]), (LEASES, &["create", "delete", "list"])]
-            }
-            Controller::Lifecycle => &[(NODES, &["delete", "get", "list"])],
-        }
-    };
-    let events: Rule = (EVENTS, &["create", "patch"]);
-    merged(controllers.iter().flat_map(rules).copied().chain([events]))
+/// The rights without which `controllers` still work.
+pub fn optional(controllers: &Controllers) -> impl Iterator<Item = OptionalRight> {
+    controllers.declarations().flat_map(|it| it.optional_rights).copied().chain([READ_EVENTS])
 }
 
 /// What a relay needs in order to watch for the work of `controllers`.
 pub fn to_watch(controllers: &Controllers) -> Rights {
-    merged(controllers.iter().map(|controller| -> Rule {
-        (if controller == Controller::CsrApproval { CSRS } else { NODES }, &["list", "watch"])
+    merged(controllers.declarations().map(|declaration| -> Rule {
+        match declaration.watches {
+            Watches::Nodes(_) => (NODES, &["list", "watch"]),
+            Watches::Csrs => (CSRS, &["list", "watch"]),
+        }
     }))
 }
 

@@ -6,38 +6,43 @@
 
 use jiff::{SignedDuration, Timestamp};
 use reconciler_config::Identity;
-use reconciler_model::{Machine, Node, keys};
+use reconciler_model::{Controller, Machine, Node, NodeLease};
 
 use crate::check_identity;
 
 /// Every Node is not ready for a while after it registers.
-const YOUTH: SignedDuration = SignedDuration::from_secs(30);
+const MIN_NODE_AGE: SignedDuration = SignedDuration::from_secs(30);
 /// A Talos endpoint can take 15 s to notice that a machine is back. Its kubelet says so sooner.
-const SILENCE: SignedDuration = SignedDuration::from_secs(20);
+const MIN_STATUS_AGE: SignedDuration = SignedDuration::from_secs(20);
+/// A kubelet renews its Lease every 10 s. This is the Lease's own duration.
+const MIN_LEASE_AGE: SignedDuration = SignedDuration::from_secs(40);
+/// A kubelet whose conditions do not change posts its status every five minutes. The margin is for
+/// its jitter and for its clock.
+const MIN_STATUS_AGE_WITHOUT_LEASE: SignedDuration = SignedDuration::from_secs(5 * 60 + 40);
 
-/// Whether `node` is an initialised GCP spot Node whose pods are being evicted.
-///
-/// The labels are ours: NodeRestriction keeps a kubelet from setting them.
-pub(crate) fn is_lost_spot(node: &Node) -> bool {
-    let has = |key, value| node.metadata.labels.get(key).is_some_and(|held| held == value);
-    has(keys::PLATFORM, "gcp")
-        && has(keys::LIFECYCLE, "spot")
-        && !node.is_uninitialized()
-        && !node.spec.provider_id.is_empty()
-        && node
-            .spec
-            .taints
-            .iter()
-            .any(|taint| keys::LOST.contains(&&*taint.key) && taint.effect == "NoExecute")
-}
-
-/// Whether `node` is to be deleted unless its machine still answers.
+/// Whether `node` is to be deleted if its kubelet [`is_silent`] and its machine does not answer.
 pub fn looks_preempted(node: &Node, now: Timestamp) -> bool {
     let created = node.metadata.creation_timestamp;
-    let is_recent = |heard| now.duration_since(heard).abs() < SILENCE;
-    is_lost_spot(node)
+    let is_recent = |heard| now.duration_since(heard).abs() < MIN_STATUS_AGE;
+    Controller::Lifecycle.declaration().has_work(node)
         && !node.status.last_heartbeat.is_some_and(is_recent)
-        && created.is_some_and(|created| now.duration_since(created) > YOUTH)
+        && created.is_some_and(|created| now.duration_since(created) > MIN_NODE_AGE)
+}
+
+/// Whether the kubelet of `node` has missed the heartbeats that a running one sends.
+///
+/// `now` is the API server's time. A heartbeat from the future counts as recent: the kubelet's
+/// clock is wrong, so its silence cannot be measured.
+pub fn is_silent(node: &Node, lease: NodeLease, now: Timestamp) -> bool {
+    let is_older = |time, limit| now.duration_since(time) > limit;
+    match lease {
+        NodeLease::Renewed(renewed) => is_older(renewed, MIN_LEASE_AGE),
+        NodeLease::Missing => true,
+        _ => {
+            let posted = node.status.last_heartbeat.or(node.metadata.creation_timestamp);
+            posted.is_some_and(|posted| is_older(posted, MIN_STATUS_AGE_WITHOUT_LEASE))
+        }
+    }
 }
 
 /// Whether `machine`, which answered at the address of `node`, could be that Node's. One that is
@@ -48,6 +53,8 @@ pub fn may_be_its_machine(identity: Identity, node: &Node, machine: &Machine) ->
 
 #[cfg(test)]
 mod tests {
+    use reconciler_model::keys;
+
     use super::*;
     use crate::fixtures::node;
 
@@ -61,6 +68,23 @@ mod tests {
             (keys::LOST[1].into(), "NoExecute".into());
         change(&mut node);
         looks_preempted(&node, Timestamp::from_second(seconds).unwrap())
+    }
+
+    #[test]
+    fn silence_is_judged_by_the_lease_or_else_by_a_status_that_is_overdue() {
+        let at = |seconds| Timestamp::from_second(seconds).unwrap();
+        let mut node = node("10.0.0.1");
+        node.status.last_heartbeat = Some(at(0));
+        for (lease, now, expected) in [
+            (NodeLease::Renewed(at(990)), 1000, false),
+            (NodeLease::Renewed(at(2000)), 1000, false),
+            (NodeLease::Renewed(at(950)), 1000, true),
+            (NodeLease::Missing, 31, true),
+            (NodeLease::Forbidden, 300, false),
+            (NodeLease::Forbidden, 341, true),
+        ] {
+            assert_eq!(is_silent(&node, lease, at(now)), expected, "{lease:?} at {now}");
+        }
     }
 
     #[test]

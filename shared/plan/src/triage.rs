@@ -1,19 +1,11 @@
 //! Whether a change to a Node is worth a reconcile. Watches see every heartbeat, and most are not.
 
-use reconciler_model::{Controller, Controllers, Node};
-
-use crate::lifecycle;
+use reconciler_model::{Controllers, Node};
 
 /// Whether `node` shows, by itself, that one of `controllers` has work. Drift is left to the sweep.
 pub fn may_need_work(controllers: &Controllers, node: &Node) -> bool {
-    let lacks_id = node.spec.provider_id.is_empty() && node.provided_ips().is_some();
     node.metadata.deletion_timestamp.is_none()
-        && controllers.iter().any(|controller| match controller {
-            Controller::CloudNode => node.is_uninitialized() || lacks_id,
-            Controller::Ipam => node.spec.pod_cidrs.is_empty(),
-            Controller::Lifecycle => lifecycle::is_lost_spot(node),
-            Controller::CsrApproval => false,
-        })
+        && controllers.declarations().any(|controller| controller.has_work(node))
 }
 
 #[cfg(test)]

@@ -20,18 +20,20 @@ const ANSWER_TIME: Duration = WORK_TIME.saturating_add(Duration::from_secs(10));
 /// Shorter than any server or NAT keeps an idle connection, so that a kept one is still alive.
 const IDLE_TIME: Duration = Duration::from_secs(4);
 /// How much of an answer is read. The report on one Node is far smaller.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 /// A URL that takes CloudEvents. Its token and its certificates follow their files.
+#[derive(Clone)]
 pub struct Function {
     url: Url,
-    token: Option<Live<String>>,
+    token: Option<Arc<Live<String>>>,
     trust: Trust,
 }
 
+#[derive(Clone)]
 enum Trust {
     System(Arc<Client>),
-    File(Live<Client>),
+    File(Arc<Live<Client>>),
 }
 
 impl Function {
@@ -46,14 +48,15 @@ impl Function {
                 let first = tokens_in(bytes).map(|mut tokens| tokens.swap_remove(0));
                 first.map_err(|cause| (cause, "write one of the function's tokens in it"))
             })
+            .into()
         });
         let trust = match ca_file {
-            Some(file) => Trust::File(Live::new("CA file", Box::new(file), |pem| {
+            Some(file) => Trust::File(Arc::new(Live::new("CA file", Box::new(file), |pem| {
                 let roots = Certificate::from_pem_bundle(pem).ok().filter(|all| !all.is_empty());
                 let roots = roots.ok_or_else(|| "it holds no PEM certificate".to_owned());
                 let client = roots.and_then(|roots| client(Some(roots)));
                 client.map_err(|cause| (cause, "give the CA of the function's certificate"))
-            })),
+            }))),
             None => {
                 let client = client((url.scheme() == "http").then(Vec::new));
                 let remedy = "install the system's CA certificates, or give --ca-file";
@@ -96,7 +99,7 @@ impl Function {
         }
         let mut response = request.send().await.map_err(|error| causes(&error.without_url()))?;
         let mut body = Vec::new();
-        while body.len() < MOST_BYTES
+        while body.len() < MAX_BYTES
             && let Ok(Some(chunk)) = response.chunk().await
         {
             body.extend(chunk);

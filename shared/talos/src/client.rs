@@ -12,7 +12,7 @@ use reconciler_model::{Failure, Machine, Needs, Network};
 use tokio::time::{Instant, timeout_at};
 use tonic::transport::Channel;
 
-use crate::connection::Link;
+use crate::connection::{EndpointClient, version};
 use crate::race::first_success;
 use crate::resources::Resources;
 use crate::{ReadError, Talosconfig, TalosconfigError, facts};
@@ -20,17 +20,17 @@ use crate::{ReadError, Talosconfig, TalosconfigError, facts};
 /// An endpoint waits 20 s for a silent machine. This leaves time to report within an invocation.
 pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an endpoint has before the next one is asked as well.
-const ENDPOINT_PATIENCE: Duration = Duration::from_secs(1);
+const NEXT_ENDPOINT_DELAY: Duration = Duration::from_secs(1);
 /// How long an address has before the next is tried as well. It spans one change of endpoint.
-const ADDRESS_PATIENCE: Duration = Duration::from_secs(2);
+const NEXT_ADDRESS_DELAY: Duration = Duration::from_secs(2);
 
 /// Is told of every call: its name, and how long it took if it succeeded.
 pub type Observer = Arc<dyn Fn(&'static str, Option<Duration>) + Send + Sync>;
 
 /// A client for one cluster. Keep it: it holds the connections.
 pub struct Talos {
-    pub(crate) links: Vec<Link>,
-    /// The link that answered last, which is asked first.
+    pub(crate) endpoints: Vec<EndpointClient>,
+    /// The endpoint that answered last, which is asked first.
     preferred: AtomicUsize,
     cluster_name: String,
     validity: Range<Timestamp>,
@@ -40,9 +40,9 @@ pub struct Talos {
 impl Talos {
     /// Makes a client. It connects when it is first used.
     pub fn new(config: Talosconfig, observer: Observer) -> Result<Self, TalosconfigError> {
-        let links = config.endpoints.into_iter().map(|endpoint| Link::new(endpoint, &config.tls));
+        let endpoints = config.endpoints.into_iter().map(|endpoint| EndpointClient::new(endpoint, &config.tls));
         Ok(Self {
-            links: links.collect::<Result<_, _>>()?,
+            endpoints: endpoints.collect::<Result<_, _>>()?,
             preferred: AtomicUsize::new(0),
             cluster_name: config.cluster,
             validity: config.validity,
@@ -68,7 +68,7 @@ impl Talos {
     /// Runs `work` and meanwhile connects, which takes the handshake off a cold start's path.
     pub async fn connect_during<T>(&self, work: impl Future<Output = T>) -> T {
         let connect = async {
-            self.links[self.preferred.load(Relaxed)].connect().await;
+            self.endpoints[self.preferred.load(Relaxed)].connect().await;
             std::future::pending().await
         };
         tokio::select! {
@@ -102,6 +102,11 @@ impl Talos {
         }
     }
 
+    /// Asks an endpoint something that it answers by itself, to see how busy it is.
+    pub async fn ping(&self, deadline: Instant) -> Result<(), ReadError> {
+        self.call(version, deadline).await.map(drop)
+    }
+
     /// Reads the first machine at one of `addresses` that `accept` takes for the right one.
     ///
     /// # Panics
@@ -122,7 +127,7 @@ impl Talos {
             }
         };
         let attempts = addresses.iter().copied().map(attempt).collect();
-        first_success(attempts, ADDRESS_PATIENCE).await.map_err(|mut failures: Vec<Failure>| {
+        first_success(attempts, NEXT_ADDRESS_DELAY).await.map_err(|mut failures: Vec<Failure>| {
             // While any address may yet answer, there is hope.
             failures.swap_remove(failures.iter().position(Failure::is_retryable).unwrap_or(0))
         })
@@ -142,15 +147,15 @@ impl Talos {
         let deadline = deadline.min(Instant::now() + READ_TIMEOUT);
         let first = self.preferred.load(Relaxed);
         let attempt = |index: usize| {
-            let call = Box::pin(self.links[index].call(&call));
+            let call = Box::pin(self.endpoints[index].call(&call));
             async move {
                 let value = timeout_at(deadline, call).await.map_err(|_| ReadError::Timeout)??;
                 self.preferred.store(index, Relaxed);
                 Ok(value)
             }
         };
-        let attempts = (first..self.links.len()).chain(0..first).map(attempt).collect();
-        first_success(attempts, ENDPOINT_PATIENCE).await.map_err(most_telling)
+        let attempts = (first..self.endpoints.len()).chain(0..first).map(attempt).collect();
+        first_success(attempts, NEXT_ENDPOINT_DELAY).await.map_err(most_telling)
     }
 }
 

@@ -21,12 +21,12 @@ use crate::{Endpoint, ReadError, TalosconfigError};
 /// For TCP and TLS together. Long enough for a lost SYN to be sent again twice.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a kept connection may be silent, with a call waiting, before we doubt it.
-const SILENCE: Duration = Duration::from_millis(500);
+const PROBE_AFTER: Duration = Duration::from_millis(500);
 /// An endpoint answers a probe from memory, so this need only cover the network.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// An endpoint, and the connection to it if there is one.
-pub(crate) struct Link {
+pub(crate) struct EndpointClient {
     pub(crate) endpoint: Endpoint,
     transport: tonic::transport::Endpoint,
     kept: Mutex<Option<Arc<Connection>>>,
@@ -40,7 +40,7 @@ struct Connection {
     is_dead: tokio::sync::Mutex<bool>,
 }
 
-impl Link {
+impl EndpointClient {
     /// Checks the credentials without connecting.
     pub(crate) fn new(endpoint: Endpoint, tls: &ClientTlsConfig) -> Result<Self, TalosconfigError> {
         let transport = Channel::from_shared(format!("https://{endpoint}"))
@@ -122,11 +122,15 @@ impl Connection {
         // A handshake has its own time limit.
         _ = self.channel.clone().await;
         loop {
-            sleep(SILENCE).await;
+            sleep(PROBE_AFTER).await;
             let mut is_dead = self.is_dead.lock().await;
-            if !*is_dead && self.last_heard.lock().elapsed() >= SILENCE {
-                let answer = timeout(PROBE_TIMEOUT, self.run(version)).await;
-                *is_dead = matches!(answer, Err(_) | Ok(Err(ReadError::Endpoint(_))));
+            if !*is_dead && self.last_heard.lock().elapsed() >= PROBE_AFTER {
+                let sent = Instant::now();
+                *is_dead = match timeout(PROBE_TIMEOUT, self.run(version)).await {
+                    Ok(answer) => matches!(answer, Err(ReadError::Endpoint(_))),
+                    // A busy endpoint is late with the probe too, but it answers other calls.
+                    Err(_) => *self.last_heard.lock() < sent,
+                };
             }
             if *is_dead {
                 return;

@@ -9,7 +9,7 @@ mod connection;
 mod endpoint;
 mod error;
 mod facts;
-mod presence;
+mod liveness;
 mod race;
 mod resources;
 mod saved;

@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout_at};
 use tonic::transport::Channel;
 
 use crate::client::READ_TIMEOUT;
-use crate::connection::{Link, version};
+use crate::connection::{EndpointClient, version};
 use crate::resources::Resources;
 use crate::{Endpoint, ReadError, Talos};
 
@@ -15,14 +15,14 @@ impl Talos {
     /// Every endpoint, with its Talos version or with why machines cannot be read through it.
     pub async fn survey(&self, deadline: Instant) -> Vec<(Endpoint, Result<String, Failure>)> {
         let deadline = deadline.min(Instant::now() + READ_TIMEOUT);
-        let ask = async |link: &Link| {
-            let answer = timeout_at(deadline, link.call(|channel| self.describe(channel))).await;
+        let ask = async |client: &EndpointClient| {
+            let answer = timeout_at(deadline, client.call(|channel| self.describe(channel))).await;
             (
-                link.endpoint.clone(),
-                judge(&link.endpoint, answer.unwrap_or(Err(ReadError::Timeout))),
+                client.endpoint.clone(),
+                judge(&client.endpoint, answer.unwrap_or(Err(ReadError::Timeout))),
             )
         };
-        join_all(self.links.iter().map(ask)).await
+        join_all(self.endpoints.iter().map(ask)).await
     }
 
     /// The endpoint's version, unless it is a worker.

@@ -1,7 +1,7 @@
 //! `talos-reconciler serve`: the HTTP function.
 
-mod background;
-mod places;
+mod connection_limit;
+mod lingering;
 mod server;
 mod tls;
 
@@ -10,11 +10,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use reconciler_core::File;
-use reconciler_host::{Access, Admission, ReconcilerFlags, Routes, Tokens};
+use reconciler_host::{Access, Admission, Background, ReconcilerFlags, Routes, Tokens};
 use tokio::net::TcpListener;
+use tokio::time::Instant;
 
-use self::background::Background;
-use self::server::Shutdown;
 use self::tls::Tls;
 use crate::signal;
 
@@ -70,12 +69,15 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let stop = signal::stop()?;
     let listener = listen(args.listen).await?;
     tracing::info!(address = %listener.local_addr()?, tls = tls.is_some(), "listening");
-    let shutdown = Shutdown::default();
-    let handover = Box::new(Background::new(reconciler.clone(), shutdown.clone()));
+    let handover = Box::new(Background(reconciler.clone()));
     let admission = admission_tokens.map(|tokens| Admission { tokens, handover });
     let access = Access { tokens, admission, allow_unauthenticated: args.allow_unauthenticated };
-    let routes = Routes::new(reconciler, access).with_monitoring();
-    server::run(listener, tls, routes, shutdown, stop).await;
+    let routes = Routes::new(reconciler.clone(), access).with_monitoring().with_background_work();
+    let deadline = server::run(listener, tls, routes, stop).await;
+    let unfinished = reconciler.drain(deadline.saturating_duration_since(Instant::now())).await;
+    if unfinished > 0 {
+        tracing::warn!(unfinished, "some objects are left to the sweep");
+    }
     Ok(true)
 }
 

@@ -1,10 +1,12 @@
 //! Connections: accepting them, bounding them, and finishing their requests before a stop.
+//!
+//! `axum::serve` has no limit on connections or on the time for a request's head, so idle
+//! connections could keep the kubelet's probes out.
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -12,28 +14,20 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use reconciler_host::{Routes, WORK_TIME};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::places::{Place, Places};
+use super::connection_limit::{ConnectionLimit, Permit};
+use super::lingering::Lingering;
 use super::tls::Tls;
 
 /// Well above the number of requests that are worked on, so that probes and quick refusals get in.
-const MOST_CONNECTIONS: usize = 2048;
+const MAX_CONNECTIONS: usize = 2048;
 /// For a TLS handshake, for a request's head, and for a connection to stay idle.
 const HEAD_TIME: Duration = Duration::from_secs(15);
 /// The most that a connection buffers, and so the limit on a request's head.
 const BUFFER_BYTES: usize = 32 << 10;
-/// How long the rest of a refused body is read and thrown away.
-const LINGER: Duration = Duration::from_secs(5);
-
-/// The tasks that a stop waits for, and their notice of it.
-#[derive(Clone, Default)]
-pub struct Shutdown {
-    pub tasks: TaskTracker,
-    pub stopping: CancellationToken,
-}
 
 struct Server {
     tls: Option<Tls>,
@@ -42,14 +36,15 @@ struct Server {
     stopping: CancellationToken,
 }
 
-/// Serves until `stop`, and then until the work under way is done.
+/// Serves until `stop`, and then until every request has its answer. Returns the time by which the
+/// process should end.
 pub async fn run(
     listener: TcpListener,
     tls: Option<Tls>,
     routes: Routes,
-    Shutdown { tasks, stopping }: Shutdown,
     stop: impl Future<Output = ()>,
-) {
+) -> Instant {
+    let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
     let server = Arc::new(Server { tls, routes, tasks, stopping });
     tokio::select! {
         () = server.accept(listener) => {}
@@ -58,16 +53,18 @@ pub async fn run(
     server.stopping.cancel();
     server.tasks.close();
     // All work has ended by then. What is left is a client that does not read its answer.
-    _ = timeout(WORK_TIME + Duration::from_secs(1), server.tasks.wait()).await;
+    let deadline = Instant::now() + WORK_TIME + Duration::from_secs(1);
+    _ = timeout_at(deadline, server.tasks.wait()).await;
+    deadline
 }
 
 impl Server {
     async fn accept(self: &Arc<Self>, listener: TcpListener) {
-        let places = Places::new(MOST_CONNECTIONS);
+        let limit = ConnectionLimit::new(MAX_CONNECTIONS);
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => match places.take().await {
-                    Some(place) => _ = self.tasks.spawn(self.clone().occupy(place, stream)),
+                Ok((stream, _)) => match limit.acquire().await {
+                    Some(permit) => _ = self.tasks.spawn(self.clone().serve(permit, stream)),
                     None => tracing::debug!("too many connections; one was closed"),
                 },
                 Err(error) => {
@@ -79,9 +76,9 @@ impl Server {
         }
     }
 
-    async fn occupy(self: Arc<Self>, place: Place, stream: TcpStream) {
-        let place = Arc::new(place);
-        match place.lost.run_until_cancelled(self.connection(&place, stream)).await {
+    async fn serve(self: Arc<Self>, permit: Permit, stream: TcpStream) {
+        let permit = Arc::new(permit);
+        match permit.revoked.run_until_cancelled(self.connection(&permit, stream)).await {
             Some(Ok(())) => {}
             Some(Err(error)) => tracing::debug!("a connection ended: {error:#}"),
             None => tracing::debug!("too many connections; an idle one was closed"),
@@ -90,28 +87,28 @@ impl Server {
 
     async fn connection(
         self: Arc<Self>,
-        place: &Arc<Place>,
+        permit: &Arc<Permit>,
         stream: TcpStream,
     ) -> anyhow::Result<()> {
         stream.set_nodelay(true)?;
-        let Some(tls) = &self.tls else { return Box::pin(self.requests(place, stream)).await };
+        let Some(tls) = &self.tls else { return Box::pin(self.requests(permit, stream)).await };
         let handshake = Box::pin(timeout(HEAD_TIME, tls.accept(stream)));
         match self.stopping.run_until_cancelled(handshake).await {
-            Some(stream) => Box::pin(self.requests(place, stream??)).await,
+            Some(stream) => Box::pin(self.requests(permit, stream??)).await,
             None => Ok(()),
         }
     }
 
     async fn requests(
         self: &Arc<Self>,
-        place: &Arc<Place>,
+        permit: &Arc<Permit>,
         stream: impl AsyncRead + AsyncWrite + Unpin,
     ) -> anyhow::Result<()> {
         // In a task of its own, so that work goes on if the caller hangs up.
         let service = service_fn(|request| {
-            let place = place.clone();
+            let permit = permit.clone();
             let answer = self.tasks.spawn(self.clone().answer(request));
-            async move { place.busy(answer).await }
+            async move { permit.busy(answer).await }
         });
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(BUFFER_BYTES);
@@ -124,15 +121,6 @@ impl Server {
     }
 
     async fn answer(self: Arc<Self>, request: http::Request<Incoming>) -> http::Response<String> {
-        let (head, mut body) = request.into_parts();
-        let reply = self.routes.answer(&head, &mut body, Instant::now() + WORK_TIME).await;
-        if reply.status().is_client_error() || reply.status().is_server_error() {
-            // Closing on a caller who is still sending resets the connection, and loses the answer.
-            tokio::spawn(timeout(
-                LINGER,
-                async move { while let Some(Ok(_)) = body.frame().await {} },
-            ));
-        }
-        reply
+        self.routes.respond(request.map(Lingering::from), Instant::now() + WORK_TIME).await
     }
 }

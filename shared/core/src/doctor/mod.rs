@@ -11,11 +11,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use reconciler_cluster::{Api, Cluster};
 use reconciler_config::Config;
-use reconciler_model::{Controller, Failure, Finding, Selector};
+use reconciler_model::{Failure, Finding, Selector};
 use tokio::time::Instant;
 
-use self::objects::Patience;
-use crate::Reconciler;
+use crate::inspection::MaxWait;
+use crate::reconciler::Reconciler;
 
 /// How to examine.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +40,7 @@ pub struct Diagnosis {
 impl Reconciler {
     /// Runs every check.
     pub async fn examine(&self, how: Examination) -> Diagnosis {
-        let config = self.inputs.config().await;
+        let config = self.context.inputs.config().await;
         let mut findings = vec![self.examine_options()];
         findings.extend(examine_config(config.as_deref()));
         // Under a config that is broken, every Node is taken to be ours.
@@ -52,20 +52,17 @@ impl Reconciler {
     }
 
     fn examine_options(&self) -> Finding {
-        let controllers = &self.options.controllers;
-        match self.options.ipam.check() {
-            Err(failure) if controllers.has(Controller::Ipam) => {
-                Finding::of("controllers", &failure)
-            }
-            _ => Finding::ok("controllers", controllers.to_string()),
+        match self.queue.worker().controllers.check_options() {
+            Err(failure) => Finding::of("controllers", &failure),
+            Ok(()) => Finding::ok("controllers", self.options().controllers.to_string()),
         }
     }
 
     async fn examine_talos(&self, how: Examination) -> Vec<Finding> {
-        if !self.options.needs_talos() {
+        if !self.options().needs_talos() {
             return vec![Finding::skipped("talosconfig", "these controllers do not ask Talos")];
         }
-        let talos = match self.inputs.talos().await {
+        let talos = match self.context.inputs.talos().await {
             Ok(talos) => talos,
             Err(failure) => {
                 let endpoints = Finding::skipped("talos-endpoint", "the talosconfig is unusable");
@@ -85,7 +82,7 @@ impl Reconciler {
 
     async fn examine_cluster(&self, config: &Config, how: Examination) -> Diagnosis {
         let mut findings = Vec::new();
-        let cluster = self.inputs.cluster().await;
+        let cluster = self.context.inputs.cluster().await;
         let cluster = match &cluster {
             Ok(cluster) => cluster,
             Err(failure) => return unreached(vec![Finding::of("kubeconfig", failure)]),
@@ -100,25 +97,25 @@ impl Reconciler {
         }
 
         let api = cluster.until(Instant::now() + how.limit);
-        let patience = Patience { now: Timestamp::now(), limit: how.stuck_after };
+        let max_wait = MaxWait { now: Timestamp::now(), limit: how.stuck_after };
         let (rights, claims, nodes, requests) = tokio::join!(
-            rights::examine(api, &self.options, how.relay),
-            rights::claims(api, &self.options),
-            self.examine_nodes(api, config, patience),
-            self.examine_requests(api, patience),
+            rights::examine(api, self.options(), how.relay),
+            rights::claims(api, self.options()),
+            self.examine_nodes(api, config, max_wait),
+            self.examine_requests(api, max_wait),
         );
         findings.extend(rights.into_iter().chain(claims).chain(nodes.findings).chain(requests));
         Diagnosis { findings, ..nodes }
     }
 
-    async fn examine_nodes(&self, api: Api<'_>, config: &Config, patience: Patience) -> Diagnosis {
-        let controllers = &self.options.controllers;
-        if !controllers.work_on_nodes() {
+    async fn examine_nodes(&self, api: Api<'_>, config: &Config, max_wait: MaxWait) -> Diagnosis {
+        let controllers = &self.queue.worker().controllers;
+        if controllers.nodes.is_empty() {
             return Diagnosis::default();
         }
         match api.nodes(&Selector::default()).await {
             Ok(nodes) => Diagnosis {
-                findings: objects::nodes(controllers, config, &nodes, patience),
+                findings: objects::nodes(controllers, config, &nodes, max_wait),
                 sample: objects::sample(config, &nodes),
             },
             Err(failure) => {
@@ -127,10 +124,10 @@ impl Reconciler {
         }
     }
 
-    async fn examine_requests(&self, api: Api<'_>, patience: Patience) -> Option<Finding> {
-        self.options.controllers.has(Controller::CsrApproval).then_some(())?;
+    async fn examine_requests(&self, api: Api<'_>, max_wait: MaxWait) -> Option<Finding> {
+        self.options().controllers.work_on_csrs().then_some(())?;
         Some(match api.pending_csrs().await {
-            Ok(pending) => objects::requests(&pending, patience),
+            Ok(pending) => objects::requests(&pending, max_wait),
             Err(failure) => Finding::of("csrs", &failure),
         })
     }

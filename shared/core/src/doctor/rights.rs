@@ -3,9 +3,9 @@
 use futures::future::try_join_all;
 use reconciler_cluster::Api;
 use reconciler_model::rights::{self, Place, Resource};
-use reconciler_model::{Controller, Failure, Finding};
+use reconciler_model::{Controllers, Failure, Finding};
 
-use crate::Options;
+use crate::options::Options;
 
 const CHECK: &str = "rights";
 const EVERYTHING: Resource =
@@ -33,9 +33,11 @@ async fn review(api: Api<'_>, options: &Options, relay: bool) -> Result<Vec<Find
         let named = what.name.map(|name| format!(" {name}")).unwrap_or_default();
         let within = namespace.map(|it| format!(" in the namespace {it}")).unwrap_or_default();
         let detail = format!("may not {verb} {}{named}{within}", what.resource);
-        Ok::<_, Failure>(
-            (!is_allowed).then(|| Finding::failed(CHECK, detail, grant(options, relay))),
-        )
+        let finding = match without(&options.controllers, relay, what, verb) {
+            Some(effect) => Finding::warning(CHECK, format!("{detail}, so {effect}"), grant(options, relay)),
+            None => Finding::failed(CHECK, detail, grant(options, relay)),
+        };
+        Ok::<_, Failure>((!is_allowed).then_some(finding))
     }))
     .await?;
     let all = Finding::ok(CHECK, format!("has all {} that are needed", answers.len()));
@@ -43,10 +45,27 @@ async fn review(api: Api<'_>, options: &Options, relay: bool) -> Result<Vec<Find
     Ok(if missing.is_empty() { vec![all] } else { missing })
 }
 
+/// What happens without a right, if we can do without it.
+fn without(
+    controllers: &Controllers,
+    relay: bool,
+    what: &Resource,
+    verb: &str,
+) -> Option<&'static str> {
+    let to_watch = rights::to_watch(controllers);
+    let relay_needs_it = relay && to_watch.get(what).is_some_and(|verbs| verbs.contains(verb));
+    let right = rights::optional(controllers).find(|it| it.resource == *what && it.verb == verb);
+    right.filter(|_| !relay_needs_it).map(|right| right.without)
+}
+
+fn makes_claims(controllers: &Controllers) -> bool {
+    rights::to_reconcile(controllers).keys().any(|resource| resource.place == Place::Claims)
+}
+
 /// Whether pod CIDRs can be claimed, if that is needed.
 pub(super) async fn claims(api: Api<'_>, options: &Options) -> Option<Finding> {
     const CHECK: &str = "claim-namespace";
-    options.controllers.has(Controller::Ipam).then_some(())?;
+    makes_claims(&options.controllers).then_some(())?;
     let namespace = &options.ipam.namespace;
     Some(match api.rehearse_claim(namespace).await {
         Ok(()) => Finding::ok(CHECK, format!("{namespace} takes claims")),
@@ -60,7 +79,7 @@ pub(super) async fn claims(api: Api<'_>, options: &Options) -> Option<Finding> {
 
 fn grant(Options { controllers, ipam, .. }: &Options, relay: bool) -> String {
     let mut flags = format!("--controllers {controllers}");
-    if controllers.has(Controller::Ipam) {
+    if makes_claims(controllers) {
         flags += &format!(" --claim-namespace {}", ipam.namespace);
     }
     if relay {

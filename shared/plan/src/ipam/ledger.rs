@@ -83,6 +83,21 @@ impl Ledger {
         (Self { claims, holders, proposed: Vec::new() }, spent)
     }
 
+    /// Makes a ledger that respects every claim, from `holders` that may lag behind `claims`.
+    pub fn keeping(claims: Vec<Claim>, holders: Vec<Holder>) -> Self {
+        Self { claims, ..Self::new(Vec::new(), holders).0 }
+    }
+
+    /// Adds a Node that has registered since the ledger was read.
+    pub fn add(&mut self, holder: Holder) {
+        self.holders.entry(holder.uid.clone()).or_insert(holder);
+    }
+
+    /// Keeps [`Ledger::choose`] away from `ranges`, which are about to be claimed.
+    pub fn reserve(&mut self, ranges: impl IntoIterator<Item = IpNet>) {
+        self.proposed.extend(ranges);
+    }
+
     /// A range from each of `pools` for the Node `uid`.
     pub fn choose(
         &mut self,

@@ -1,32 +1,30 @@
-//! One sweep at a time, in an order that starves no Node when time runs out.
+//! The order of a sweep, which starves no Node when time runs out.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
 
 use reconciler_model::{Kind, Node, Report};
-use tokio::sync::Mutex;
-
-/// Locked for as long as a sweep runs.
-pub(crate) type Sweeps = Mutex<Turns>;
 
 /// For how many sweeps in a row each Node has been left out.
 ///
 /// A process that sweeps only once has no such memory. For it the order is random, so that every
 /// Node has the same chance in each run.
 #[derive(Default)]
-pub(crate) struct Turns(HashMap<String, u32>);
+pub(crate) struct SweepOrder(HashMap<String, u32>);
 
-impl Turns {
-    /// Sorts uninitialised Nodes first, then those that have waited longest, and counts this sweep
-    /// against them all until [`Turns::served`] says otherwise.
-    pub(crate) fn order(&mut self, nodes: &mut [Node]) {
+impl SweepOrder {
+    /// Sorts uninitialised Nodes first, then `requesters` of certificates, then those that have
+    /// waited longest. It counts this sweep against them all until [`SweepOrder::served`] says otherwise.
+    pub(crate) fn sort(&mut self, nodes: &mut [Node], requesters: &BTreeSet<&str>) {
         let waited =
             |node: &Node| self.0.get(node.name()).map_or(1, |count| count.saturating_add(1));
-        let turns: HashMap<_, _> =
+        let missed: HashMap<_, _> =
             nodes.iter().map(|node| (node.name().to_owned(), waited(node))).collect();
         nodes.sort_by_cached_key(|node| {
-            (!node.is_uninitialized(), std::cmp::Reverse(turns[node.name()]), fastrand::u32(..))
+            let urgency = (node.is_uninitialized(), requesters.contains(node.name()));
+            (Reverse(urgency), Reverse(missed[node.name()]), fastrand::u32(..))
         });
-        self.0 = turns;
+        self.0 = missed;
     }
 
     /// Notes the Nodes that a sweep reached.
@@ -40,8 +38,6 @@ impl Turns {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use reconciler_model::{Outcome, Taint, Verdict, keys};
 
     use super::*;
@@ -52,15 +48,15 @@ mod tests {
         nodes.iter_mut().enumerate().for_each(|(n, node)| node.metadata.name = n.to_string());
         nodes[7].spec.taints.push(Taint { key: keys::UNINITIALIZED.into(), ..Taint::default() });
 
-        let (mut turns, mut reached) = (Turns::default(), BTreeSet::new());
+        let (mut order, mut reached) = (SweepOrder::default(), BTreeSet::new());
         for _ in 0..3 {
-            turns.order(&mut nodes);
+            order.sort(&mut nodes, &BTreeSet::new());
             assert_eq!(nodes[0].name(), "7");
             let results = nodes[..4]
                 .iter()
                 .map(|node| Verdict::new(Kind::Node, node.name(), Outcome::Unchanged));
             let report = Report { results: results.collect(), remaining: 6 };
-            turns.served(&report);
+            order.served(&report);
             reached.extend(report.results.into_iter().map(|verdict| verdict.name));
         }
         assert_eq!(reached.len(), 10);

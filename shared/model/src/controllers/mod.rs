@@ -1,12 +1,35 @@
-//! Which controllers run, in upstream's words.
+//! Which controllers there are, and which of them run. The names are upstream's.
+//!
+//! Each controller declares itself in one module here. What it does is in the module of the same
+//! name in `reconciler-core`.
+
+mod cloud_node;
+mod csr_approval;
+pub(crate) mod declaration;
+mod ipam;
+mod lifecycle;
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use self::declaration::{Declaration, Watches};
 use crate::names::quoted;
 
-/// A job that can be turned on.
+/// Every controller, in the order in which they are listed to users.
+static DECLARATIONS: &[Declaration] = &[
+    cloud_node::DECLARATION,
+    csr_approval::DECLARATION,
+    ipam::DECLARATION,
+    lifecycle::DECLARATION,
+];
+
+/// Names that upstream accepts and never implemented.
+const UNIMPLEMENTED: [&str; 4] =
+    ["route", "node-route-controller", "service", "service-lb-controller"];
+
+/// The controllers that upstream has too. This enum cannot grow, so any other is known only by its
+/// [`Declaration`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Controller {
     /// Initialises Nodes and keeps them true.
@@ -20,69 +43,69 @@ pub enum Controller {
 }
 
 impl Controller {
-    /// Every controller.
+    /// Every variant.
     pub const ALL: [Self; 4] = [Self::CloudNode, Self::CsrApproval, Self::Ipam, Self::Lifecycle];
 
-    /// The name that the docs use, then upstream's other names for it.
-    fn names(self) -> &'static [&'static str] {
+    /// What the controller declares about itself.
+    pub fn declaration(self) -> &'static Declaration {
         match self {
-            Self::CloudNode => &["cloud-node", "cloud-node-controller"],
-            Self::CsrApproval => {
-                &["node-csr-approval", "certificatesigningrequest-approving-controller"]
-            }
-            Self::Ipam => &["node-ipam-controller", "nodeipam"],
-            Self::Lifecycle => &[
-                "cloud-node-lifecycle",
-                "cloud-node-lifecycle-controller",
-                "node-lifecycle-controller",
-            ],
+            Self::CloudNode => &cloud_node::DECLARATION,
+            Self::CsrApproval => &csr_approval::DECLARATION,
+            Self::Ipam => &ipam::DECLARATION,
+            Self::Lifecycle => &lifecycle::DECLARATION,
         }
     }
 
     /// The name that the docs use.
     pub fn name(self) -> &'static str {
-        self.names()[0]
+        self.declaration().name
     }
 }
-
-/// Names that upstream accepts and never implemented.
-const UNIMPLEMENTED: [&str; 4] =
-    ["route", "node-route-controller", "service", "service-lb-controller"];
 
 /// The value of `--controllers`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Controllers {
-    enabled: BTreeSet<Controller>,
+    enabled: BTreeSet<&'static str>,
     /// Names in the list that do nothing, for the caller to warn about.
     pub ignored: Vec<String>,
 }
 
 impl Controllers {
+    /// The declarations of the controllers that run.
+    pub fn declarations(&self) -> impl Iterator<Item = &'static Declaration> {
+        DECLARATIONS.iter().filter(|declaration| self.enabled.contains(declaration.name))
+    }
+
     /// Whether `controller` runs.
     pub fn has(&self, controller: Controller) -> bool {
-        self.enabled.contains(&controller)
+        self.enabled.contains(controller.name())
     }
 
     /// Whether any controller runs that works on Nodes.
     pub fn work_on_nodes(&self) -> bool {
-        self.iter().any(|controller| controller != Controller::CsrApproval)
+        self.declarations().any(|it| matches!(it.watches, Watches::Nodes(_)))
     }
 
-    /// The controllers that run.
+    /// Whether any controller runs that works on certificate requests.
+    pub fn work_on_csrs(&self) -> bool {
+        self.declarations().any(|it| matches!(it.watches, Watches::Csrs))
+    }
+
+    /// The variants of [`Controller`] that run.
     pub fn iter(&self) -> impl Iterator<Item = Controller> {
-        self.enabled.iter().copied()
+        Controller::ALL.into_iter().filter(|controller| self.has(*controller))
     }
 
     /// Turns `controller` off.
     pub fn remove(&mut self, controller: Controller) {
-        self.enabled.remove(&controller);
+        self.enabled.remove(controller.name());
     }
 }
 
 /// As the flag takes it.
 impl fmt::Display for Controllers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.iter().map(Controller::name).collect::<Vec<_>>().join(","))
+        f.write_str(&Vec::from_iter(self.declarations().map(|it| it.name)).join(","))
     }
 }
 
@@ -96,13 +119,13 @@ impl FromStr for Controllers {
             let wanted = name == item;
             // Unlike upstream's, `*` turns on nothing that deletes or approves.
             let name = if item == "*" { Controller::CloudNode.name() } else { name };
-            match Controller::ALL.into_iter().find(|c| c.names().contains(&name)) {
-                Some(controller) => _ = if wanted { &mut on } else { &mut off }.insert(controller),
+            match DECLARATIONS.iter().find(|it| it.name == name || it.aliases.contains(&name)) {
+                Some(found) => _ = if wanted { &mut on } else { &mut off }.insert(found.name),
                 None if UNIMPLEMENTED.contains(&name) => {
                     ignored.extend(wanted.then(|| name.into()))
                 }
                 None => {
-                    let known = Controller::ALL.map(Controller::name).join(", ");
+                    let known = Vec::from_iter(DECLARATIONS.iter().map(|it| it.name)).join(", ");
                     return Err(format!("there is no controller {}; use {known}", quoted(name)));
                 }
             }

@@ -21,7 +21,7 @@ impl Talos {
     ///
     /// `None` means that no endpoint reaches it, and that at least one of them, having said so or
     /// waited the full time, then answered for itself. An outage on our side is an error.
-    pub async fn look_for(
+    pub async fn probe_machine(
         &self,
         address: IpAddr,
         needs: Needs,
@@ -42,7 +42,7 @@ impl Talos {
         };
         let deadline = deadline.min(Instant::now() + READ_TIMEOUT + MARGIN);
         let answers =
-            join_all(self.links.iter().map(|link| timeout_at(deadline, link.call(ask)))).await;
+            join_all(self.endpoints.iter().map(|client| timeout_at(deadline, client.call(ask)))).await;
         let answers = answers.into_iter().map(|answer| answer.unwrap_or(Err(ReadError::Timeout)));
         let weight = |answer: &Result<_, _>| match answer {
             Ok(Some(_)) => 0,
@@ -53,5 +53,16 @@ impl Talos {
             Err(_) => 3,
         };
         answers.min_by_key(weight).unwrap_or(Err(ReadError::Timeout))
+    }
+
+    /// The old name of [`Talos::probe_machine`].
+    #[deprecated(note = "use `probe_machine`")]
+    pub async fn look_for(
+        &self,
+        address: IpAddr,
+        needs: Needs,
+        deadline: Instant,
+    ) -> Result<Option<Machine>, ReadError> {
+        self.probe_machine(address, needs, deadline).await
     }
 }

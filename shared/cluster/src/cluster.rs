@@ -1,0 +1,63 @@
+//! The connections to one API server.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use crate::redact;
+use crate::throttle::Throttle;
+
+/// A Kubernetes cluster. Keep it: it holds the connections.
+pub struct Cluster {
+    pub(crate) origin: String,
+    config: kube::Config,
+    not_after: Option<Timestamp>,
+    /// Shared with the watches, which outlive any one call.
+    pub(crate) client: Arc<Mutex<kube::Client>>,
+    pub(crate) throttle: Throttle,
+}
+
+impl Cluster {
+    pub(crate) fn new(
+        origin: &str,
+        mut config: kube::Config,
+        not_after: Option<Timestamp>,
+    ) -> Result<Self, String> {
+        // kube's own retries know nothing of our deadline.
+        config.default_retry = false;
+        let agent = concat!("talos-reconciler/", env!("CARGO_PKG_VERSION"));
+        config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
+        let client = redact::client(config.clone())?;
+        let (client, throttle) = (Arc::new(client.into()), Throttle::default());
+        Ok(Self { origin: origin.to_owned(), config, not_after, client, throttle })
+    }
+
+    /// The client itself, for requests that have no end, such as a watch.
+    pub fn client(&self) -> kube::Client {
+        self.client.lock().clone()
+    }
+
+    /// The API server's URL.
+    pub fn url(&self) -> &http::Uri {
+        &self.config.cluster_url
+    }
+
+    /// When the credentials end, where they say so themselves.
+    pub fn not_after(&self) -> Option<Timestamp> {
+        self.not_after
+    }
+
+    /// Drops every pooled connection, for they tend to die together, and reads key files again.
+    pub(crate) fn reconnect(&self) {
+        // That would run the plugin again, on our one thread. kube does so itself when it must.
+        if self.config.auth_info.exec.is_some() {
+            return;
+        }
+        match redact::client(self.config.clone()) {
+            Ok(client) => *self.client.lock() = client,
+            Err(error) => tracing::warn!("{}: {error}", self.origin),
+        }
+    }
+}
+

@@ -1,0 +1,80 @@
+//! What a failed request means for the object and for the operator.
+
+use http::StatusCode;
+use reconciler_model::{Failure, Retry, Step};
+use serde::Deserialize;
+
+/// A failed request, with the status for callers that expect some.
+#[derive(Clone)]
+pub(crate) struct ApiError {
+    pub(crate) status: Option<StatusCode>,
+    pub(crate) failure: Failure,
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        error.failure
+    }
+}
+
+/// Turns one expected status into `None`.
+pub(crate) fn unless<T>(
+    status: StatusCode,
+    result: Result<T, ApiError>,
+) -> Result<Option<T>, Failure> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if error.status == Some(status) => Ok(None),
+        Err(error) => Err(error.failure),
+    }
+}
+
+/// What an error status means for the object and for the operator.
+pub(crate) fn explain(step: Step, status: StatusCode, body: &[u8], origin: &str) -> Failure {
+    #[derive(Deserialize)]
+    struct Status {
+        message: String,
+    }
+    // A 429, or a proxy's error, is plain text.
+    let message = serde_json::from_slice::<Status>(body)
+        .map_or_else(|_| String::from_utf8_lossy(body).into_owned(), |status| status.message);
+    let message: String = message.trim().replace('\n', " ").chars().take(500).collect();
+    let cause = format!("the API server answered {}: {message}", status.as_u16());
+    let (retry, remedy) = match status.as_u16() {
+        401 => (
+            Retry::Afresh,
+            format!("the credentials in {origin} are expired or not this cluster's: renew them"),
+        ),
+        403 => (Retry::Never, "grant that right to the reconciler's service account".into()),
+        // The object changed or went away since it was read, or a list's page token expired.
+        404 | 409 | 410 => {
+            (Retry::Conflict, "try again; if it goes on, find what else writes this object".into())
+        }
+        408 | 429 | 500.. => {
+            (Retry::Later, "try again; if it goes on, check the API server's health".into())
+        }
+        _ => {
+            (Retry::Never, "correct the value that it names, or the policy that refuses it".into())
+        }
+    };
+    Failure::passing(step, cause, remedy).retried(retry)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plain_text_429_is_retried_and_a_missing_right_is_not() {
+        let busy = explain(Step::List, StatusCode::TOO_MANY_REQUESTS, b"Too many requests\n", "");
+        assert_eq!(
+            (busy.retry, &*busy.cause),
+            (Retry::Later, "the API server answered 429: Too many requests")
+        );
+        let denied = explain(Step::List, StatusCode::FORBIDDEN, br#"{"message": "no"}"#, "");
+        assert_eq!(
+            (denied.retry, &*denied.cause),
+            (Retry::Never, "the API server answered 403: no")
+        );
+    }
+}

@@ -1,0 +1,215 @@
+//! One attempt at an object: its way to Kubernetes and to Talos, within the limits and the deadline.
+
+use std::net::IpAddr;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use reconciler_cluster::{Api, Subject};
+use reconciler_config::Config;
+use reconciler_model::{Csr, Failure, Machine, Needs, Network, Node, Retry, Step};
+use reconciler_talos::ReadError;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout_at};
+
+use crate::context::Context;
+use crate::inputs::Clients;
+use crate::item::Item;
+use crate::machines::union;
+use crate::options::Options;
+
+/// The most that is kept back from the deadline, for the Event of an object that runs out of time.
+const MAX_RESERVE: Duration = Duration::from_secs(1);
+/// An Event is a courtesy, and the answer waits for it.
+const EVENT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// What the attempts at one key share.
+pub(crate) struct Pass<'a> {
+    pub(crate) context: &'a Context,
+    pub(crate) item: &'a Item,
+    pub(crate) dry_run: bool,
+    /// When reads and writes must end.
+    pub(crate) deadline: Instant,
+    /// When the pass began, plus the time that it has waited for the limits.
+    began: Mutex<Instant>,
+}
+
+impl<'a> Pass<'a> {
+    pub(crate) fn new(context: &'a Context, item: &'a Item, dry_run: bool) -> Self {
+        let time = item.deadline.saturating_duration_since(item.asked_at);
+        let deadline = item.deadline - MAX_RESERVE.min(time / 10);
+        Self { context, item, dry_run, deadline, began: Instant::now().into() }
+    }
+
+    /// Whether time has run out for an object that spent much of it behind others.
+    pub(crate) fn was_crowded_out(&self) -> bool {
+        let time = self.item.deadline.saturating_duration_since(self.item.asked_at);
+        Instant::now() >= self.deadline && *self.began.lock() > self.item.asked_at + time / 4
+    }
+
+    /// Waits for a permit, or fails at `until`.
+    async fn wait<T>(
+        &self,
+        step: Step,
+        until: Instant,
+        permit: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        let started = Instant::now();
+        let permit = timeout_at(until, permit).await;
+        *self.began.lock() += started.elapsed();
+        permit.map_err(|_| out_of_time(step))
+    }
+}
+
+pub(crate) struct Attempt<'a> {
+    pub(crate) pass: &'a Pass<'a>,
+    pub(crate) clients: Clients,
+    /// What was read before this time is not used.
+    pub(crate) since: Instant,
+    /// Why this is a retry, if it is one.
+    pub(crate) retry: Option<Retry>,
+    /// The facts to read besides those that are asked for, so that one read serves all controllers.
+    pub(crate) extra_needs: Needs,
+}
+
+/// The Kubernetes API, and the permit to use it.
+pub(crate) struct Permitted<'a> {
+    api: Api<'a>,
+    _permit: Option<SemaphorePermit<'a>>,
+}
+
+impl<'a> Deref for Permitted<'a> {
+    type Target = Api<'a>;
+
+    fn deref(&self) -> &Api<'a> {
+        &self.api
+    }
+}
+
+impl Attempt<'_> {
+    pub(crate) fn config(&self) -> &Config {
+        &self.clients.config
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.pass.context.options
+    }
+
+    /// The API for lists, which need no permit.
+    pub(crate) fn lister(&self) -> Api<'_> {
+        self.clients.cluster.until(self.pass.deadline)
+    }
+
+    pub(crate) async fn reader(&self, step: Step) -> Result<Permitted<'_>, Failure> {
+        self.permitted(&self.pass.context.limits.reads, step, self.pass.deadline).await
+    }
+
+    pub(crate) async fn writer(&self, step: Step) -> Result<Permitted<'_>, Failure> {
+        self.permitted(&self.pass.context.limits.writes, step, self.pass.deadline).await
+    }
+
+    async fn permitted<'a>(
+        &'a self,
+        limit: &'a Semaphore,
+        step: Step,
+        until: Instant,
+    ) -> Result<Permitted<'a>, Failure> {
+        // The semaphores are never closed.
+        let permit = self.pass.wait(step, until, limit.acquire()).await?.ok();
+        Ok(Permitted { api: self.clients.cluster.until(until), _permit: permit })
+    }
+
+    /// The Node `name`, if it exists.
+    pub(crate) async fn node(&self, name: &str) -> Result<Option<Node>, Failure> {
+        self.clients.connect_during(self.reader(Step::ReadNode).await?.node(name)).await
+    }
+
+    pub(crate) async fn pending_csrs(&self) -> Result<Arc<[Csr]>, Failure> {
+        let list = async { Ok(self.lister().pending_csrs().await?.into()) };
+        let shared = self.pass.context.pending_csrs.get(self.window(), |_| true, list);
+        shared.await.unwrap_or_else(|| Err(out_of_time(Step::List)))
+    }
+
+    /// Records a Warning Event. A failure to do so is only logged.
+    pub(crate) async fn warn(&self, subject: Subject<'_>, reason: &str, message: &str) {
+        self.record(async { self.event_writer().await?.warn(subject, reason, message).await }).await
+    }
+
+    /// The same for a Normal Event.
+    pub(crate) async fn announce(&self, subject: Subject<'_>, reason: &str, message: &str) {
+        let write = async { self.event_writer().await?.announce(subject, reason, message).await };
+        self.record(write).await
+    }
+
+    async fn record(&self, write: impl Future<Output = Result<(), Failure>>) {
+        if !self.pass.dry_run
+            && let Err(failure) = write.await
+        {
+            tracing::warn!("no Event was recorded: {failure}");
+        }
+    }
+
+    async fn event_writer(&self) -> Result<Permitted<'_>, Failure> {
+        // The rest of the reserve is for the verdict to reach the caller.
+        let Pass { context, item, deadline, .. } = self.pass;
+        let until = (*deadline + (item.deadline - *deadline) / 2).min(Instant::now() + EVENT_TIMEOUT);
+        self.permitted(&context.limits.writes, Step::WriteEvent, until).await
+    }
+
+    /// The first machine at one of `addresses` that `accept` takes for that of `node`.
+    pub(crate) async fn machine(
+        &self,
+        node: &Node,
+        addresses: &[IpAddr],
+        needs: Needs,
+        accept: impl Fn(&Machine) -> Result<(), Failure> + Sync,
+    ) -> Result<Arc<Machine>, Failure> {
+        let (talos, all_needs) = (self.clients.talos()?, union(needs, self.extra_needs));
+        let read = async {
+            let find = talos.find(addresses, all_needs, &accept, self.pass.deadline);
+            Ok((Arc::new(self.within_talos_limit(find).await??), all_needs))
+        };
+        // Controllers differ in what they take as proof, so each judges a shared machine itself.
+        let fits = |result: &Result<(Arc<Machine>, Needs), Failure>| match result {
+            Ok((machine, read)) => union(*read, needs) == *read && accept(machine).is_ok(),
+            Err(failure) => failure.step == Step::ReadMachine,
+        };
+        let shared = self.pass.context.machines.of(&node.metadata.uid, addresses);
+        let result = shared.get(self.window(), fits, read).await;
+        Ok(result.unwrap_or_else(|| Err(ReadError::Timeout.reading("its machine")))?.0)
+    }
+
+    /// What the control plane says of the cluster's network.
+    pub(crate) async fn network(&self) -> Result<Network, Failure> {
+        const WHAT: &str = "the cluster's pod and service ranges";
+        let talos = self.clients.talos()?;
+        // It is shared, and no machine can make it hang, so it needs no permit.
+        let read = async { talos.network(self.pass.deadline).await.map_err(|it| it.reading(WHAT)) };
+        let shared = self.pass.context.network.get(self.window(), |_| true, read);
+        shared.await.unwrap_or_else(|| Err(ReadError::Timeout.reading(WHAT)))
+    }
+
+    /// Runs `read` once the endpoint has room. Its own time limit starts only then.
+    pub(crate) async fn within_talos_limit<T>(
+        &self,
+        read: impl Future<Output = T>,
+    ) -> Result<T, Failure> {
+        let (talos, deadline) = (self.clients.talos()?, self.pass.deadline);
+        let ping = || async move { talos.ping(deadline).await.is_ok() };
+        let permit = self.pass.context.limits.talos.acquire(ping);
+        let permit = self.pass.wait(Step::ReadMachine, deadline, Box::pin(permit)).await?;
+        let result = read.await;
+        // A read that timed out without being overtaken counts as a very late answer.
+        permit.answered();
+        Ok(result)
+    }
+
+    fn window(&self) -> (Instant, Instant) {
+        (self.since, self.pass.deadline)
+    }
+}
+
+pub(crate) fn out_of_time(step: Step) -> Failure {
+    Failure::passing(step, "time ran out while it waited behind other objects", "try again")
+}

@@ -1,0 +1,83 @@
+//! What the engine asks of a controller. The controllers themselves are in [`crate::controllers`].
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, ready};
+use reconciler_cluster::Decision;
+use reconciler_config::Config;
+use reconciler_model::{Csr, Failure, Finding, Kind, Machine, Needs, Node};
+use reconciler_plan::{Plan, Scope, check_identity, machine_addresses};
+
+use crate::attempt::Attempt;
+use crate::inspection::Inspection;
+
+/// What every controller says of itself, beyond its [`Declaration`](reconciler_model::Declaration).
+pub(crate) trait Controller: Send + Sync {
+    /// The facts that it reads of a machine. `None` if it never asks Talos anything.
+    fn needs(&self, config: &Config) -> Option<Needs>;
+
+    /// Refuses flags that cannot work.
+    fn check_options(&self) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+/// A controller that contributes to the one edit that a Node gets in a pass.
+pub(crate) trait NodeController: Controller {
+    /// Whether it works on a Node with this scope.
+    fn covers(&self, scope: &Scope) -> bool {
+        *scope == Scope::Ours
+    }
+
+    /// Adds its part to `plan`, which holds those of the controllers before it. It must not write
+    /// to the Node.
+    fn plan<'a>(
+        &'a self,
+        attempt: &'a Attempt<'a>,
+        node: &'a Node,
+        plan: &'a mut Plan,
+    ) -> BoxFuture<'a, Result<Action, Failure>>;
+
+    /// What `doctor` should say about the Nodes.
+    fn diagnose(&self, _nodes: &Inspection<'_>) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// The kind of list that it cleans up at the end of a sweep, if any.
+    fn cleans_up(&self) -> Option<Kind> {
+        None
+    }
+
+    fn clean_up<'a>(&'a self, _attempt: &'a Attempt<'a>) -> BoxFuture<'a, Result<(), Failure>> {
+        ready(Ok(())).boxed()
+    }
+}
+
+/// What is to become of a Node.
+pub(crate) enum Action {
+    /// It goes on to the next controller, and is then patched.
+    Patch,
+    /// It is deleted, for this reason.
+    Delete(&'static str),
+}
+
+/// A controller that decides certificate requests.
+pub(crate) trait CsrController: Controller {
+    /// The decision on `csr` and the reason for it. No decision means that it is not ours.
+    fn decide<'a>(
+        &'a self,
+        attempt: &'a Attempt<'a>,
+        csr: &'a Csr,
+    ) -> BoxFuture<'a, Result<(Option<Decision>, String), Failure>>;
+}
+
+/// The machine of `node`, recognised as the config says. All Node controllers share one read.
+pub(crate) async fn machine_of(
+    attempt: &Attempt<'_>,
+    node: &Node,
+) -> Result<Arc<Machine>, Failure> {
+    let config = attempt.config();
+    let accept = |machine: &Machine| check_identity(config.reconciler.identity, node, machine);
+    attempt.machine(node, &machine_addresses(config, node)?, config.needs(), accept).await
+}

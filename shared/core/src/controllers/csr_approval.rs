@@ -1,0 +1,112 @@
+//! `node-csr-approval`: a kubelet gets a serving certificate for its machine's own names.
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use jiff::{SignedDuration, Timestamp};
+use reconciler_cluster::Decision;
+use reconciler_config::{Config, Identity};
+use reconciler_model::names::quoted;
+use reconciler_model::{Csr, Failure, Machine, Needs, Network, Node, NodeName, Retry, Step};
+use reconciler_plan::csr::{Evidence, Names, inspect};
+use reconciler_plan::{Scope, check_identity, machine_addresses, runs_talos, scope};
+
+use crate::attempt::Attempt;
+use crate::controller::{Controller, CsrController};
+use crate::options::CsrVerify;
+
+const NEEDS: Needs = Needs { nodename: true, own_names: true, system: false };
+/// A request this much older than any Node of its name is left over from one that was deleted, and
+/// no trigger should be asked to come back for it.
+const MAX_AGE_WITHOUT_NODE: SignedDuration = SignedDuration::from_mins(1);
+
+pub(super) struct CsrApproval(pub(super) CsrVerify);
+
+impl Controller for CsrApproval {
+    fn needs(&self, _: &Config) -> Option<Needs> {
+        (self.0 == CsrVerify::Talos).then_some(NEEDS)
+    }
+}
+
+impl CsrController for CsrApproval {
+    fn decide<'a>(
+        &'a self,
+        attempt: &'a Attempt<'a>,
+        csr: &'a Csr,
+    ) -> BoxFuture<'a, Result<(Option<Decision>, String), Failure>> {
+        async move {
+            let Some(requester) = csr.requester().and_then(|it| it.parse::<NodeName>().ok()) else {
+                let user = quoted(&csr.spec.username);
+                return Ok((None, format!("its requester, {user}, is not a node")));
+            };
+            let node = attempt.node(requester.as_str()).await?;
+            if let Some(reason) = node.as_ref().and_then(|node| self.why_not_ours(attempt, node)) {
+                return Ok((None, format!("it is from the Node {requester}, and {reason}")));
+            }
+            let names = match inspect(&csr.spec, requester.as_str()) {
+                Ok(names) => names,
+                Err(reason) => return Ok((Some(Decision::Denied), reason)),
+            };
+            let node = node.ok_or_else(|| no_requester(csr, &requester))?;
+            let witness = self.verify(attempt, &node, &names).await?;
+            let reason = format!("{witness} confirms that its names are those of {requester}");
+            Ok((Some(Decision::Approved), reason))
+        }
+        .boxed()
+    }
+}
+
+impl CsrApproval {
+    fn why_not_ours(&self, attempt: &Attempt<'_>, node: &Node) -> Option<String> {
+        match (scope(attempt.config(), node), &attempt.pass.item.selector) {
+            (_, Some(selector)) if !selector.matches(&node.metadata.labels) => {
+                Some(format!("the selector ({selector}) does not select it"))
+            }
+            (Scope::Skip(reason), _) => Some(reason),
+            (Scope::OnlyRanges(reason), _) if !runs_talos(node) && self.0 == CsrVerify::Talos => {
+                Some(reason)
+            }
+            _ => None,
+        }
+    }
+
+    /// Checks `names`, and says whose word was taken.
+    async fn verify(
+        &self,
+        attempt: &Attempt<'_>,
+        node: &Node,
+        names: &Names,
+    ) -> Result<&'static str, Failure> {
+        let (machine, network, witness) = match self.0 {
+            CsrVerify::Node => (None, Network::default(), "the Node"),
+            CsrVerify::Talos => {
+                // The Node only says where to ask.
+                let addresses = machine_addresses(attempt.config(), node)
+                    .map_err(|it| Failure { step: Step::Verify, ..it })?;
+                let accept = |machine: &Machine| has_the_name_of(node, machine);
+                let machine = attempt.machine(node, &addresses, NEEDS, accept);
+                let (machine, network) = tokio::join!(machine, attempt.network());
+                (Some(machine?), network?, "Talos")
+            }
+        };
+        let mut network = attempt.options().ipam.over(network);
+        network.endpoint_hosts.extend(attempt.clients.cluster.url().host().map(str::to_owned));
+        let evidence = Evidence { node, machine: machine.as_deref(), network: &network };
+        evidence.check(names).map(|()| witness)
+    }
+}
+
+/// `reconciler.identity` has no say here: its other proofs are a kubelet's to forge.
+fn has_the_name_of(node: &Node, machine: &Machine) -> Result<(), Failure> {
+    let remedy = "distrust this node, unless its kubelet has a hostname override; that needs \
+                  --csr-verify=node";
+    check_identity(Identity::Name, node, machine)
+        .map_err(|failure| Failure { remedy: remedy.into(), ..failure })
+}
+
+fn no_requester(csr: &Csr, requester: &NodeName) -> Failure {
+    let cause = format!("its requester, the Node {requester}, does not exist");
+    let age = csr.metadata.creation_timestamp.map(|created| Timestamp::now().duration_since(created));
+    let is_early = age.is_some_and(|age| age < MAX_AGE_WITHOUT_NODE);
+    Failure::passing(Step::Verify, cause, "restart its kubelet, or delete the request")
+        .retried(if is_early { Retry::Later } else { Retry::Never })
+}

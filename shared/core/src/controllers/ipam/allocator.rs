@@ -1,0 +1,178 @@
+//! Claiming pod CIDRs: choose, claim, look again. [`Ledger`] says why that is enough.
+//!
+//! A process has one allocator. Its Nodes choose from one ledger, so they never collide with each
+//! other, and all that claim during one look share the next.
+
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
+
+use futures::future::{OptionFuture, try_join_all};
+use ipnet::IpNet;
+use reconciler_cluster::NodeCache;
+use reconciler_model::{Claim, Failure, Node, Retry, Step};
+use reconciler_plan::ipam::{Choice, Holder, Ledger, Pool, Start};
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::{Instant, timeout_at};
+
+use crate::attempt::{Attempt, out_of_time};
+
+/// After this long, a list of all Nodes costs less than a watch of all their changes.
+const CACHE_TTL: Duration = Duration::from_secs(30);
+/// How many spent claims are deleted at once.
+const MAX_RELEASES: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Allocator {
+    cache: Mutex<Option<AllocationCache>>,
+    /// The Nodes that are between their choice and their second look, by uid.
+    claiming: parking_lot::Mutex<HashMap<String, Claiming>>,
+}
+
+struct AllocationCache {
+    ledger: Ledger,
+    nodes: NodeCache<Holder>,
+    began: Instant,
+    /// By the wall clock, the only one sure to run while a function is frozen.
+    ended: SystemTime,
+    /// Whether the Nodes were listed, which shows which claims are spent.
+    is_listed: bool,
+}
+
+struct Claiming {
+    ranges: Vec<IpNet>,
+    /// The Node's `resourceVersion`, if it is a number.
+    version: Option<u64>,
+}
+
+/// Ends a Node's entry in [`Allocator::claiming`].
+struct Reservation<'a>(&'a Allocator, &'a str);
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        self.0.claiming.lock().remove(self.1);
+    }
+}
+
+type Locked<'a> = MutexGuard<'a, Option<AllocationCache>>;
+
+impl Allocator {
+    /// The ranges for `node`, claimed and safe to write.
+    pub(super) async fn allocate(
+        &self,
+        attempt: &Attempt<'_>,
+        node: &Node,
+        pools: &[Pool],
+    ) -> Result<Vec<IpNet>, Failure> {
+        let uid = node.metadata.uid.as_str();
+        let (choices, _reservation) = self.choose(attempt, node, pools).await?;
+        let ranges: Vec<_> = choices.iter().map(|choice| choice.range).collect();
+        if attempt.pass.dry_run {
+            return Ok(ranges);
+        }
+        let namespace = &attempt.options().ipam.namespace;
+        for choice in choices.iter().filter(|choice| !choice.is_claimed) {
+            attempt.writer(Step::Allocate).await?.claim(namespace, choice.range, node).await?;
+        }
+
+        let claimed = Instant::now();
+        let mut locked = self.lock(attempt).await?;
+        let cache = match locked.take() {
+            Some(cache) if cache.began > claimed => cache,
+            stale => self.read(attempt, stale.map(|cache| cache.nodes)).await?,
+        };
+        let ledger = &locked.insert(cache).ledger;
+        if ranges.iter().all(|range| ledger.is_exclusive(uid, *range)) {
+            return Ok(ranges);
+        }
+        let cause = format!("another Node was quicker to claim {ranges:?}");
+        Err(Failure::passing(Step::Allocate, cause, "try again").retried(Retry::Conflict))
+    }
+
+    pub(super) async fn release_spent_claims(&self, attempt: &Attempt<'_>) -> Result<(), Failure> {
+        let mut locked = self.lock(attempt).await?;
+        *locked = Some(self.read(attempt, None).await?);
+        Ok(())
+    }
+
+    /// A first guess. An old ledger is good enough for that, since every guess is checked.
+    async fn choose<'a>(
+        &'a self,
+        attempt: &Attempt<'_>,
+        node: &'a Node,
+        pools: &[Pool],
+    ) -> Result<(Vec<Choice>, Reservation<'a>), Failure> {
+        let (uid, dry_run) = (node.metadata.uid.as_str(), attempt.pass.dry_run);
+        // A conflict is the sign of other copies at work.
+        let is_contended = attempt.retry == Some(Retry::Conflict);
+        let start = if is_contended { Start::Scattered } else { Start::Lowest };
+        let mut locked = self.lock(attempt).await?;
+        // A dry run keeps its first ledger, which remembers what it would have given out.
+        locked.take_if(|it| !dry_run && !it.ended.elapsed().is_ok_and(|age| age < CACHE_TTL));
+        let choices = loop {
+            let cache = match locked.take() {
+                Some(cache) => cache,
+                None => self.read(attempt, None).await?,
+            };
+            let cache = locked.insert(cache);
+            cache.ledger.add(node.clone().into());
+            let is_current = dry_run || (cache.is_listed && cache.began >= attempt.since);
+            match cache.ledger.choose(uid, pools, start) {
+                // The pool may only look full, with claims that have been spent since.
+                Err(_) if !is_current => *locked = None,
+                result => break result?,
+            }
+        };
+        let ranges = choices.iter().map(|choice| choice.range).collect();
+        let version = node.metadata.resource_version.parse().ok();
+        self.claiming.lock().insert(uid.to_owned(), Claiming { ranges, version });
+        Ok((choices, Reservation(self, uid)))
+    }
+
+    async fn lock(&self, attempt: &Attempt<'_>) -> Result<Locked<'_>, Failure> {
+        let locked = timeout_at(attempt.pass.deadline, self.cache.lock()).await;
+        locked.map_err(|_| out_of_time(Step::Allocate))
+    }
+
+    /// Reads the claims, and then the Nodes: by a watch from `nodes` if that works, else by a list.
+    async fn read(
+        &self,
+        attempt: &Attempt<'_>,
+        nodes: Option<NodeCache<Holder>>,
+    ) -> Result<AllocationCache, Failure> {
+        let (api, began) = (attempt.lister(), Instant::now());
+        let version = self.claiming.lock().values().try_fold(0, |max, it| Some(it.version?.max(max)));
+        let claims = api.claims(&attempt.options().ipam.namespace).await?;
+        let watch = nodes.zip(version).map(|(nodes, version)| nodes.catch_up(api, version));
+        let watched = OptionFuture::from(watch).await.flatten();
+        let is_listed = watched.is_none();
+        let (mut ledger, nodes) = match watched {
+            // A watch may lag, so a claim whose Node it lacks need not be spent.
+            Some(nodes) => (Ledger::keeping(claims, nodes.values().cloned().collect()), nodes),
+            None => {
+                // A claim's Node is older than the claim, so if this list lacks it, it is gone.
+                let nodes = NodeCache::<Holder>::list(api).await?;
+                let (ledger, spent) = Ledger::new(claims, nodes.values().cloned().collect());
+                release(attempt, &spent).await?;
+                (ledger, nodes)
+            }
+        };
+        ledger.reserve(self.claiming.lock().values().flat_map(|it| it.ranges.iter().copied()));
+        Ok(AllocationCache { ledger, nodes, began, ended: SystemTime::now(), is_listed })
+    }
+}
+
+async fn release(attempt: &Attempt<'_>, spent: &[Claim]) -> Result<(), Failure> {
+    if attempt.pass.dry_run {
+        return Ok(());
+    }
+    let namespace = &attempt.options().ipam.namespace;
+    for claims in spent.chunks(MAX_RELEASES) {
+        let releases = Vec::from_iter(claims.iter().map(|claim| async move {
+            attempt.writer(Step::Allocate).await?.release(namespace, claim).await?;
+            tracing::info!(range = %claim.range, "released a spent claim");
+            Ok::<_, Failure>(())
+        }));
+        try_join_all(releases).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! A pass over one certificate request.
+
+use reconciler_cluster::Decision;
+use reconciler_model::{Csr, Failure, Kind, Metadata, Outcome, Step, Verdict};
+
+use super::job::Job;
+use super::output::Output;
+use crate::attempt::Attempt;
+use crate::controllers::Registry;
+
+pub(super) struct CsrJob<'a> {
+    name: &'a str,
+    csr: Option<Csr>,
+}
+
+impl<'a> CsrJob<'a> {
+    pub(super) fn new(name: &'a str) -> Self {
+        Self { name, csr: None }
+    }
+}
+
+impl Job for CsrJob<'_> {
+    const KIND: Kind = Kind::Csr;
+
+    /// Never from a list: another pass may have decided the request since.
+    async fn read(&mut self, attempt: &Attempt<'_>) -> Result<(), Failure> {
+        self.csr = attempt.reader(Step::ReadRequest).await?.csr(self.name).await?;
+        Ok(())
+    }
+
+    fn metadata(&self) -> Option<&Metadata> {
+        self.csr.as_ref().map(|csr| &csr.metadata)
+    }
+
+    async fn reconcile(
+        &mut self,
+        attempt: &Attempt<'_>,
+        controllers: &Registry,
+    ) -> Result<Output, Failure> {
+        let verdict = |outcome, reason| Verdict::new(Kind::Csr, self.name, outcome).because(reason);
+        let pending = self.csr.as_ref().filter(|csr| csr.is_pending());
+        let Some((csr, controller)) = pending.zip(controllers.csrs.as_ref()) else {
+            if attempt.pass.item.only_if_unsettled {
+                return Ok(Output::Settled);
+            }
+            return Ok(verdict(Outcome::Skipped, "it is no longer pending".into()).into());
+        };
+        let (decision, reason) = controller.decide(attempt, csr).await?;
+        if let Some(decision) = decision.filter(|_| !attempt.pass.dry_run) {
+            attempt.writer(Step::WriteDecision).await?.decide(csr, decision, &reason).await?;
+        }
+        let outcome = match decision {
+            Some(Decision::Approved) => Outcome::Approved,
+            Some(Decision::Denied) => Outcome::Denied,
+            None => Outcome::Skipped,
+        };
+        Ok(verdict(outcome, reason).into())
+    }
+
+    fn give_up(&mut self, failure: Failure) -> Verdict {
+        // Only a call that Kubernetes will go on refusing, or a lost write, is our own failure.
+        let is_ours = match failure.step {
+            Step::WriteDecision | Step::Load => true,
+            Step::ReadRequest | Step::ReadNode => !failure.is_retryable(),
+            _ => false,
+        };
+        let outcome = if is_ours { Outcome::Failed } else { Outcome::Pending };
+        Verdict { outcome, ..Verdict::failed(Kind::Csr, self.name, failure) }
+    }
+}

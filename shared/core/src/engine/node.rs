@@ -1,0 +1,159 @@
+//! A pass over one Node. Every controller has its say before the first write.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use reconciler_cluster::Subject;
+use reconciler_model::{
+    Change, Edit, Failure, Kind, Metadata, Node, Outcome, Retry, Step, Verdict, keys,
+};
+use reconciler_plan::{Plan, Scope, may_need_work, scope};
+
+use super::job::Job;
+use super::output::Output;
+use crate::attempt::Attempt;
+use crate::controller::Action;
+use crate::controllers::Registry;
+
+pub(super) struct NodeJob<'a> {
+    name: &'a str,
+    node: Option<Arc<Node>>,
+    /// What this attempt and earlier ones have written.
+    written: Vec<Change>,
+}
+
+impl Job for NodeJob<'_> {
+    const KIND: Kind = Kind::Node;
+
+    async fn read(&mut self, attempt: &Attempt<'_>) -> Result<(), Failure> {
+        self.node = match &attempt.pass.item.listed {
+            Some(listed) if attempt.retry.is_none() => Some(listed.clone()),
+            _ => attempt.node(self.name).await?.map(Arc::new),
+        };
+        Ok(())
+    }
+
+    fn metadata(&self) -> Option<&Metadata> {
+        self.node.as_ref().map(|node| &node.metadata)
+    }
+
+    async fn reconcile(
+        &mut self,
+        attempt: &Attempt<'_>,
+        controllers: &Registry,
+    ) -> Result<Output, Failure> {
+        let item = attempt.pass.item;
+        let shows_work = |node| may_need_work(&attempt.options().controllers, node);
+        if item.only_if_unsettled
+            && self.written.is_empty()
+            && !self.node.as_deref().is_some_and(shows_work)
+        {
+            return Ok(Output::Settled);
+        }
+        match self.node.clone() {
+            Some(node) => Ok(self.run_controllers(attempt, controllers, &node).await?.into()),
+            None if item.must_exist => Err(no_such_node(self.name)),
+            None => Ok(self.verdict(Outcome::Skipped).because("it does not exist").into()),
+        }
+    }
+
+    fn give_up(&mut self, failure: Failure) -> Verdict {
+        let changes = std::mem::take(&mut self.written);
+        Verdict { changes, ..Verdict::failed(Kind::Node, self.name, failure) }
+    }
+}
+
+impl<'a> NodeJob<'a> {
+    pub(super) fn new(name: &'a str) -> Self {
+        Self { name, node: None, written: Vec::new() }
+    }
+
+    fn verdict(&mut self, outcome: Outcome) -> Verdict {
+        let changes = std::mem::take(&mut self.written);
+        Verdict { changes, ..Verdict::new(Kind::Node, self.name, outcome) }
+    }
+
+    async fn run_controllers(
+        &mut self,
+        attempt: &Attempt<'_>,
+        controllers: &Registry,
+        node: &Node,
+    ) -> Result<Verdict, Failure> {
+        let (scope, mut plan) = (scope(attempt.config(), node), Plan::default());
+        for controller in &controllers.nodes {
+            if controller.covers(&scope)
+                && let Action::Delete(reason) = controller.plan(attempt, node, &mut plan).await?
+            {
+                return self.delete(attempt, node, reason).await;
+            }
+        }
+        let is_released = releases(node, &plan.edit);
+        self.patch(attempt, node, plan.edit).await?;
+        if is_released && !attempt.pass.dry_run {
+            attempt.pass.context.metrics.released(node);
+        }
+        let outcome = match scope {
+            _ if is_released => Outcome::Initialized,
+            _ if !self.written.is_empty() => Outcome::Updated,
+            Scope::Ours => Outcome::Unchanged,
+            Scope::OnlyRanges(reason) | Scope::Skip(reason) => {
+                return Ok(self.verdict(Outcome::Skipped).because(reason));
+            }
+        };
+        Ok(Verdict { drift: plan.drift, reason: plan.warning, ..self.verdict(outcome) })
+    }
+
+    async fn patch(&mut self, attempt: &Attempt<'_>, node: &Node, edit: Edit) -> Result<(), Failure> {
+        let writes = edit.into_writes();
+        if writes.is_empty() || attempt.pass.dry_run {
+            self.written.extend(writes.iter().flat_map(|write| write.changes(node)));
+            return Ok(());
+        }
+        // One permit for all, so that a Node does not wait again when it is half written.
+        let (api, mut latest) = (attempt.writer(Step::WriteSpec).await?, None);
+        for write in writes {
+            // Each write is conditional on the version that the one before it left.
+            latest = Some(api.patch_node(latest.as_ref().unwrap_or(node), &write).await?);
+            self.written.extend(write.changes(node));
+        }
+        Ok(())
+    }
+
+    async fn delete(
+        &mut self,
+        attempt: &Attempt<'_>,
+        node: &Node,
+        reason: &str,
+    ) -> Result<Verdict, Failure> {
+        let (deletions, max) = (&attempt.pass.item.deletions, attempt.options().max_node_deletions);
+        if deletions.fetch_update(Relaxed, Relaxed, |count| (count < max).then(|| count + 1)).is_err()
+        {
+            let reason = format!(
+                "it is due for deletion, but a run deletes {max} at most (--max-node-deletions)"
+            );
+            return Ok(self.verdict(Outcome::Skipped).because(reason));
+        }
+        if !attempt.pass.dry_run {
+            let deleted = attempt.writer(Step::Delete).await?.delete_node(node).await;
+            // After any failure but a conflict the Node may be gone all the same, so it counts.
+            if deleted.as_ref().is_err_and(|failure| failure.retry == Retry::Conflict) {
+                deletions.fetch_sub(1, Relaxed);
+            }
+            deleted?;
+        }
+        let subject = Subject { kind: Kind::Node, metadata: &node.metadata };
+        attempt.announce(subject, "DeletingNode", &format!("deleted: {reason}")).await;
+        Ok(self.verdict(Outcome::Deleted).because(reason))
+    }
+}
+
+/// Whether `edit` takes the `uninitialized` taint off `node`.
+fn releases(node: &Node, edit: &Edit) -> bool {
+    let taints = edit.taints.as_ref().filter(|_| node.is_uninitialized());
+    taints.is_some_and(|taints| taints.iter().all(|taint| taint.key != keys::UNINITIALIZED))
+}
+
+pub(crate) fn no_such_node(name: &str) -> Failure {
+    let cause = format!("the Node {name} does not exist");
+    Failure::lasting(Step::ReadNode, cause, "check the name with `kubectl get nodes`")
+}

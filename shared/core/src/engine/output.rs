@@ -1,0 +1,72 @@
+//! What a pass tells its callers, and how that becomes a report.
+
+use futures::future::join_all;
+use reconciler_model::{Kind, Report, Retry, Step, Verdict};
+use tokio::time::{Instant, timeout_at};
+
+use crate::queue::Ticket;
+
+#[derive(Clone)]
+pub(crate) enum Output {
+    Verdict(Box<Verdict>),
+    /// The object showed no work.
+    Settled,
+    /// Time did not allow.
+    OutOfTime,
+    /// A list has added these certificate requests to the queue.
+    Listed {
+        /// The one that the hint was for, if it told us whose it is.
+        hinted: Option<Ticket<Self>>,
+        others: Vec<Ticket<Self>>,
+    },
+}
+
+impl From<Verdict> for Output {
+    fn from(verdict: Verdict) -> Self {
+        Self::Verdict(Box::new(verdict))
+    }
+}
+
+impl Output {
+    pub(super) fn is_worth_retrying(&self) -> bool {
+        match self {
+            Self::Verdict(verdict) => verdict.is_worth_retrying(),
+            Self::OutOfTime => true,
+            Self::Settled | Self::Listed { .. } => false,
+        }
+    }
+
+    /// Whether a request stays pending through its own node, and not through a fault on our side.
+    pub(super) fn is_stuck_request(&self) -> bool {
+        let Self::Verdict(verdict) = self else { return false };
+        let failure = verdict.error.as_ref().filter(|_| verdict.kind == Kind::Csr);
+        failure.is_some_and(|failure| {
+            matches!(failure.step, Step::ReadMachine | Step::CheckIdentity | Step::Verify)
+                && failure.retry != Retry::Afresh
+        })
+    }
+
+    fn into_report(self) -> Report {
+        match self {
+            Self::Verdict(verdict) => Report { results: vec![*verdict], remaining: 0 },
+            Self::OutOfTime => Report { results: Vec::new(), remaining: 1 },
+            Self::Settled | Self::Listed { .. } => Report::default(),
+        }
+    }
+}
+
+/// Waits until `deadline` for one pass, and for those that it starts.
+pub(crate) async fn report_of(ticket: Ticket<Output>, deadline: Instant) -> Report {
+    let output = |ticket: Ticket<Output>| async move {
+        timeout_at(deadline, ticket.output()).await.ok().flatten().unwrap_or(Output::OutOfTime)
+    };
+    let (hinted, others) = match output(ticket).await {
+        Output::Listed { hinted, others } => (hinted, others),
+        output => return output.into_report(),
+    };
+    let hinted = join_all(hinted.map(output)).await;
+    let others = join_all(others.into_iter().map(output)).await;
+    // Another request that is stuck is no reason to send this hint again.
+    let others = others.into_iter().filter(|output| !output.is_stuck_request());
+    hinted.into_iter().chain(others).map(Output::into_report).fold(Report::default(), Report::and)
+}

@@ -1,0 +1,142 @@
+//! The three ways to ask for work: a request, hints to wait for, and hints to leave with the queue.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{OptionFuture, join_all};
+use reconciler_cluster::Cluster;
+use reconciler_model::{Failure, Hint, Hints, Report, Selector};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use crate::context::Context;
+use crate::engine::{Engine, Output, report_of};
+use crate::hints;
+use crate::inputs::Sources;
+use crate::item::Item;
+use crate::options::Options;
+use crate::queue::{Ticket, WorkQueue};
+use crate::request::{Csrs, Progress, Request, Target};
+use crate::run::Run;
+use crate::sweep_order::SweepOrder;
+
+/// Reconciles the objects of one cluster.
+pub struct Reconciler {
+    pub(crate) context: Arc<Context>,
+    pub(crate) queue: WorkQueue<Engine>,
+    /// Locked for as long as a sweep runs.
+    sweeps: Mutex<SweepOrder>,
+}
+
+/// Work that goes on in the queue, whether or not anybody waits for it.
+pub struct Enqueued(Vec<Ticket<Output>>);
+
+impl Reconciler {
+    /// Makes a reconciler. Nothing is read until it is needed.
+    pub fn new(sources: Sources, options: Options) -> Self {
+        let needs_talos = options.needs_talos();
+        let context = Arc::new(Context::new(sources, options, needs_talos));
+        let queue = WorkQueue::new(Engine::new(context.clone(), false));
+        Self { context, queue, sweeps: Mutex::default() }
+    }
+
+    /// Checks the options and reads the config and the credentials, so that a mistake in them shows
+    /// before any work.
+    pub async fn load(&self) -> Result<(), Failure> {
+        self.queue.worker().controllers.check_options()?;
+        self.context.inputs.clients().await.map(drop)
+    }
+
+    /// Does what `request` asks. A failure is part of the report, and stops no other object.
+    pub async fn run(&self, request: &Request, progress: &dyn Progress) -> Report {
+        // A dry run has its own queue, so that it never stands in for real work or holds it up.
+        let own_queue = || WorkQueue::new(Engine::new(self.context.clone(), true));
+        let dry = request.dry_run.then(|| (own_queue(), Mutex::default()));
+        let (queue, sweeps) = dry.as_ref().map_or((&self.queue, &self.sweeps), |(a, b)| (a, b));
+        let run = Run::new(queue, request, progress);
+        finished(match &request.target {
+            Target::Hinted { nodes, csrs } => Box::pin(run.some(nodes, csrs)).await,
+            Target::Named(nodes) => Box::pin(run.some(nodes, &Csrs::NONE)).await,
+            Target::Sweep(selector) => Box::pin(run.sweep(selector, sweeps)).await,
+        })
+    }
+
+    /// Does whatever `hints` turn out to ask for, and reports by `deadline`.
+    pub async fn handle(&self, hints: &BTreeSet<Hint>, deadline: Instant) -> Report {
+        let sweep = Request::new(Target::Sweep(Selector::default()), deadline);
+        let sweep = OptionFuture::from(hints.contains(&Hint::Sweep).then(|| self.run(&sweep, &())));
+        let hinted = self.add(hints, &Item::until(deadline)).report(deadline);
+        let (swept, hinted) = tokio::join!(sweep, hinted);
+        finished(hinted).and(swept.unwrap_or_default())
+    }
+
+    /// [`Reconciler::handle`], for hints in their older form.
+    pub async fn follow(&self, hints: &Hints, deadline: Instant) -> Report {
+        self.handle(&hints.to_set(), deadline).await
+    }
+
+    /// Leaves `hints` with the queue, which retries what fails until `retry_until`. A hint to sweep
+    /// is ignored. This is only for a process that goes on running after it has answered.
+    pub fn enqueue<'a>(
+        &self,
+        hints: impl IntoIterator<Item = &'a Hint>,
+        retry_until: Instant,
+    ) -> Enqueued {
+        self.add(hints, &Item { retry_until: Some(retry_until), ..Item::until(Instant::now()) })
+    }
+
+    /// How many objects are being worked on, or wait for a pass.
+    pub fn unfinished(&self) -> usize {
+        self.queue.unfinished()
+    }
+
+    /// See [`WorkQueue::drain`].
+    pub async fn drain(&self, limit: Duration) -> usize {
+        self.queue.drain(limit).await
+    }
+
+    /// Whether a sweep is running. Another would wait for it.
+    pub fn is_sweeping(&self) -> bool {
+        self.sweeps.try_lock().is_err()
+    }
+
+    /// The cluster alone, for a caller that has no credentials for Talos.
+    pub async fn cluster(&self) -> Result<Arc<Cluster>, Failure> {
+        self.context.inputs.cluster().await
+    }
+
+    /// How this reconciler works.
+    pub fn options(&self) -> &Options {
+        &self.context.options
+    }
+
+    /// The metrics, in the OpenMetrics text format.
+    pub fn metrics(&self) -> String {
+        self.context.metrics.encode()
+    }
+
+    fn add<'a>(&self, hints: impl IntoIterator<Item = &'a Hint>, item: &Item) -> Enqueued {
+        let controllers = &self.options().controllers;
+        let keys = hints.into_iter().flat_map(|hint| hints::keys(hint, controllers, item));
+        Enqueued(keys.map(|(key, item)| self.queue.add(key, item)).collect())
+    }
+}
+
+impl Enqueued {
+    /// What the first pass over each object has come to by `deadline`.
+    pub async fn report(self, deadline: Instant) -> Report {
+        let reports = join_all(self.0.into_iter().map(|ticket| report_of(ticket, deadline))).await;
+        reports.into_iter().fold(Report::default(), Report::and)
+    }
+}
+
+fn finished(mut report: Report) -> Report {
+    report.results.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
+    // Two hints can lead to one pass.
+    report.results.dedup();
+    if report.remaining > 0 {
+        tracing::warn!(remaining = report.remaining, "time ran out");
+    }
+    report
+}

@@ -1,0 +1,82 @@
+//! One read for all who ask at about the same time, as Go's `singleflight` gives, but never with an
+//! answer that is older than the question.
+
+use reconciler_model::Failure;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout_at};
+
+pub(crate) struct SharedRead<T>(Mutex<Option<Read<T>>>);
+
+struct Read<T> {
+    began: Instant,
+    ended: Instant,
+    result: Result<T, Failure>,
+}
+
+impl<T> Default for SharedRead<T> {
+    fn default() -> Self {
+        Self(Mutex::new(None))
+    }
+}
+
+impl<T: Clone> SharedRead<T> {
+    /// The result of a read that began after `since` and `fits`, or else of `read`.
+    ///
+    /// A failure need only have ended after `since`: all who waited for a silent server get it at
+    /// once. `None` means that another's read was still running at the deadline.
+    pub(crate) async fn get(
+        &self,
+        (since, deadline): (Instant, Instant),
+        fits: impl FnOnce(&Result<T, Failure>) -> bool,
+        read: impl Future<Output = Result<T, Failure>>,
+    ) -> Option<Result<T, Failure>> {
+        let mut last = timeout_at(deadline, self.0.lock()).await.ok()?;
+        let is_fresh = |it: &&Read<T>| since <= if it.result.is_ok() { it.began } else { it.ended };
+        if let Some(last) = last.as_ref().filter(is_fresh).filter(|last| fits(&last.result)) {
+            return Some(last.result.clone());
+        }
+        let (began, result, ended) = (Instant::now(), read.await, Instant::now());
+        // The next caller may have more time than this one had.
+        *last = (ended < deadline).then(|| Read { began, ended, result: result.clone() });
+        Some(result)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::time::Duration;
+
+    use futures::future::join_all;
+    use reconciler_model::Step;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    /// How many reads of one second serve callers who ask at these tenths of a second.
+    async fn reads(tenths: &[u64], result: Result<(), Failure>) -> usize {
+        let (shared, count) = (SharedRead::default(), Cell::new(0));
+        let ask = async |tenths: &u64| {
+            sleep(Duration::from_millis(tenths * 100)).await;
+            let read = async {
+                count.set(count.get() + 1);
+                sleep(Duration::from_secs(1)).await;
+                result.clone()
+            };
+            let now = Instant::now();
+            let got = shared.get((now, now + Duration::from_secs(60)), |_| true, read).await;
+            assert_eq!(got.as_ref(), Some(&result));
+        };
+        join_all(tenths.iter().map(ask)).await;
+        count.get()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn all_who_ask_during_a_read_share_the_next_unless_it_fails() {
+        let failure = Err(Failure::passing(Step::List, "", ""));
+        assert_eq!(reads(&[0, 0, 0], Ok(())).await, 1);
+        assert_eq!(reads(&[0, 1, 5, 9], Ok(())).await, 2);
+        assert_eq!(reads(&[0, 1, 5, 9], failure.clone()).await, 1);
+        assert_eq!(reads(&[0, 11], failure).await, 2);
+    }
+}

@@ -1,0 +1,140 @@
+//! What each route does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::State;
+use http::{HeaderMap, StatusCode, Uri};
+use parking_lot::Mutex;
+use reconciler_core::{Reconciler, Request, Target};
+use reconciler_events::call::{self, Call};
+use reconciler_events::cloudevents::{self, Delivery};
+use reconciler_events::audit;
+use reconciler_model::{Hint, Selector};
+use tokio::time::Instant;
+
+use crate::access::{Access, HasToken, Limits};
+use crate::background;
+use crate::body::Bodies;
+use crate::reply::{self, Reply};
+
+/// How soon after a sweep a caller without a token may start the next.
+const SWEEP_GAP: Duration = Duration::from_secs(30);
+/// How long an ApiServerSource waits for the work. Knative counts a pod as busy only until it answers.
+const ACKNOWLEDGE_TIME: Duration = Duration::from_millis(750);
+
+pub(crate) struct Handlers {
+    pub(crate) reconciler: Arc<Reconciler>,
+    pub(crate) access: Arc<Access>,
+    bodies: Bodies,
+    /// When a sweep last started or ended.
+    last_sweep: Mutex<Option<Instant>>,
+}
+
+type Shared = State<Arc<Handlers>>;
+
+/// The run that a direct call asks for.
+pub fn request_for(call: Call, deadline: Instant) -> Request {
+    let target =
+        if call.all { Target::Sweep(Selector::default()) } else { Target::Named(call.nodes) };
+    Request { dry_run: call.dry_run, ..Request::new(target, deadline) }
+}
+
+pub(crate) async fn audit(
+    State(this): Shared,
+    Extension(Limits { deadline, .. }): Extension<Limits>,
+    body: Body,
+) -> Result<Reply, Reply> {
+    let body = this.bodies.read(body, deadline).await?;
+    let hints = audit::hints(&body.0).map_err(reply::malformed)?;
+    let _share = this.bodies.trade(body, hints.len())?;
+    Ok(reply::receipt(&this.reconciler.handle(&hints, deadline).await))
+}
+
+pub(crate) async fn events(
+    State(this): Shared,
+    Extension(Limits { deadline, may_work_after_answer }): Extension<Limits>,
+    Extension(HasToken(has_token)): Extension<HasToken>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Reply, Reply> {
+    let (reconciler, body) = (&this.reconciler, this.bodies.read(body, deadline).await?);
+    let delivery = cloudevents::delivery(&headers, &body.0, &reconciler.options().controllers);
+    let Delivery { mut hints, is_from_api_server_source, .. } = delivery.map_err(reply::malformed)?;
+    let _share = this.bodies.trade(body, hints.len())?;
+    if !this.may_sweep(has_token) {
+        hints.remove(&Hint::Sweep);
+    }
+    let is_sweep = hints.contains(&Hint::Sweep);
+    if is_sweep || !is_from_api_server_source || !may_work_after_answer {
+        return Ok(reply::acknowledgement(&this.timed(is_sweep, reconciler.handle(&hints, deadline)).await));
+    }
+    // It sends one event at a time. If other work is unfinished, more events may be waiting.
+    let wait = if reconciler.unfinished() == 0 { ACKNOWLEDGE_TIME } else { Duration::ZERO };
+    let work = background::enqueue(reconciler, &hints).map_err(|it| reply::unavailable(&it))?;
+    work.report(Instant::now() + wait).await;
+    Ok(Reply::default())
+}
+
+pub(crate) async fn reconcile(
+    State(this): Shared,
+    Extension(Limits { deadline, .. }): Extension<Limits>,
+    body: Body,
+) -> Result<Reply, Reply> {
+    let body = this.bodies.read(body, deadline).await?;
+    let call = call::decode(&body.0).map_err(reply::malformed)?;
+    let _share = this.bodies.trade(body, call.nodes.len())?;
+    let (is_sweep, request) = (call.all, request_for(call, deadline));
+    Ok(reply::report(&this.timed(is_sweep, this.reconciler.run(&request, &())).await))
+}
+
+pub(crate) async fn admission(
+    State(this): Shared,
+    Extension(Limits { deadline, .. }): Extension<Limits>,
+    uri: Uri,
+    body: Body,
+) -> Result<Reply, Reply> {
+    let token = uri.path().strip_prefix("/admission/").unwrap_or_default();
+    let body = this.bodies.read(body, deadline);
+    crate::admission::answer(this.access.admission.as_ref(), token, body, deadline).await
+}
+
+/// No call is made: this route is open to all, and an outage of Kubernetes or Talos is better
+/// answered with a 503 from us than with no pod at all.
+pub(crate) async fn readyz(State(this): Shared) -> Reply {
+    match this.reconciler.load().await {
+        Ok(()) => reply::ok(),
+        Err(failure) => {
+            tracing::warn!("not ready: {failure}");
+            reply::try_again("the credentials cannot be used; see the log")
+        }
+    }
+}
+
+pub(crate) async fn metrics(State(this): Shared) -> Reply {
+    let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    reply::with_type(StatusCode::OK, format, this.reconciler.metrics())
+}
+
+impl Handlers {
+    pub(crate) fn new(reconciler: Arc<Reconciler>, access: Arc<Access>) -> Self {
+        Self { reconciler, access, bodies: Bodies::new(), last_sweep: Mutex::default() }
+    }
+
+    /// Whether a schedule's sweep should start. If not, the one just made stands in for it.
+    fn may_sweep(&self, has_token: bool) -> bool {
+        let is_recent = self.last_sweep.lock().is_some_and(|last| last.elapsed() < SWEEP_GAP);
+        !self.reconciler.is_sweeping() && (has_token || !is_recent)
+    }
+
+    /// Does `work`, and notes the time if it is a sweep.
+    async fn timed<T>(&self, is_sweep: bool, work: impl Future<Output = T>) -> T {
+        let note = || _ = is_sweep.then(|| self.last_sweep.lock().replace(Instant::now()));
+        note();
+        let done = work.await;
+        note();
+        done
+    }
+}

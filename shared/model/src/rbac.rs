@@ -1,0 +1,63 @@
+//! The resources that RBAC rules name.
+
+/// Where a right is granted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    /// In a ClusterRole.
+    Cluster,
+    /// In a Role in `default`, where Events about Nodes and certificate requests go.
+    Events,
+    /// In a Role in `--claim-namespace`.
+    Claims,
+}
+
+impl Place {
+    /// The namespace of its Role, given that of the claims.
+    pub fn namespace(self, claims: &str) -> Option<&str> {
+        match self {
+            Self::Cluster => None,
+            Self::Events => Some("default"),
+            Self::Claims => Some(claims),
+        }
+    }
+}
+
+/// What a right is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Resource {
+    /// Where to grant it.
+    pub place: Place,
+    /// The API group, empty for the core one.
+    pub group: &'static str,
+    /// The resource, or `resource/subresource`.
+    pub resource: &'static str,
+    /// The one object that the right is limited to.
+    pub name: Option<&'static str>,
+}
+
+/// A resource, and the verbs that are needed on it.
+pub(crate) type Rule = (Resource, &'static [&'static str]);
+
+/// A right that the chart and `setup rbac` grant, and that an older installation may lack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OptionalRight {
+    /// What the right is about.
+    pub resource: Resource,
+    /// What it allows.
+    pub verb: &'static str,
+    /// What happens without it.
+    pub without: &'static str,
+}
+
+const fn resource(place: Place, group: &'static str, resource: &'static str) -> Resource {
+    Resource { place, group, resource, name: None }
+}
+
+pub(crate) const NODES: Resource = resource(Place::Cluster, "", "nodes");
+pub(crate) const NODE_STATUS: Resource = resource(Place::Cluster, "", "nodes/status");
+pub(crate) const EVENTS: Resource = resource(Place::Events, "", "events");
+pub(crate) const LEASES: Resource = resource(Place::Cluster, "coordination.k8s.io", "leases");
+pub(crate) const CLAIMS: Resource = Resource { place: Place::Claims, ..LEASES };
+pub(crate) const CSRS: Resource =
+    resource(Place::Cluster, "certificates.k8s.io", "certificatesigningrequests");

@@ -1,0 +1,66 @@
+//! From the cluster's changes to hints.
+
+use std::time::Duration;
+
+use reconciler_cluster::{Collection, Seen, Watch};
+use reconciler_core::Reconciler;
+use reconciler_core::retry::Backoff;
+use reconciler_model::{Csr, Hint, Node};
+use reconciler_plan::may_need_work;
+use tokio::time::sleep;
+
+/// What a change means for an object.
+pub(crate) enum Change {
+    MayNeedWork(Hint),
+    /// It needs no work, or is gone. This is the hint that it would have had.
+    Settled(Hint),
+}
+
+/// Watches what the controllers work on, without end.
+pub(crate) async fn watch(reconciler: &Reconciler, tell: impl Fn(Change)) {
+    let controllers = &reconciler.options().controllers;
+    let saw_node = |seen: Seen<Node>| {
+        let (is_wanted, node) = match seen {
+            Seen::Present(node) => (may_need_work(controllers, &node), node),
+            Seen::Gone(node) => (false, node),
+        };
+        match node.metadata.name.try_into().map(Hint::UnsettledNode) {
+            Ok(hint) if is_wanted => tell(Change::MayNeedWork(hint)),
+            Ok(hint) => tell(Change::Settled(hint)),
+            Err(problem) => tracing::warn!("{problem}"),
+        }
+    };
+    let saw_csr = |seen: Seen<Csr>| {
+        let (is_wanted, csr) = match seen {
+            Seen::Present(csr) => (csr.is_pending(), csr),
+            Seen::Gone(csr) => (false, csr),
+        };
+        // A request may have any name at all, and a hint carries only a safe one.
+        match csr.metadata.name.try_into().map(Hint::Csr) {
+            hint if is_wanted => tell(Change::MayNeedWork(hint.unwrap_or(Hint::SomeCsr))),
+            Ok(hint) => tell(Change::Settled(hint)),
+            Err(_) => {}
+        }
+    };
+    tokio::join!(
+        follow(reconciler, controllers.work_on_nodes(), saw_node),
+        follow(reconciler, controllers.work_on_csrs(), saw_csr),
+    );
+}
+
+async fn follow<T: Collection + Default>(reconciler: &Reconciler, is_ours: bool, seen: impl Fn(Seen<T>)) {
+    if !is_ours {
+        return;
+    }
+    let fresh = || Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
+    let (mut watch, mut backoff) = (Watch::default(), fresh());
+    loop {
+        match async { watch.next(&*reconciler.cluster().await?, &seen).await }.await {
+            Ok(()) => backoff = fresh(),
+            Err(failure) => {
+                tracing::warn!(path = T::PATH, "cannot watch, and will try again: {failure}");
+                sleep(backoff.pause()).await;
+            }
+        }
+    }
+}
