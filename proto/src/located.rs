@@ -34,4 +34,6 @@ located! {
     KubePrismEndpoints: "k8s", "KubePrismEndpoints.kubernetes.talos.dev", "k8s-cluster";
     ControllerManagerConfig:
         "controlplane", "ControllerManagerConfigs.kubernetes.talos.dev", "kube-controller-manager";
+    NodeCidrMaskSizes:
+        "controlplane", "ControllerManagerConfigs.kubernetes.talos.dev", "kube-controller-manager";
 }

@@ -27,6 +27,7 @@ pub(crate) struct Service {
 }
 
 /// Where a call goes.
+#[derive(Clone)]
 pub(crate) struct Endpoint {
     service: &'static Service,
     region: String,

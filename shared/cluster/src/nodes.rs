@@ -14,6 +14,12 @@ impl Api<'_> {
         self.get(Step::ReadNode, NODES, name).await
     }
 
+    /// How many pods the kubelet of the Node `name` may run, if it says so.
+    pub async fn max_pods(self, name: &str) -> Result<Option<u64>, Failure> {
+        let node: Option<Value> = self.get(Step::ReadNode, NODES, name).await?;
+        Ok(node.and_then(|node| count(node["status"]["capacity"]["pods"].as_str()?)))
+    }
+
     /// Every Node that `selector` selects.
     pub async fn nodes(self, selector: &Selector) -> Result<Vec<Node>, Failure> {
         let label_selector = Some(selector.to_string()).filter(|text| !text.is_empty());
@@ -41,6 +47,11 @@ impl Api<'_> {
         };
         Ok(self.merge(step, (NODES, node.name(), subresource), &patch(node, write)).await?)
     }
+}
+
+/// The API server writes a round thousand as `1k`.
+fn count(quantity: &str) -> Option<u64> {
+    quantity.replace('k', "000").parse().ok()
 }
 
 fn patch(node: &Node, write: &Edit) -> Value {

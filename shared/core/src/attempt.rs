@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use reconciler_cluster::{Api, Subject};
 use reconciler_config::Config;
-use reconciler_model::{Csr, Failure, Machine, Needs, Network, Node, Retry, Step};
+use reconciler_model::{Csr, Failure, Machine, MaskSizes, Needs, Network, Node, Retry, Step};
 use reconciler_talos::ReadError;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
@@ -18,6 +18,7 @@ use crate::inputs::Clients;
 use crate::item::Item;
 use crate::machines::union;
 use crate::options::Options;
+use crate::shared_read::SharedRead;
 
 /// The most that is kept back from the deadline, for the Event of an object that runs out of time.
 const MAX_RESERVE: Duration = Duration::from_secs(1);
@@ -168,7 +169,9 @@ impl Attempt<'_> {
         let (talos, all_needs) = (self.clients.talos()?, union(needs, self.extra_needs));
         let read = async {
             let find = talos.find(addresses, all_needs, &accept, self.pass.deadline);
-            Ok((Arc::new(self.within_talos_limit(find).await??), all_needs))
+            let mut machine = self.within_talos_limit(find).await??;
+            self.options().ipam.add_ranges_to(&mut machine);
+            Ok((Arc::new(machine), all_needs))
         };
         // Controllers differ in what they take as proof, so each judges a shared machine itself.
         let fits = |result: &Result<(Arc<Machine>, Needs), Failure>| match result {
@@ -182,12 +185,28 @@ impl Attempt<'_> {
 
     /// What the control plane says of the cluster's network.
     pub(crate) async fn network(&self) -> Result<Network, Failure> {
-        const WHAT: &str = "the cluster's pod and service ranges";
-        let talos = self.clients.talos()?;
-        // It is shared, and no machine can make it hang, so it needs no permit.
-        let read = async { talos.network(self.pass.deadline).await.map_err(|it| it.reading(WHAT)) };
-        let shared = self.pass.context.network.get(self.window(), |_| true, read);
-        shared.await.unwrap_or_else(|| Err(ReadError::Timeout.reading(WHAT)))
+        let read = self.clients.talos()?.network(self.pass.deadline);
+        let what = "the cluster's pod and service ranges";
+        self.ask_control_plane(what, &self.pass.context.network, read).await
+    }
+
+    /// The sizes of pod CIDRs in the control plane's config.
+    pub(crate) async fn mask_sizes(&self) -> Result<MaskSizes, Failure> {
+        let read = self.clients.talos()?.mask_sizes(self.pass.deadline);
+        let what = "the sizes of pod CIDRs";
+        self.ask_control_plane(what, &self.pass.context.mask_sizes, read).await
+    }
+
+    /// Such a read is shared, and no machine can make it hang, so it needs no permit.
+    async fn ask_control_plane<T: Clone>(
+        &self,
+        what: &str,
+        shared: &SharedRead<T>,
+        read: impl Future<Output = Result<T, ReadError>>,
+    ) -> Result<T, Failure> {
+        let read = async { read.await.map_err(|error| error.reading(what)) };
+        let result = shared.get(self.window(), |_| true, read).await;
+        result.unwrap_or_else(|| Err(ReadError::Timeout.reading(what)))
     }
 
     /// Runs `read` once the endpoint has room. Its own time limit starts only then.

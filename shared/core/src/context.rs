@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use reconciler_model::{Csr, Network};
+use reconciler_model::{Csr, MaskSizes, Network};
 
 use crate::inputs::{Inputs, Sources};
 use crate::limits::Limits;
@@ -18,6 +18,7 @@ pub(crate) struct Context {
     pub(crate) metrics: Metrics,
     pub(crate) machines: Machines,
     pub(crate) network: SharedRead<Network>,
+    pub(crate) mask_sizes: SharedRead<MaskSizes>,
     pub(crate) pending_csrs: SharedRead<Arc<[Csr]>>,
 }
 
@@ -31,6 +32,7 @@ impl Context {
             metrics,
             machines: Machines::default(),
             network: SharedRead::default(),
+            mask_sizes: SharedRead::default(),
             pending_csrs: SharedRead::default(),
         }
     }

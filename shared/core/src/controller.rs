@@ -11,6 +11,7 @@ use reconciler_plan::{Plan, Scope, check_identity, machine_addresses};
 
 use crate::attempt::Attempt;
 use crate::inspection::Inspection;
+use crate::warning::Warning;
 
 /// What every controller says of itself, beyond its [`Declaration`](reconciler_model::Declaration).
 pub(crate) trait Controller: Send + Sync {
@@ -41,6 +42,20 @@ pub(crate) trait NodeController: Controller {
 
     /// What `doctor` should say about the Nodes.
     fn diagnose(&self, _nodes: &Inspection<'_>) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    /// The same for what only their machines can tell.
+    fn diagnose_machines<'a>(
+        &'a self,
+        _attempt: &'a Attempt<'a>,
+        _nodes: &'a Inspection<'a>,
+    ) -> BoxFuture<'a, Vec<Finding>> {
+        ready(Vec::new()).boxed()
+    }
+
+    /// What is wrong between Nodes. Only a sweep and `doctor` see them all.
+    fn conflicts(&self, _nodes: &[&Node]) -> Vec<Warning> {
         Vec::new()
     }
 

@@ -38,12 +38,13 @@ impl Reconciler {
                 return Ok(Explanation { node, error, ..Explanation::default() });
             }
         };
-        let machine = machine(&config, &talos, &node, deadline).await;
+        let mut machine = machine(&config, &talos, &node, deadline).await;
+        machine.iter_mut().for_each(|machine| self.options().ipam.add_ranges_to(machine));
         let options = PlanOptions { cluster_name: talos.cluster_name(), prune };
-        let story = explain(&config, &node, machine.as_ref().map_err(Failure::clone), options);
+        let explanation = explain(&config, &node, machine.as_ref().map_err(Failure::clone), options);
         Ok(match scope(&config, &node) {
-            Scope::Ours => story,
-            Scope::Skip(reason) | Scope::OnlyRanges(reason) => story.skip(reason),
+            Scope::Ours => explanation,
+            Scope::Skip(reason) | Scope::OnlyRanges(reason) => explanation.skip(reason),
         })
     }
 }
@@ -108,16 +109,16 @@ pub async fn explain_saved(
     let (key, value, effect) = (keys::UNINITIALIZED.into(), "true".into(), "NoSchedule".into());
     node.spec.taints.push(Taint { key, value, effect, ..Taint::default() });
 
-    let mut story = explain(&config, &node, Ok(&machine), PlanOptions::default());
+    let mut explanation = explain(&config, &node, Ok(&machine), PlanOptions::default());
     // With no Node there are no labels, so whether it would be selected cannot be told.
     if config.reconciler.node_selector != Selector::default() {
-        story.notes.push("reconciler.nodeSelector is taken to select the Node".into());
+        explanation.notes.push("reconciler.nodeSelector is taken to select the Node".into());
     }
-    story.notes.push(format!("the node IP is {ips}, from {origin}"));
-    story.notes.extend(
+    explanation.notes.push(format!("the node IP is {ips}, from {origin}"));
+    explanation.notes.extend(
         (!missing.is_empty()).then(|| format!("not among the facts: {}", missing.join(", "))),
     );
-    Ok(story)
+    Ok(explanation)
 }
 
 /// The node IPs, and where they come from.

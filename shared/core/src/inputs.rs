@@ -61,6 +61,10 @@ impl Clients {
         self.talos.as_deref().ok_or_else(missing)
     }
 
+    pub(crate) fn has_talos(&self) -> bool {
+        self.talos.is_some()
+    }
+
     /// Whether neither document of credentials has changed between `other` and these.
     pub(crate) fn has_credentials_of(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.cluster, &other.cluster)

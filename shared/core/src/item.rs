@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use crate::queue::Merge;
+use crate::warning::Warning;
 
 /// How long a pass may take when nobody waits for it. As long as an HTTP request may.
 const BACKGROUND_PASS_TIME: Duration = Duration::from_secs(25);
@@ -43,6 +44,8 @@ pub(crate) struct Item {
     pub(crate) arriving: Option<String>,
     /// The Node from a sweep's list, which saves a read.
     pub(crate) listed: Option<Arc<Node>>,
+    /// What a sweep has found wrong between this Node and others.
+    pub(crate) conflicts: Vec<Arc<Warning>>,
     /// The Nodes that a sweep is limited to.
     pub(crate) selector: Option<Arc<Selector>>,
     /// How many Nodes the caller's run has deleted.
@@ -65,6 +68,7 @@ impl Item {
             prune: false,
             arriving: None,
             listed: None,
+            conflicts: Vec::new(),
             selector: None,
             deletions: Arc::default(),
             span: Span::current(),
@@ -106,6 +110,7 @@ impl Merge for Item {
             arriving: newer.arriving.or(self.arriving),
             // The other caller may know of a change since the list.
             listed: None,
+            conflicts: self.conflicts.into_iter().chain(newer.conflicts).collect(),
             selector: self.selector.and(newer.selector),
             deletions: newer.deletions,
             span: newer.span,

@@ -31,6 +31,7 @@ mod run;
 mod shared_read;
 mod source;
 mod sweep_order;
+mod warning;
 
 pub use doctor::{Diagnosis, Examination};
 pub use explain::explain_saved;

@@ -90,12 +90,19 @@ impl<'a> Run<'a> {
         for csr in csrs {
             by_requester.entry(csr.requester().unwrap_or_default()).or_default().push(self.csr(csr));
         }
+        let mut by_node = BTreeMap::<_, Vec<_>>::new();
+        for conflict in self.engine.controllers.conflicts(&nodes).into_iter().map(Arc::new) {
+            for name in &conflict.finding.objects {
+                by_node.entry(name.clone()).or_default().push(conflict.clone());
+            }
+        }
         let mut keys = Vec::new();
         for node in nodes {
             let csrs = by_requester.remove(node.name()).unwrap_or_default();
             let (key, shares_machine) = (Key::Node(node.name().to_owned()), !csrs.is_empty());
+            let conflicts = by_node.remove(node.name()).unwrap_or_default();
             let listed = Some(Arc::new(node));
-            keys.push((key, Item { listed, shares_machine, ..self.item.clone() }));
+            keys.push((key, Item { listed, conflicts, shares_machine, ..self.item.clone() }));
             keys.extend(csrs);
         }
         // Requests that stay pending must not always be the ones that use up the time.

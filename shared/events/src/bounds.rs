@@ -92,9 +92,9 @@ mod tests {
             let hint =
                 json!({"specversion": "1.0", "type": "talos-reconciler.hint.v1", "data": nodes});
             let taken = [
-                audit::decode(batch.to_string().as_bytes()).is_ok(),
+                audit::hints(batch.to_string().as_bytes()).is_ok(),
                 call::decode(nodes.to_string().as_bytes()).is_ok(),
-                message::decode(hint.to_string().as_bytes(), &"*".parse().unwrap()).is_ok(),
+                message::content(hint.to_string().as_bytes(), &"*".parse().unwrap()).is_ok(),
             ];
             assert_eq!(taken, [is_taken; 3]);
         }
@@ -108,6 +108,6 @@ mod tests {
         assert!(admission::decode(review.to_string().as_bytes()).is_err());
         let arrival = json!({"specversion": "1.0", "type": "talos-reconciler.arrival.v1",
             "data": {"kind": "Node", "name": "a", "uid": long}});
-        assert!(message::decode(arrival.to_string().as_bytes(), &"*".parse().unwrap()).is_err());
+        assert!(message::content(arrival.to_string().as_bytes(), &"*".parse().unwrap()).is_err());
     }
 }

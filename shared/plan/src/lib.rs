@@ -5,6 +5,7 @@
 //! what to write. [`explain`] tells why.
 
 mod addresses;
+mod conflicts;
 pub mod csr;
 mod dns;
 mod explain;
@@ -26,6 +27,7 @@ mod scope;
 mod taints;
 mod triage;
 
+pub use conflicts::{Conflict, duplicate_provider_ids, overlapping_pod_cidrs};
 pub use explain::{
     AddressExplanation, Explanation, ExpressionExplanation, RuleExplanation, TermExplanation,
     explain, likely_node_ip,

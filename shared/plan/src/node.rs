@@ -1,6 +1,7 @@
 //! The plan for one Node: what it should be, less what it is.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use reconciler_config::{Config, Enforce};
 use reconciler_model::{Change, Edit, Entries, Failure, Machine, Node, Step};
@@ -8,6 +9,7 @@ use reconciler_model::{Change, Edit, Entries, Failure, Machine, Node, Step};
 use crate::addresses::Search;
 use crate::facts;
 use crate::labels::Labels;
+use crate::provider_id;
 use crate::record::{Found, Record};
 use crate::scope::provided_ips;
 use crate::taints::Taints;
@@ -24,6 +26,19 @@ pub struct Plan {
     pub drift: Vec<Change>,
     /// What is odd without being a failure, such as a fact that had to be changed to be written.
     pub warning: Option<String>,
+}
+
+impl Plan {
+    /// The Node's providerID and its machine's, if the machine was reinstalled under its old name.
+    pub fn replaced_provider_id(&self) -> Option<(&str, &str)> {
+        self.drift.iter().find_map(provider_id::replacement)
+    }
+
+    /// Adds to [`Plan::warning`].
+    pub fn warn(&mut self, warning: impl Display) {
+        let earlier = self.warning.take().map(|earlier| earlier + "; ").unwrap_or_default();
+        self.warning = Some(format!("{earlier}{warning}"));
+    }
 }
 
 /// What a plan depends on besides the config, the Node and the machine.
@@ -99,8 +114,9 @@ pub fn plan(
     };
     let drifted = Edit { labels: labels.drifted, taints: taints.drifted, ..Edit::default() };
     let drift = facts.provider_id.drift.into_iter().chain(drifted.changes(node)).collect();
-    let warnings: Vec<_> = found.warning().into_iter().chain(facts.warnings).collect();
-    Ok(Plan { edit, drift, warning: (!warnings.is_empty()).then(|| warnings.join("; ")) })
+    let mut plan = Plan { edit, drift, warning: found.warning() };
+    facts.warnings.iter().for_each(|warning| plan.warn(warning));
+    Ok(plan)
 }
 
 fn differing(mut wanted: Entries, held: &BTreeMap<String, String>) -> Entries {

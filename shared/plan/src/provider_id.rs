@@ -26,6 +26,7 @@ const ALWAYS_HAVE_ONE: [&str; 15] = [
     "upcloud",
     "vultr",
 ];
+const FIELD: &str = "spec.providerID";
 /// The scheme of the ID that is made from an address where the platform has none.
 const FALLBACK_SCHEME: &str = "talos";
 /// What firmware without a UUID reports, on every such machine.
@@ -78,11 +79,17 @@ pub(crate) fn decide(
     let Ok((wanted, _)) = wanted else { return Ok(Decision::default()) };
     let differs = if ruled.is_some() { *held != wanted } else { is_replaced(held, &wanted) };
     let drift = differs.then(|| Change {
-        field: "spec.providerID".into(),
+        field: FIELD.into(),
         from: Some(held.clone()),
         to: Some(wanted),
     });
     Ok(Decision { drift, ..Decision::default() })
+}
+
+/// The Node's ID and its machine's, if `drift` says that it is another machine than it was.
+pub(crate) fn replacement(drift: &Change) -> Option<(&str, &str)> {
+    let (held, wanted) = (drift.from.as_deref()?, drift.to.as_deref()?);
+    (drift.field == FIELD && is_replaced(held, wanted)).then_some((held, wanted))
 }
 
 fn from_platform(platform: &Platform) -> Result<String, Failure> {

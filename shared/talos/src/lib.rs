@@ -6,6 +6,7 @@
 
 mod client;
 mod connection;
+mod control_plane;
 mod endpoint;
 mod error;
 mod facts;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use talos_sim::{CLUSTER_ENDPOINT, Fault};
+use talos_sim::{CLUSTER_ENDPOINT, Fault, Machine};
 use test_bed::{CSRS, Cluster, Options, PROVIDED_IP, Webhook, eventually};
 
 use crate::world::{Member, World, assert_mentions, aws, result_for};
@@ -253,6 +253,34 @@ async fn an_address_from_another_controller_gets_a_remedy_that_works() -> Result
     assert_mentions(&pending["error"]["remedy"], &["--csr-verify=node"]);
 
     world.product.set("TALOS_RECONCILER_CSR_VERIFY", "node");
+    expect(&world, &member, &csr, "approved").await.map(drop)
+}
+
+#[tokio::test]
+async fn only_a_talos_endpoint_can_vouch_for_the_holder_of_the_clusters_endpoint() -> Result<()> {
+    let world = approver().await?;
+    let named = |it| Machine { hostname: Some(CLUSTER_ENDPOINT.into()), control_plane: true, ..it };
+    let (honest, boaster) = (world.join_as(named).await?, world.join_as(named).await?);
+    world.talos.set_control_plane(Machine::metal(&honest.name, &[]));
+
+    let csr = honest.kubelet.ask_for(&[&honest.name, &honest.ip, CLUSTER_ENDPOINT]).await?;
+    expect(&world, &honest, &csr, "approved").await?;
+
+    let csr = boaster.kubelet.ask_for(&[&boaster.name, &boaster.ip, CLUSTER_ENDPOINT]).await?;
+    let pending = expect(&world, &boaster, &csr, "pending").await?;
+    assert_mentions(&pending["error"], &["the cluster's endpoint", "Talos endpoints"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_address_that_looks_shared_is_approved_once_the_config_publishes_it() -> Result<()> {
+    let mut world = approver().await?;
+    let shared = |it: Machine| it.address("eth1", "192.0.2.1/24").address("eth1", "192.0.2.9/32");
+    let member = world.join_as(shared).await?;
+    let csr = member.kubelet.ask_for(&[&member.name, "192.0.2.9"]).await?;
+    assert_mentions(&expect(&world, &member, &csr, "pending").await?["reason"], &["VIP"]);
+
+    world.product.configure("reconciler: {externalIP: {includeCIDRs: [192.0.2.9/32]}}")?;
     expect(&world, &member, &csr, "approved").await.map(drop)
 }
 

@@ -99,6 +99,19 @@ async fn only_lasting_addresses_of_the_machine_are_published_and_they_get_a_cert
 }
 
 #[tokio::test]
+async fn a_pod_range_that_only_a_flag_names_is_not_published_either() -> Result<()> {
+    let mut world = World::new().await?;
+    world.product.set("TALOS_RECONCILER_CLUSTER_CIDR", "2001:db8:42::/56");
+    let member = world.join_as(|it| it.address("tun0", "2001:db8:42:3::/128")).await?;
+    let explanation = world.product.run(&["explain", &member.name]).await?.exited(0)?;
+    assert_mentions(explanation.stdout, &["in the pod or service ranges"]);
+    world.expect(&member, "initialized").await?;
+    let addresses = [format!("InternalIP={}", member.ip), format!("Hostname={}", member.name)];
+    assert_eq!(world.node(&member).await?.addresses(), addresses);
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_spot_label_goes_when_the_machine_is_no_longer_spot() -> Result<()> {
     let (world, label) = (World::new().await?, "node.cloudprovider.kubernetes.io/lifecycle");
     let member = world.join_as(aws).await?;

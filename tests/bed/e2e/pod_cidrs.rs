@@ -105,6 +105,26 @@ async fn the_cloud_allocator_needs_the_clusters_ipv6_range_only_as_a_placeholder
 }
 
 #[tokio::test]
+async fn sizes_come_from_talos_without_a_flag_and_one_that_is_too_small_is_warned_of() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let mut world = allocator(&cluster, "cloud-node,node-ipam-controller").await?;
+    world.talos.set_ranges("10.244.0.0/16,fd00:10::/56", "10.96.0.0/12");
+    world.talos.set_mask_sizes(25, 64);
+    let member = world.join().await?;
+    assert_eq!(world.expect(&member, "initialized").await?["reason"], json!(null));
+    assert_eq!(world.node(&member).await?.pod_cidrs(), ["10.244.0.0/25", "fd00:10::/64"]);
+
+    world.product.set("TALOS_RECONCILER_NODE_CIDR_MASK_SIZE_IPV4", "24");
+    let mut dense = world.boot(|it| it)?;
+    dense.kubelet.manifest["status"]["capacity"]["pods"] = "1k".into();
+    dense.kubelet.register().await?;
+    let reason = world.expect(&dense, "initialized").await?["reason"].take();
+    assert_mentions(reason, &["10.244.1.0/24", "253 pods", "1000"]);
+    assert_eq!(world.node(&dense).await?.pod_cidrs(), ["10.244.1.0/24", "fd00:10:0:1::/64"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_full_pool_fails_clearly_until_a_deleted_nodes_range_comes_free() -> Result<()> {
     let cluster = Cluster::start(Options::default()).await?;
     let mut world = allocator(&cluster, "node-ipam-controller").await?;

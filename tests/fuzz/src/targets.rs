@@ -1,7 +1,7 @@
 //! One function for each parser. It says whether the input was accepted, and panics if the parser
 //! does, or if what the parser gives is not safe to use.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -9,9 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderValue};
 use jiff::Timestamp;
 use reconciler_config::Config;
-use reconciler_events::message::{self, Message};
+use reconciler_events::message::{self, Content};
 use reconciler_model::{
-    Controllers, CsrSpec, Failure, Hints, LinkAddress, Machine, Node, NodeName, Selector, keys,
+    Controllers, CsrSpec, Failure, Hint, LinkAddress, Machine, Node, NodeName, Selector, keys,
     names, text,
 };
 use reconciler_plan::{PlanOptions, plan};
@@ -20,7 +20,7 @@ use serde_json::json;
 
 /// An audit batch.
 pub fn audit(body: &[u8]) -> bool {
-    accepted(reconciler_events::audit::decode(body), check_hints)
+    accepted(reconciler_events::audit::hints(body), check_hints)
 }
 
 /// A direct call.
@@ -40,14 +40,15 @@ pub fn cloud_event(input: &[u8]) -> bool {
         value.map(|value| headers.insert(name, value));
     }
     let body = parts.next().unwrap_or_default();
-    accepted(reconciler_events::cloudevents::decode(&headers, body, &controllers()), check_hints)
+    let delivery = reconciler_events::cloudevents::delivery(&headers, body, &controllers());
+    accepted(delivery, |delivery| check_hints(delivery.hints))
 }
 
 /// A message from a queue.
 pub fn message(body: &[u8]) -> bool {
-    accepted(message::decode(body, &controllers()), |message| match message {
-        Message::Hints(hints) => check_hints(hints),
-        Message::Call(call) => call.nodes.iter().for_each(check_name),
+    accepted(message::content(body, &controllers()), |message| match message {
+        Content::Hints(hints) => check_hints(hints),
+        Content::Call(call) => call.nodes.iter().for_each(check_name),
     })
 }
 
@@ -144,8 +145,13 @@ fn accepted<T>(result: Result<T, impl Display>, check: impl FnOnce(T)) -> bool {
     result.map(check).map_err(|error| assert!(error.to_string().len() < 2048)).is_ok()
 }
 
-fn check_hints(hints: Hints) {
-    hints.nodes.iter().chain(&hints.changed).for_each(check_name);
+fn check_hints(hints: BTreeSet<Hint>) {
+    use Hint::{ChangedNode, Csr, CsrOf, Node, UnsettledNode};
+    for hint in hints {
+        if let Node(name) | UnsettledNode(name) | ChangedNode(name) | Csr(name) | CsrOf(name) = hint {
+            check_name(&name);
+        }
+    }
 }
 
 /// A name becomes part of a URL's path.

@@ -128,8 +128,16 @@ impl Fleet {
         lock(&self.state).delay = delay;
     }
 
-    pub fn set_ranges(&self, ranges: Ranges) {
+    pub fn set_control_plane(&self, machine: Machine) {
         let mut state = lock(&self.state);
+        let machine = Machine { control_plane: true, ..machine };
+        state.control_plane = Host::new(Vec::new(), machine, &state.ranges);
+    }
+
+    pub fn edit_ranges(&self, edit: impl FnOnce(&mut Ranges)) {
+        let mut state = lock(&self.state);
+        let mut ranges = state.ranges.clone();
+        edit(&mut ranges);
         for host in state.hosts.values().chain([&state.control_plane]) {
             *lock(&host.resources) = Arc::new(Resources::new(&host.machine, &ranges));
         }

@@ -15,14 +15,16 @@ use crate::yaml;
 pub const CLUSTER_ENDPOINT: &str = "api.example.com";
 
 /// The cluster's pod and service ranges.
+#[derive(Clone)]
 pub(crate) struct Ranges {
     pub pods: Vec<String>,
     pub services: Vec<String>,
+    pub mask_sizes: specs::NodeCidrMaskSizes,
 }
 
 impl Default for Ranges {
     fn default() -> Self {
-        Self { pods: vec!["10.244.0.0/16".into()], services: vec!["10.96.0.0/12".into()] }
+        Self { pods: vec!["10.244.0.0/16".into()], services: vec!["10.96.0.0/12".into()], mask_sizes: Default::default() }
     }
 }
 
@@ -161,13 +163,17 @@ fn cluster_endpoint() -> Resource {
     )
 }
 
-fn controller_manager_config(Ranges { pods, services }: &Ranges) -> Resource {
+fn controller_manager_config(Ranges { pods, services, mask_sizes }: &Ranges) -> Resource {
     let spec = specs::ControllerManagerConfig {
         cloud_provider: "external".into(),
         pod_cidrs: pods.clone(),
         service_cidrs: services.clone(),
     };
-    single(&spec, &json!({"cloudProvider": "external", "podCIDRs": pods, "serviceCIDRs": services}))
+    let text = json!({"cloudProvider": "external", "podCIDRs": pods, "serviceCIDRs": services});
+    let mut resource = single(&spec, &text);
+    // Two messages in a row are read as one that has the fields of both.
+    resource.spec.get_or_insert_default().proto_spec.extend(prost::Message::encode_to_vec(mask_sizes));
+    resource
 }
 
 fn address_status(Address { link, cidr, flags, peer }: &Address) -> Resource {

@@ -12,7 +12,6 @@ use crate::credentials::{Authority, Credentials};
 use crate::endpoint::Endpoint;
 use crate::fleet::{Fault, Fleet, lock};
 use crate::machine::Machine;
-use crate::resources::Ranges;
 
 /// A Talos cluster, as its API shows it. It outlives the runtime that started it, and stops on drop.
 pub struct Simulator {
@@ -60,7 +59,17 @@ impl Simulator {
 
     /// Replaces the cluster's pod and service ranges, each a comma-separated list.
     pub fn set_ranges(&self, pods: &str, services: &str) {
-        self.fleet.set_ranges(Ranges { pods: split(pods), services: split(services) });
+        self.fleet.edit_ranges(|it| (it.pods, it.services) = (split(pods), split(services)));
+    }
+
+    /// Gives the control plane the sizes of a Node's pod CIDRs, as Talos 1.14 has them.
+    pub fn set_mask_sizes(&self, ipv4: i32, ipv6: i32) {
+        self.fleet.edit_ranges(|it| (it.mask_sizes.ipv4, it.mask_sizes.ipv6) = (ipv4, ipv6));
+    }
+
+    /// Replaces the machine that the control plane endpoints run on.
+    pub fn set_control_plane(&self, machine: Machine) {
+        self.fleet.set_control_plane(machine);
     }
 
     /// The calls received so far by all endpoints, answered or not.

@@ -1,14 +1,24 @@
 //! `cloud-node`: a Node's addresses, labels and providerID, and its release.
 
-use futures::FutureExt;
+use std::collections::BTreeMap;
+
+use futures::{FutureExt, StreamExt, stream};
+use reconciler_cluster::Subject;
+use reconciler_model::names::quoted;
 use futures::future::BoxFuture;
 use reconciler_config::Config;
-use reconciler_model::{Failure, Finding, Needs, Node};
-use reconciler_plan::{Plan, PlanOptions, Scope, runs_talos, scope};
+use reconciler_model::{Failure, Finding, Kind, Needs, Node};
+use reconciler_plan::{Plan, PlanOptions, Scope, duplicate_provider_ids, runs_talos, scope};
 
 use crate::attempt::Attempt;
 use crate::controller::{Action, Controller, NodeController, machine_of};
 use crate::inspection::{Inspection, WHY_STUCK};
+use crate::warning::Warning;
+
+const REREGISTER: &str =
+    "a providerID cannot be changed, so drain and delete the Node, and restart its kubelet";
+/// This only bounds memory. The limit on Talos reads sets the pace.
+const MAX_COMPARISONS: usize = 512;
 
 pub(super) struct CloudNode;
 
@@ -26,15 +36,14 @@ impl NodeController for CloudNode {
         plan: &'a mut Plan,
     ) -> BoxFuture<'a, Result<Action, Failure>> {
         async move {
-            let machine = machine_of(attempt, node).await?;
-            let options = PlanOptions {
-                cluster_name: attempt.clients.talos()?.cluster_name(),
-                prune: attempt.pass.item.prune,
-            };
-            let planning = || reconciler_plan::plan(attempt.config(), node, &machine, options);
             // It is the first controller to edit, so the plan is still empty.
-            *plan = attempt.pass.context.metrics.transforming(planning)?;
-            plan.warning.iter().for_each(|warning| tracing::warn!("{warning}"));
+            *plan = plan_for(attempt, node).await?;
+            if let Some((held, new)) = plan.replaced_provider_id() {
+                let (held, new) = (quoted(held), quoted(new));
+                let message = format!("its providerID is {held}, and its machine's is {new}: {REREGISTER}");
+                let subject = Subject { kind: Kind::Node, metadata: &node.metadata };
+                attempt.warn(subject, "ProviderIDMismatch", &message).await;
+            }
             Ok(Action::Patch)
         }
         .boxed()
@@ -69,4 +78,50 @@ impl NodeController for CloudNode {
         ];
         findings.into_iter().flatten().collect()
     }
+
+    fn diagnose_machines<'a>(
+        &'a self,
+        attempt: &'a Attempt<'a>,
+        nodes: &'a Inspection<'a>,
+    ) -> BoxFuture<'a, Vec<Finding>> {
+        let has_id = |node: &&Node| {
+            !node.spec.provider_id.is_empty() && scope(nodes.config, node) == Scope::Ours
+        };
+        let compare = |node: &'a Node| async move {
+            let plan = plan_for(attempt, node).await;
+            (node.name(), plan.ok().map(|plan| plan.replaced_provider_id().is_some()))
+        };
+        let comparisons = Vec::from_iter(nodes.selected.iter().copied().filter(has_id).map(compare));
+        async move {
+            let is_replaced: BTreeMap<_, _> =
+                stream::iter(comparisons).buffer_unordered(MAX_COMPARISONS).collect().await;
+            let about = |finding: Finding, result| {
+                finding.about(is_replaced.iter().filter(|it| *it.1 == result).map(|it| *it.0))
+            };
+            let replaced = "the providerID is that of an earlier machine with this name";
+            let unknown = "not compared with the machine's; `talos-reconciler explain NODE` says why";
+            let replaced = about(Finding::warning("provider-id", replaced, REREGISTER), Some(true));
+            replaced.into_iter().chain(about(Finding::skipped("provider-id", unknown), None)).collect()
+        }
+        .boxed()
+    }
+
+    fn conflicts(&self, nodes: &[&Node]) -> Vec<Warning> {
+        let remedy = "delete the Node that is left over; if all are in use, correct the rule or \
+                      the metadata that gives the ID, and register them again";
+        let warnings = duplicate_provider_ids(nodes).into_iter().filter_map(|conflict| {
+            let detail = format!("several Nodes have the providerID {}", quoted(conflict.shared));
+            let finding = Finding::warning("provider-id", detail, remedy);
+            Warning::about("DuplicateProviderID", finding, conflict.nodes)
+        });
+        warnings.collect()
+    }
+}
+
+async fn plan_for(attempt: &Attempt<'_>, node: &Node) -> Result<Plan, Failure> {
+    let machine = machine_of(attempt, node).await?;
+    let cluster_name = attempt.clients.talos()?.cluster_name();
+    let options = PlanOptions { cluster_name, prune: attempt.pass.item.prune };
+    let planning = || reconciler_plan::plan(attempt.config(), node, &machine, options);
+    attempt.pass.context.metrics.transforming(planning)
 }

@@ -7,7 +7,7 @@ use reconciler_cluster::Decision;
 use reconciler_config::{Config, Identity};
 use reconciler_model::names::quoted;
 use reconciler_model::{Csr, Failure, Machine, Needs, Network, Node, NodeName, Retry, Step};
-use reconciler_plan::csr::{Evidence, Names, inspect};
+use reconciler_plan::csr::{Evidence, Exemptions, Names, inspect};
 use reconciler_plan::{Scope, check_identity, machine_addresses, runs_talos, scope};
 
 use crate::attempt::Attempt;
@@ -91,8 +91,17 @@ impl CsrApproval {
         let mut network = attempt.options().ipam.over(network);
         network.endpoint_hosts.extend(attempt.clients.cluster.url().host().map(str::to_owned));
         let evidence = Evidence { node, machine: machine.as_deref(), network: &network };
-        evidence.check(names).map(|()| witness)
+        let is_control_plane =
+            evidence.asks_for_endpoint(names) && is_control_plane(attempt, node).await?;
+        let exemptions = Exemptions::new(attempt.config()).for_control_plane(is_control_plane);
+        evidence.check_with(names, &exemptions).map(|()| witness)
     }
+}
+
+async fn is_control_plane(attempt: &Attempt<'_>, node: &Node) -> Result<bool, Failure> {
+    let ask = attempt.clients.talos()?.is_control_plane(node.name(), attempt.pass.deadline);
+    let answer = attempt.within_talos_limit(ask).await?;
+    answer.map_err(|error| error.reading("whether it is a control plane"))
 }
 
 /// `reconciler.identity` has no say here: its other proofs are a kubelet's to forge.

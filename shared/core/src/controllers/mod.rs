@@ -6,11 +6,12 @@ mod ipam;
 mod lifecycle;
 
 use reconciler_config::Config;
-use reconciler_model::{Controller as Name, Failure, Needs};
+use reconciler_model::{Controller as Name, Failure, Needs, Node};
 
 use crate::controller::{Controller, CsrController, NodeController};
 use crate::machines::union;
 use crate::options::Options;
+use crate::warning::Warning;
 
 /// The controllers that are turned on.
 pub(crate) struct Registry {
@@ -38,6 +39,13 @@ impl Registry {
     /// The facts that any controller reads. `None` if none asks Talos.
     pub(crate) fn needs(&self, config: &Config) -> Option<Needs> {
         self.all().filter_map(|controller| controller.needs(config)).reduce(union)
+    }
+
+    /// What is wrong between `nodes`, without those that are being deleted.
+    pub(crate) fn conflicts(&self, nodes: &[Node]) -> Vec<Warning> {
+        let staying = nodes.iter().filter(|node| node.metadata.deletion_timestamp.is_none());
+        let staying = Vec::from_iter(staying);
+        self.nodes.iter().flat_map(|controller| controller.conflicts(&staying)).collect()
     }
 
     pub(crate) fn check_options(&self) -> Result<(), Failure> {

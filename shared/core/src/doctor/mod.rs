@@ -14,7 +14,10 @@ use reconciler_config::Config;
 use reconciler_model::{Failure, Finding, Selector};
 use tokio::time::Instant;
 
+use crate::attempt::Pass;
+use crate::engine::Attempts;
 use crate::inspection::MaxWait;
+use crate::item::Item;
 use crate::reconciler::Reconciler;
 
 /// How to examine.
@@ -26,6 +29,12 @@ pub struct Examination {
     pub stuck_after: Duration,
     /// How long each check may take.
     pub limit: Duration,
+}
+
+impl Examination {
+    fn max_wait(self) -> MaxWait {
+        MaxWait { now: Timestamp::now(), limit: self.stuck_after }
+    }
 }
 
 /// What an examination found.
@@ -97,31 +106,34 @@ impl Reconciler {
         }
 
         let api = cluster.until(Instant::now() + how.limit);
-        let max_wait = MaxWait { now: Timestamp::now(), limit: how.stuck_after };
         let (rights, claims, nodes, requests) = tokio::join!(
             rights::examine(api, self.options(), how.relay),
             rights::claims(api, self.options()),
-            self.examine_nodes(api, config, max_wait),
-            self.examine_requests(api, max_wait),
+            self.examine_nodes(api, config, how),
+            self.examine_requests(api, how.max_wait()),
         );
         findings.extend(rights.into_iter().chain(claims).chain(nodes.findings).chain(requests));
         Diagnosis { findings, ..nodes }
     }
 
-    async fn examine_nodes(&self, api: Api<'_>, config: &Config, max_wait: MaxWait) -> Diagnosis {
+    async fn examine_nodes(&self, api: Api<'_>, config: &Config, how: Examination) -> Diagnosis {
         let controllers = &self.queue.worker().controllers;
         if controllers.nodes.is_empty() {
             return Diagnosis::default();
         }
-        match api.nodes(&Selector::default()).await {
-            Ok(nodes) => Diagnosis {
-                findings: objects::nodes(controllers, config, &nodes, max_wait),
-                sample: objects::sample(config, &nodes),
-            },
+        let item = Item::until(Instant::now() + how.limit);
+        let nodes = match api.nodes(&Selector::default()).await {
+            Ok(nodes) => nodes,
             Err(failure) => {
-                Diagnosis { findings: vec![Finding::of("nodes", &failure)], sample: None }
+                return Diagnosis { findings: vec![Finding::of("nodes", &failure)], sample: None };
             }
-        }
+        };
+        // If this fails, so does the check of the config or of the talosconfig.
+        let pass = Pass::new(&self.context, &item, true);
+        let attempt = Attempts::new(&pass).begin().await.ok();
+        let max_wait = how.max_wait();
+        let findings = objects::nodes(controllers, attempt.as_ref(), config, &nodes, max_wait).await;
+        Diagnosis { findings, sample: objects::sample(config, &nodes) }
     }
 
     async fn examine_requests(&self, api: Api<'_>, max_wait: MaxWait) -> Option<Finding> {

@@ -1,15 +1,17 @@
-//! Which Nodes and certificate requests show that something is wrong. Every function here is pure.
+//! Which Nodes and certificate requests show that something is wrong.
 
 use reconciler_config::Config;
-use reconciler_model::{Csr, Finding, Node, keys};
+use reconciler_model::{Csr, Finding, Health, Node, keys};
 use reconciler_plan::{Scope, scope};
 
+use crate::attempt::Attempt;
 use crate::controllers::Registry;
 use crate::inspection::{Inspection, MaxWait};
 
 /// A finding for each kind of trouble that some Node has, or else one for all.
-pub(super) fn nodes(
+pub(super) async fn nodes(
     controllers: &Registry,
+    attempt: Option<&Attempt<'_>>,
     config: &Config,
     nodes: &[Node],
     max_wait: MaxWait,
@@ -20,10 +22,18 @@ pub(super) fn nodes(
     };
     let selected = nodes.iter().filter(is_selected).collect();
     let inspection = Inspection { config, selected, max_wait };
-    let mut findings = Vec::from_iter(controllers.nodes.iter().flat_map(|it| it.diagnose(&inspection)));
-    if findings.is_empty() {
+    let mut findings = Vec::new();
+    for controller in &controllers.nodes {
+        findings.extend(controller.diagnose(&inspection));
+        if let Some(attempt) = attempt {
+            findings.extend(controller.diagnose_machines(attempt, &inspection).await);
+        }
+    }
+    findings.extend(controllers.conflicts(nodes).into_iter().map(|warning| warning.finding));
+    if findings.iter().all(|finding| finding.status < Health::Warning) {
         let (selected, all) = (inspection.selected.len(), nodes.len());
-        findings.push(Finding::ok("nodes", format!("{selected} of {all} selected, and none is stuck")));
+        let detail = format!("{selected} of {all} selected, and none is stuck");
+        findings.insert(0, Finding::ok("nodes", detail));
     }
     findings
 }

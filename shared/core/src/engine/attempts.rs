@@ -7,7 +7,7 @@ use crate::attempt::{Attempt, Pass};
 use crate::inputs::Clients;
 use crate::retry::Retries;
 
-pub(super) struct Attempts<'a> {
+pub(crate) struct Attempts<'a> {
     pass: &'a Pass<'a>,
     retries: Retries,
     /// What the last attempt worked with.
@@ -18,13 +18,13 @@ pub(super) struct Attempts<'a> {
 }
 
 impl<'a> Attempts<'a> {
-    pub(super) fn new(pass: &'a Pass<'a>) -> Self {
+    pub(crate) fn new(pass: &'a Pass<'a>) -> Self {
         let (retries, since) = (Retries::new(pass.deadline), pass.item.asked_at);
         Self { pass, retries, clients: None, since, retry: None, has_refreshed: false }
     }
 
     /// Begins an attempt, with the config and the credentials as they are now.
-    pub(super) async fn begin(&mut self) -> Result<Attempt<'a>, Failure> {
+    pub(crate) async fn begin(&mut self) -> Result<Attempt<'a>, Failure> {
         let clients = timeout_at(self.pass.deadline, self.pass.context.inputs.clients()).await;
         let clients = clients.unwrap_or_else(|_| {
             let cause = "the config and the credentials did not arrive in time";

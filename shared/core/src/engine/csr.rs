@@ -3,20 +3,18 @@
 use reconciler_cluster::Decision;
 use reconciler_model::{Csr, Failure, Kind, Metadata, Outcome, Step, Verdict};
 
-use super::job::Job;
+use super::job::{self, Job};
 use super::output::Output;
-use crate::attempt::Attempt;
+use crate::attempt::{Attempt, Pass};
 use crate::controllers::Registry;
 
-pub(super) struct CsrJob<'a> {
-    name: &'a str,
-    csr: Option<Csr>,
+pub(super) async fn run(pass: &Pass<'_>, controllers: &Registry, name: &str) -> Output {
+    job::run(pass, controllers, &mut CsrJob { name, csr: None }).await
 }
 
-impl<'a> CsrJob<'a> {
-    pub(super) fn new(name: &'a str) -> Self {
-        Self { name, csr: None }
-    }
+struct CsrJob<'a> {
+    name: &'a str,
+    csr: Option<Csr>,
 }
 
 impl Job for CsrJob<'_> {

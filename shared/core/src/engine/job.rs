@@ -39,20 +39,20 @@ pub(super) trait Job: Send {
     fn give_up(&mut self, failure: Failure) -> Verdict;
 }
 
-pub(super) async fn run<J: Job>(pass: &Pass<'_>, controllers: &Registry, mut job: J) -> Output {
+pub(super) async fn run<J: Job>(pass: &Pass<'_>, controllers: &Registry, job: &mut J) -> Output {
     if Instant::now() >= pass.deadline {
         return Output::OutOfTime;
     }
-    let output = run_once(pass, controllers, &mut job).await;
+    let output = run_once(pass, controllers, job).await;
     let uid = |job: &J| job.metadata().map(|metadata| metadata.uid.clone());
-    let (Some(arriving), Some(found)) = (&pass.item.arriving, uid(&job)) else { return output };
+    let (Some(arriving), Some(found)) = (&pass.item.arriving, uid(job)) else { return output };
     if *arriving == found || Instant::now() + 2 * REPLACEMENT_DELAY >= pass.deadline {
         return output;
     }
     sleep(REPLACEMENT_DELAY).await;
     let Ok(attempt) = Attempts::new(pass).begin().await else { return output };
-    if job.read(&attempt).await.is_ok() && uid(&job) != Some(found) {
-        return run_once(pass, controllers, &mut job).await;
+    if job.read(&attempt).await.is_ok() && uid(job) != Some(found) {
+        return run_once(pass, controllers, job).await;
     }
     output
 }

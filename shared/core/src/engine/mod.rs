@@ -12,9 +12,7 @@ use std::sync::Arc;
 use reconciler_model::{Kind, Outcome, Verdict};
 use tracing::Instrument;
 
-pub(crate) use self::attempts::retrying;
-use self::csr::CsrJob;
-use self::node::NodeJob;
+pub(crate) use self::attempts::{Attempts, retrying};
 pub(crate) use self::node::no_such_node;
 pub(crate) use self::output::{Output, report_of};
 use crate::attempt::Pass;
@@ -48,8 +46,8 @@ impl Worker for Engine {
         let span = tracing::info_span!(parent: &item.span, "object", kind = kind.as_str(), name);
         let output = async {
             let output = match key {
-                Key::Node(_) => Box::pin(job::run(&pass, controllers, NodeJob::new(name))).await,
-                Key::Csr(_) => Box::pin(job::run(&pass, controllers, CsrJob::new(name))).await,
+                Key::Node(_) => Box::pin(node::run(&pass, controllers, name)).await,
+                Key::Csr(_) => Box::pin(csr::run(&pass, controllers, name)).await,
                 Key::CsrList(requester) => {
                     Box::pin(csr_list::run(&pass, queue, requester.as_deref())).await
                 }

@@ -9,13 +9,37 @@ use reconciler_model::{
 };
 use reconciler_plan::{Plan, Scope, may_need_work, scope};
 
-use super::job::Job;
+use super::attempts::Attempts;
+use super::job::{self, Job};
 use super::output::Output;
-use crate::attempt::Attempt;
+use crate::attempt::{Attempt, Pass};
 use crate::controller::Action;
 use crate::controllers::Registry;
+use crate::warning::Warning;
 
-pub(super) struct NodeJob<'a> {
+pub(super) async fn run(pass: &Pass<'_>, controllers: &Registry, name: &str) -> Output {
+    let mut job = NodeJob { name, node: None, written: Vec::new() };
+    let mut output = job::run(pass, controllers, &mut job).await;
+    // Also after a failure: of two Nodes with one providerID, one often has no machine any more.
+    if let (Output::Verdict(verdict), Some(metadata)) = (&mut output, job.metadata()) {
+        for conflict in &pass.item.conflicts {
+            report(pass, metadata, conflict, verdict).await;
+        }
+    }
+    output
+}
+
+async fn report(pass: &Pass<'_>, metadata: &Metadata, conflict: &Warning, verdict: &mut Verdict) {
+    let message = conflict.to_string();
+    tracing::warn!("{message}");
+    if let Ok(attempt) = Attempts::new(pass).begin().await {
+        attempt.warn(Subject { kind: Kind::Node, metadata }, conflict.reason, &message).await;
+    }
+    let earlier = verdict.reason.take().map(|earlier| earlier + "; ").unwrap_or_default();
+    verdict.reason = Some(earlier + &message);
+}
+
+struct NodeJob<'a> {
     name: &'a str,
     node: Option<Arc<Node>>,
     /// What this attempt and earlier ones have written.
@@ -63,11 +87,7 @@ impl Job for NodeJob<'_> {
     }
 }
 
-impl<'a> NodeJob<'a> {
-    pub(super) fn new(name: &'a str) -> Self {
-        Self { name, node: None, written: Vec::new() }
-    }
-
+impl NodeJob<'_> {
     fn verdict(&mut self, outcome: Outcome) -> Verdict {
         let changes = std::mem::take(&mut self.written);
         Verdict { changes, ..Verdict::new(Kind::Node, self.name, outcome) }
@@ -87,6 +107,7 @@ impl<'a> NodeJob<'a> {
                 return self.delete(attempt, node, reason).await;
             }
         }
+        plan.warning.iter().for_each(|warning| tracing::warn!("{warning}"));
         let is_released = releases(node, &plan.edit);
         self.patch(attempt, node, plan.edit).await?;
         if is_released && !attempt.pass.dry_run {

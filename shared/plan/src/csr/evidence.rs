@@ -24,7 +24,7 @@ const IS_ENDPOINT: &str = "is the cluster's endpoint";
 #[derive(Clone, Debug, Default)]
 pub struct Exemptions {
     include_cidrs: Vec<IpNet>,
-    control_planes: Vec<String>,
+    is_control_plane: bool,
 }
 
 impl Exemptions {
@@ -34,13 +34,13 @@ impl Exemptions {
         Self { include_cidrs, ..Self::default() }
     }
 
-    /// Lets these nodes have the cluster's endpoint, where it is their own name.
+    /// Lets a control plane have the cluster's endpoint, where that is its own name.
     ///
-    /// `nodenames` must be what the Talos endpoints say of themselves. A worker with a certificate
-    /// for the endpoint could pose as the API server, and can claim to be anything.
+    /// Only a Talos endpoint may say that the requester is one. A worker with a certificate for
+    /// the endpoint could pose as the API server, and can claim to be anything.
     #[must_use]
-    pub fn with_control_planes(self, nodenames: Vec<String>) -> Self {
-        Self { control_planes: nodenames, ..self }
+    pub fn for_control_plane(self, is_control_plane: bool) -> Self {
+        Self { is_control_plane, ..self }
     }
 }
 
@@ -60,8 +60,9 @@ impl Evidence<'_> {
         self.check_with(names, &Exemptions::default())
     }
 
-    /// Whether the decision on `names` can depend on [`Exemptions::with_control_planes`].
-    pub fn needs_control_planes(&self, names: &Names) -> bool {
+    /// Whether `names` has the cluster's endpoint, so that the decision can depend on
+    /// [`Exemptions::for_control_plane`].
+    pub fn asks_for_endpoint(&self, names: &Names) -> bool {
         let Some(machine) = self.machine else { return false };
         let shared = names.ips.iter().filter(|ip| is_held_like_vip(machine, **ip));
         shared.map(IpAddr::to_string).chain(names.dns.clone()).any(|it| self.is_endpoint(&it))
@@ -121,9 +122,7 @@ impl Evidence<'_> {
 
     /// Whether `name` is the cluster's endpoint, and no Talos endpoint vouches for the requester.
     fn is_others_endpoint(&self, name: &str, exemptions: &Exemptions) -> bool {
-        let is_vouched_for = self.machine.is_some()
-            && exemptions.control_planes.iter().any(|nodename| nodename == self.node.name());
-        self.is_endpoint(name) && !is_vouched_for
+        self.is_endpoint(name) && !exemptions.is_control_plane
     }
 
     fn against_ip(&self, ip: IpAddr, exemptions: &Exemptions) -> Option<&'static str> {
@@ -271,8 +270,8 @@ mod tests {
         }
     }
 
-    /// The remedy, if `node-1` may not have `names` while the Talos endpoints are `control_planes`.
-    fn remedy(machine: &Machine, names: &Names, control_planes: &[&str]) -> Option<String> {
+    /// The remedy, if `node-1` may not have `names`.
+    fn remedy(machine: &Machine, names: &Names, is_control_plane: bool) -> Option<String> {
         let network = Network {
             pods: vec!["10.244.0.0/16".parse().unwrap()],
             endpoint_hosts: vec!["cp.example.com".into(), "10.0.0.100".into()],
@@ -282,7 +281,7 @@ mod tests {
         node.status.addresses.push(AddressKind::ExternalIp.of("203.0.113.1"));
         let config = config("reconciler: {externalIP: {includeCIDRs: [10.0.0.0/8]}}");
         let exemptions = Exemptions::new(&config)
-            .with_control_planes(control_planes.iter().map(|&name| name.into()).collect());
+            .for_control_plane(is_control_plane);
         let evidence = Evidence { node: &node, machine: Some(machine), network: &network };
         evidence.check_with(names, &exemptions).err().map(|failure| failure.remedy)
     }
@@ -298,15 +297,15 @@ mod tests {
         holder.hostnames.push("cp.example.com".into());
         let name = Names { ips: vec![], dns: vec!["cp.example.com".into()] };
         for names in [name, address("10.0.0.100")] {
-            assert_eq!(remedy(&holder, &names, &["node-1"]), None);
-            assert_eq!(remedy(&holder, &names, &["node-2"]).unwrap(), REMEDY_IF_ENDPOINT);
-            assert_eq!(remedy(&machine("metal", &[]), &names, &["node-1"]).unwrap(), REMEDY);
+            assert_eq!(remedy(&holder, &names, true), None);
+            assert_eq!(remedy(&holder, &names, false).unwrap(), REMEDY_IF_ENDPOINT);
+            assert_eq!(remedy(&machine("metal", &[]), &names, true).unwrap(), REMEDY);
         }
     }
 
     #[test]
     fn checking_against_the_node_is_suggested_only_where_it_would_help() {
-        let remedy = |ip| remedy(&machine("metal", &[]), &address(ip), &[]).unwrap();
+        let remedy = |ip| remedy(&machine("metal", &[]), &address(ip), false).unwrap();
         assert!(remedy("203.0.113.1").contains("--csr-verify=node"));
         assert_eq!(remedy("203.0.113.2"), REMEDY);
     }

@@ -1,7 +1,7 @@
 //! What the flags say about pod CIDRs.
 
 use ipnet::IpNet;
-use reconciler_model::{Failure, MaskSizes, Network, Step};
+use reconciler_model::{Failure, Machine, MaskSizes, Network, Step};
 
 /// Upstream's sizes. Kubernetes's own for IPv6 is 64.
 const DEFAULT_SIZES: (u8, u8) = (24, 80);
@@ -49,6 +49,17 @@ impl Settings {
             services: pick(&self.services, network.services),
             ..network
         }
+    }
+
+    /// Adds the flags' ranges to those that `machine` knows, so that no address in them is published.
+    pub fn add_ranges_to(&self, machine: &mut Machine) {
+        machine.excluded_ranges.extend(self.pods.iter().chain(&self.services));
+    }
+
+    /// Whether the flags leave the size for one of `pods` open.
+    pub fn lacks_sizes(&self, pods: &[IpNet]) -> bool {
+        let of_family = |it: &IpNet| if it.addr().is_ipv4() { self.size_ipv4 } else { self.size_ipv6 };
+        pods.iter().any(|range| self.size.or(of_family(range)).is_none())
     }
 
     /// The same settings, with the mask sizes of Talos where no flag gives one.

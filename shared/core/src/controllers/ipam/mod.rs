@@ -5,15 +5,16 @@ mod allocator;
 use futures::future::BoxFuture;
 use futures::FutureExt;
 use reconciler_config::Config;
-use reconciler_model::{Failure, Finding, Kind, Needs, Network, Node};
-use reconciler_plan::ipam::{Allocator as AllocatorType, Settings, pools};
-use reconciler_plan::{Plan, Scope, runs_talos};
+use reconciler_model::{Failure, Finding, Kind, MaskSizes, Needs, Network, Node, NodeAddress, Step};
+use reconciler_plan::ipam::{Allocator as AllocatorType, Pool, Settings, capacity_warning, pools};
+use reconciler_plan::{Plan, Scope, overlapping_pod_cidrs, runs_talos};
 
 use self::allocator::Allocator;
 use crate::attempt::Attempt;
 use crate::controller::{Action, Controller, NodeController, machine_of};
 use crate::inspection::{Inspection, WHY_STUCK};
 use crate::options::Options;
+use crate::warning::Warning;
 
 pub(super) struct Ipam {
     settings: Settings,
@@ -24,6 +25,32 @@ impl Ipam {
     pub(super) fn new(options: &Options) -> Self {
         Self { settings: options.ipam.clone(), allocator: Allocator::default() }
     }
+
+    /// Where the ranges of `node` may come from, once it has `addresses`.
+    async fn pools(
+        &self,
+        attempt: &Attempt<'_>,
+        node: &Node,
+        addresses: &[NodeAddress],
+    ) -> Result<Vec<Pool>, Failure> {
+        let flags = &self.settings;
+        let machine = match flags.allocator {
+            AllocatorType::Cloud if runs_talos(node) => Some(machine_of(attempt, node).await?),
+            _ => None,
+        };
+        let network =
+            if flags.lacks_ranges() { attempt.network().await? } else { Network::default() };
+        let network = flags.over(network);
+        let asks_talos = attempt.clients.has_talos() && flags.lacks_sizes(&network.pods);
+        let sizes = if asks_talos { attempt.mask_sizes().await? } else { MaskSizes::default() };
+        let machine = machine.as_deref().map(|machine| (machine, addresses));
+        pools(attempt.config(), &flags.or_sizes(sizes, &network.pods), &network, machine)
+    }
+}
+
+/// It only serves a warning, so a failure to read it must not keep the Node out.
+async fn max_pods(attempt: &Attempt<'_>, node: &Node) -> Option<u64> {
+    attempt.reader(Step::ReadNode).await.ok()?.max_pods(node.name()).await.ok()?
 }
 
 impl Controller for Ipam {
@@ -55,17 +82,15 @@ impl NodeController for Ipam {
             if !node.spec.pod_cidrs.is_empty() {
                 return Ok(Action::Patch);
             }
-            let settings = &self.settings;
-            let machine = match settings.allocator {
-                AllocatorType::Cloud if runs_talos(node) => Some(machine_of(attempt, node).await?),
-                _ => None,
-            };
-            let network =
-                if settings.lacks_ranges() { attempt.network().await? } else { Network::default() };
             let addresses = plan.edit.addresses.as_deref().unwrap_or(&node.status.addresses);
-            let machine = machine.as_deref().map(|machine| (machine, addresses));
-            let pools = pools(attempt.config(), settings, &settings.over(network), machine)?;
-            plan.edit.pod_cidrs = Some(self.allocator.allocate(attempt, node, &pools).await?);
+            let pools = self.pools(attempt, node, addresses).await?;
+            let (ranges, max_pods) =
+                tokio::join!(self.allocator.allocate(attempt, node, &pools), max_pods(attempt, node));
+            let ranges = ranges?;
+            if let Some(warning) = max_pods.and_then(|max| capacity_warning(&ranges, max)) {
+                plan.warn(warning);
+            }
+            plan.edit.pod_cidrs = Some(ranges);
             Ok(Action::Patch)
         }
         .boxed()
@@ -75,6 +100,17 @@ impl NodeController for Ipam {
         let detail = format!("no pod CIDR, and older than {}", nodes.max_wait.text());
         let is_stuck = |node: &Node| node.spec.pod_cidrs.is_empty() && nodes.is_old(node);
         Vec::from_iter(nodes.about(Finding::failed("pod-cidrs", detail, WHY_STUCK), is_stuck))
+    }
+
+    fn conflicts(&self, nodes: &[&Node]) -> Vec<Warning> {
+        let remedy = "drain and delete all but one of these Nodes, and restart their kubelets; \
+                      check that no other allocator is running";
+        let warnings = overlapping_pod_cidrs(nodes).into_iter().filter_map(|conflict| {
+            let detail = format!("pod CIDRs overlap in {}", conflict.shared);
+            let finding = Finding::warning("pod-cidrs", detail, remedy);
+            Warning::about("CIDROverlap", finding, conflict.nodes)
+        });
+        warnings.collect()
     }
 
     fn cleans_up(&self) -> Option<Kind> {

@@ -102,7 +102,7 @@ async fn nothing_for_us(args: &Args, rig: &Rig, server: &Server, table: &mut Tab
     let [mut ours, mut generic] = [(); 2].map(|()| Samples::new("ms"));
     for _ in 0..args.samples {
         let started = Instant::now();
-        ensure!(reconciler_events::audit::decode(black_box(&body))?.is_empty());
+        ensure!(reconciler_events::audit::hints(black_box(&body))?.is_empty());
         ours.time(started.elapsed());
         let started = Instant::now();
         let value = black_box(serde_json::from_slice::<Value>(black_box(&body))?);
