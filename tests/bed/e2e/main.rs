@@ -30,6 +30,7 @@ mod recipes;
 mod recordings;
 mod release;
 mod rules;
+mod scale;
 mod scheduler;
 mod settings;
 mod setup;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use talos_sim::{Credentials, Fault, Machine, Simulator};
 use test_bed::{
-    Account, Api, Cluster, Kubelet, Node, Output, Product, Request, eventually, unique,
+    Account, Api, ApiProxy, Cluster, Kubelet, Node, Output, Product, Request, eventually, unique,
 };
 pub use test_bed::{batch, created};
 
@@ -114,6 +114,18 @@ impl<'a> World<'a> {
         let mut result = self.expect(member, "failed").await?;
         assert_eq!(self.node(member).await?, before);
         Ok(result["error"].take())
+    }
+
+    /// Has the product use `account` from now on.
+    pub fn run_as(&mut self, account: Account) -> Result<()> {
+        self.product.home.write("kubeconfig", &account.kubeconfig)?;
+        self.account = account;
+        Ok(())
+    }
+
+    /// Has the product reach the apiserver through `proxy`.
+    pub fn connect_through(&self, proxy: &ApiProxy) -> Result<()> {
+        self.product.home.write("kubeconfig", proxy.kubeconfig(&self.account)?).map(drop)
     }
 
     /// Replaces the product's talosconfig.

@@ -1,10 +1,12 @@
 //! The Lambda binary with all its documents in Secrets Manager.
 
 use anyhow::Result;
+use reconciler_model::rights::Rights;
 use serde_json::json;
+use talos_sim::Credentials;
 use test_bed::{Cluster, Lambda, Moto, Options, Webhook, Wire, unique};
 
-use super::payloads::{assert_allows, event_bridge, function_url, review, sqs};
+use super::payloads::{assert_allows, event_bridge, function_url, hint, review, sqs};
 use super::{fence, logged};
 use crate::world::{World, assert_mentions, batch};
 
@@ -109,6 +111,35 @@ async fn a_refused_kubeconfig_is_fetched_again() -> Result<()> {
     assert_eq!(status(&lambda, TOKEN).await?, 200);
     moto.rotate(secret, &world.account.kubeconfig).await?;
     initialises_a_node(&world, &lambda).await
+}
+
+/// Warms a sandbox with the secret `name` set to `refused`, puts `accepted` in its place, and
+/// expects the next message to release a Node.
+async fn recovers(world: &World<'_>, name: &str, refused: &str, accepted: &str) -> Result<()> {
+    let (moto, secret) = (Moto::shared().await?, &world.product.env[&variable(name)]);
+    moto.rotate(secret, refused).await?;
+    let (member, lambda) = (world.join().await?, world.product.lambda().await?);
+    assert_eq!(status(&lambda, TOKEN).await?, 200);
+    moto.rotate(secret, accepted).await?;
+    let answer = lambda.invoke(&sqs(&[hint(&[&member.name])])).await?;
+    assert!(world.node(&member).await?.is_released(), "{answer}");
+    assert_eq!(answer, json!({"batchItemFailures": []}));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_kubeconfig_of_an_account_without_rights_is_fetched_again() -> Result<()> {
+    let (world, _) = stored().await?;
+    let unbound = world.cluster.account(&Rights::new()).await?;
+    recovers(&world, "KUBECONFIG", &unbound.kubeconfig, &world.account.kubeconfig).await
+}
+
+#[tokio::test]
+async fn a_talosconfig_with_a_refused_role_is_fetched_again() -> Result<()> {
+    let (world, _) = stored().await?;
+    let role = Some("os:etcd:backup".into());
+    let refused = world.talos.talosconfig_with(Credentials { role, ..Credentials::default() });
+    recovers(&world, "TALOSCONFIG", &refused, &world.talos.talosconfig()).await
 }
 
 #[tokio::test]
