@@ -14,7 +14,7 @@
   {{- $rules = append $rules (dict "group" "" "resource" "nodes/status" "verbs" (list "patch")) }}
 {{- end }}
 {{- if has "node-ipam-controller" $controllers }}
-  {{- $nodes = append $nodes "patch" }}
+  {{- $nodes = concat $nodes (list "patch" "watch") }}
 {{- end }}
 {{- if has "cloud-node-lifecycle" $controllers }}
   {{- $nodes = append $nodes "delete" }}
@@ -31,8 +31,13 @@
 {{- include "reconciler.grant" (merge (dict "name" $name "rules" $rules) $to) }}
 
 {{- /* Events about objects that have no namespace go to `default`. */}}
-{{- $events := list (dict "group" "" "resource" "events" "verbs" (list "create" "patch")) }}
+{{- $events := list (dict "group" "" "resource" "events" "verbs" (list "create" "get" "patch")) }}
 {{- include "reconciler.grant" (merge (dict "name" (print $name ":events") "namespace" "default" "rules" $events) $to) }}
+
+{{- if has "cloud-node-lifecycle" $controllers }}
+{{- $leases := list (dict "group" "coordination.k8s.io" "resource" "leases" "verbs" (list "get")) }}
+{{- include "reconciler.grant" (merge (dict "name" (print $name ":node-leases") "namespace" "kube-node-lease" "rules" $leases) $to) }}
+{{- end }}
 
 {{- if has "node-ipam-controller" $controllers }}
 {{- $claims := .Values.claimNamespace.name }}

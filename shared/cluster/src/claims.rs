@@ -58,10 +58,7 @@ impl Api<'_> {
         let only = kube::api::Preconditions { uid, resource_version: None };
         match self.delete(Step::Allocate, &leases(namespace), &name, only).await {
             Err(error)
-                if !matches!(
-                    error.status,
-                    Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT)
-                ) =>
+                if !matches!(error.status, Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT)) =>
             {
                 Err(error.into())
             }

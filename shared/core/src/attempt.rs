@@ -154,7 +154,8 @@ impl Attempt<'_> {
     async fn event_writer(&self) -> Result<Permitted<'_>, Failure> {
         // The rest of the reserve is for the verdict to reach the caller.
         let Pass { context, item, deadline, .. } = self.pass;
-        let until = (*deadline + (item.deadline - *deadline) / 2).min(Instant::now() + EVENT_TIMEOUT);
+        let until =
+            (*deadline + (item.deadline - *deadline) / 2).min(Instant::now() + EVENT_TIMEOUT);
         self.permitted(&context.limits.writes, Step::WriteEvent, until).await
     }
 

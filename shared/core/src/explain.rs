@@ -41,7 +41,8 @@ impl Reconciler {
         let mut machine = machine(&config, &talos, &node, deadline).await;
         machine.iter_mut().for_each(|machine| self.options().ipam.add_ranges_to(machine));
         let options = PlanOptions { cluster_name: talos.cluster_name(), prune };
-        let explanation = explain(&config, &node, machine.as_ref().map_err(Failure::clone), options);
+        let explanation =
+            explain(&config, &node, machine.as_ref().map_err(Failure::clone), options);
         Ok(match scope(&config, &node) {
             Scope::Ours => explanation,
             Scope::Skip(reason) | Scope::OnlyRanges(reason) => explanation.skip(reason),

@@ -11,7 +11,8 @@ pub(crate) fn keys(hint: &Hint, controllers: &Controllers, item: &Item) -> Vec<(
     };
     let node = |name: &NodeName| Key::Node(name.to_string());
     let csr = |name: &NodeName| Key::Csr(name.to_string());
-    let list = |name: Option<&NodeName>| (Key::CsrList(name.map(NodeName::to_string)), item.clone());
+    let list =
+        |name: Option<&NodeName>| (Key::CsrList(name.map(NodeName::to_string)), item.clone());
     let mut keys = match hint {
         Hint::Node(name) => vec![object(node(name), false, None), list(Some(name))],
         Hint::UnsettledNode(name) => vec![object(node(name), true, None), list(Some(name))],

@@ -28,9 +28,18 @@ impl MaxWait {
     }
 }
 
+/// The Nodes that the config selects, without those that are being deleted.
+pub(crate) fn selected<'a>(config: &Config, nodes: &'a [Node]) -> Vec<&'a Node> {
+    let is_selected = |node: &&Node| {
+        node.metadata.deletion_timestamp.is_none()
+            && config.reconciler.node_selector.matches(&node.metadata.labels)
+    };
+    nodes.iter().filter(is_selected).collect()
+}
+
 pub(crate) struct Inspection<'a> {
     pub(crate) config: &'a Config,
-    /// The Nodes that the config selects, without those that are being deleted.
+    /// See [`selected`].
     pub(crate) selected: Vec<&'a Node>,
     pub(crate) max_wait: MaxWait,
 }

@@ -15,6 +15,7 @@ use crate::item::{Item, Key};
 use crate::queue::{WorkQueue, Worker};
 use crate::request::{Csrs, Progress, Request, Target};
 use crate::sweep_order::SweepOrder;
+use crate::warning::Warning;
 
 /// A run leaves the other half of the queue to hints, however many of its machines hang.
 const MAX_UNFINISHED: usize = Engine::MAX_ACTIVE / 2;
@@ -72,26 +73,36 @@ impl<'a> Run<'a> {
     ) -> Report {
         let Ok(mut order) = timeout_at(self.item.deadline, order.lock()).await else {
             let cause = "another sweep is still running";
-            return self.unlisted(Kind::NodeList, Failure::passing(Step::List, cause, "try again later"));
+            return self
+                .unlisted(Kind::NodeList, Failure::passing(Step::List, cause, "try again later"));
         };
-        let ((mut nodes, unlisted_nodes), (csrs, unlisted_csrs)) =
+        let (((mut nodes, conflicts), unlisted_nodes), (csrs, unlisted_csrs)) =
             tokio::join!(self.nodes(selector), self.pending_csrs());
         let requesters = csrs.iter().filter_map(Csr::requester).collect();
         order.sort(&mut nodes, &requesters);
-        let report = self.each(self.in_order(nodes, &csrs)).await;
+        let report = self.each(self.in_order(nodes, &csrs, conflicts)).await;
         order.served(&report);
-        let report = if unlisted_nodes.is_success() { report.and(self.clean_up().await) } else { report };
+        let report =
+            if unlisted_nodes.is_success() { report.and(self.clean_up().await) } else { report };
         report.and(unlisted_nodes).and(unlisted_csrs)
     }
 
     /// Each Node's requests come with it, so that they share one read of its machine.
-    fn in_order(&self, nodes: Vec<Node>, csrs: &[Csr]) -> Vec<(Key, Item)> {
+    fn in_order(
+        &self,
+        nodes: Vec<Node>,
+        csrs: &[Csr],
+        conflicts: Vec<Warning>,
+    ) -> Vec<(Key, Item)> {
         let mut by_requester = BTreeMap::<_, Vec<_>>::new();
         for csr in csrs {
-            by_requester.entry(csr.requester().unwrap_or_default()).or_default().push(self.csr(csr));
+            by_requester
+                .entry(csr.requester().unwrap_or_default())
+                .or_default()
+                .push(self.csr(csr));
         }
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
-        for conflict in self.engine.controllers.conflicts(&nodes).into_iter().map(Arc::new) {
+        for conflict in conflicts.into_iter().map(Arc::new) {
             for name in &conflict.finding.objects {
                 by_node.entry(name.clone()).or_default().push(conflict.clone());
             }
@@ -151,18 +162,23 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// The Nodes to sweep, or else the report of why they could not be listed.
-    async fn nodes(&self, selector: &Selector) -> (Vec<Node>, Report) {
+    /// The Nodes to sweep and the conflicts between them, or else the report of why they could not be listed.
+    async fn nodes(&self, selector: &Selector) -> ((Vec<Node>, Vec<Warning>), Report) {
         if self.engine.controllers.nodes.is_empty() {
             return Default::default();
         }
         let list = |attempt: Attempt<'_>| {
             let (clients, deadline) = (attempt.clients, attempt.pass.deadline);
-            async move { clients.connect_during(clients.cluster.until(deadline).nodes(selector)).await }
+            async move {
+                let nodes = clients.cluster.until(deadline).nodes(selector);
+                let nodes = clients.connect_during(nodes).await?;
+                let conflicts = self.engine.controllers.conflicts(&clients.config, &nodes);
+                Ok((nodes, conflicts))
+            }
         };
         match retrying(&self.engine.pass(&self.item), list).await {
             Ok(nodes) => (nodes, Report::default()),
-            Err(failure) => (Vec::new(), self.unlisted(Kind::NodeList, failure)),
+            Err(failure) => (Default::default(), self.unlisted(Kind::NodeList, failure)),
         }
     }
 

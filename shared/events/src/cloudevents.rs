@@ -175,7 +175,10 @@ pub fn delivery(
 }
 
 /// The hints in one structured event.
-pub(crate) fn decode_one(body: &[u8], controllers: &Controllers) -> Result<BTreeSet<Hint>, Malformed> {
+pub(crate) fn decode_one(
+    body: &[u8],
+    controllers: &Controllers,
+) -> Result<BTreeSet<Hint>, Malformed> {
     let mut reader = Reader { found: Delivery::default(), controllers };
     reader.structured(body).map(|()| reader.found.hints)
 }
@@ -276,7 +279,8 @@ mod tests {
 
     fn sent(headers: &[(&'static str, &str)], body: &Value) -> Result<Hints, Malformed> {
         let headers = headers.iter().map(|(k, v)| (k.parse().unwrap(), v.parse().unwrap()));
-        let found = delivery(&headers.collect(), body.to_string().as_bytes(), &"*".parse().unwrap());
+        let found =
+            delivery(&headers.collect(), body.to_string().as_bytes(), &"*".parse().unwrap());
         found.map(|found| Hints::from_iter(found.hints))
     }
 

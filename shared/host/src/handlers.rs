@@ -9,9 +9,9 @@ use axum::extract::State;
 use http::{HeaderMap, StatusCode, Uri};
 use parking_lot::Mutex;
 use reconciler_core::{Reconciler, Request, Target};
+use reconciler_events::audit;
 use reconciler_events::call::{self, Call};
 use reconciler_events::cloudevents::{self, Delivery};
-use reconciler_events::audit;
 use reconciler_model::{Hint, Selector};
 use tokio::time::Instant;
 
@@ -62,14 +62,17 @@ pub(crate) async fn events(
 ) -> Result<Reply, Reply> {
     let (reconciler, body) = (&this.reconciler, this.bodies.read(body, deadline).await?);
     let delivery = cloudevents::delivery(&headers, &body.0, &reconciler.options().controllers);
-    let Delivery { mut hints, is_from_api_server_source, .. } = delivery.map_err(reply::malformed)?;
+    let Delivery { mut hints, is_from_api_server_source, .. } =
+        delivery.map_err(reply::malformed)?;
     let _share = this.bodies.trade(body, hints.len())?;
     if !this.may_sweep(has_token) {
         hints.remove(&Hint::Sweep);
     }
     let is_sweep = hints.contains(&Hint::Sweep);
     if is_sweep || !is_from_api_server_source || !may_work_after_answer {
-        return Ok(reply::acknowledgement(&this.timed(is_sweep, reconciler.handle(&hints, deadline)).await));
+        return Ok(reply::acknowledgement(
+            &this.timed(is_sweep, reconciler.handle(&hints, deadline)).await,
+        ));
     }
     // It sends one event at a time. If other work is unfinished, more events may be waiting.
     let wait = if reconciler.unfinished() == 0 { ACKNOWLEDGE_TIME } else { Duration::ZERO };

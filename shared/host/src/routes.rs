@@ -107,8 +107,14 @@ impl Routes {
         let reply = Reply::from_parts(head, String::from_utf8_lossy(&body).into_owned());
         if reply::is_refusal(&reply) {
             // The rest of that path is a token, which no log may show.
-            let path = if uri.path().starts_with("/admission/") { "/admission" } else { uri.path() };
-            tracing::warn!(path, status = reply.status().as_u16(), "refused: {}", reply.body().trim());
+            let path =
+                if uri.path().starts_with("/admission/") { "/admission" } else { uri.path() };
+            tracing::warn!(
+                path,
+                status = reply.status().as_u16(),
+                "refused: {}",
+                reply.body().trim()
+            );
         }
         reply
     }

@@ -37,3 +37,6 @@ pub const KUBELET_LABELS: [&str; 5] = [
 pub const RECORD: &str = "talos-reconciler/owned";
 /// The label that holds the record's digest. No kubelet may write a label with this prefix.
 pub const RECORD_DIGEST: &str = "node-restriction.kubernetes.io/talos-reconciler-owned";
+
+/// The namespace of the Leases that kubelets renew.
+pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";

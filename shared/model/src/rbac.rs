@@ -1,5 +1,7 @@
 //! The resources that RBAC rules name.
 
+use crate::keys::NODE_LEASE_NAMESPACE;
+
 /// Where a right is granted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
@@ -25,7 +27,7 @@ impl Place {
 /// What a right is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Resource {
-    /// Where to grant it.
+    /// Where it can be granted. [`Resource::namespace`] may know a narrower place.
     pub place: Place,
     /// The API group, empty for the core one.
     pub group: &'static str,
@@ -33,6 +35,14 @@ pub struct Resource {
     pub resource: &'static str,
     /// The one object that the right is limited to.
     pub name: Option<&'static str>,
+}
+
+impl Resource {
+    /// The namespace of the Role that grants it, given that of the claims. None for a ClusterRole.
+    pub fn namespace<'a>(&self, claims: &'a str) -> Option<&'a str> {
+        // `Place` cannot get another variant without breaking those who match on it.
+        if *self == NODE_LEASES { Some(NODE_LEASE_NAMESPACE) } else { self.place.namespace(claims) }
+    }
 }
 
 /// A resource, and the verbs that are needed on it.
@@ -57,7 +67,7 @@ const fn resource(place: Place, group: &'static str, resource: &'static str) -> 
 pub(crate) const NODES: Resource = resource(Place::Cluster, "", "nodes");
 pub(crate) const NODE_STATUS: Resource = resource(Place::Cluster, "", "nodes/status");
 pub(crate) const EVENTS: Resource = resource(Place::Events, "", "events");
-pub(crate) const LEASES: Resource = resource(Place::Cluster, "coordination.k8s.io", "leases");
-pub(crate) const CLAIMS: Resource = Resource { place: Place::Claims, ..LEASES };
+pub(crate) const NODE_LEASES: Resource = resource(Place::Cluster, "coordination.k8s.io", "leases");
+pub(crate) const CLAIMS: Resource = Resource { place: Place::Claims, ..NODE_LEASES };
 pub(crate) const CSRS: Resource =
     resource(Place::Cluster, "certificates.k8s.io", "certificatesigningrequests");

@@ -78,11 +78,8 @@ pub(crate) fn decide(
     // The Node needs no ID, so a bad one is no reason to stop keeping its other fields true.
     let Ok((wanted, _)) = wanted else { return Ok(Decision::default()) };
     let differs = if ruled.is_some() { *held != wanted } else { is_replaced(held, &wanted) };
-    let drift = differs.then(|| Change {
-        field: FIELD.into(),
-        from: Some(held.clone()),
-        to: Some(wanted),
-    });
+    let drift =
+        differs.then(|| Change { field: FIELD.into(), from: Some(held.clone()), to: Some(wanted) });
     Ok(Decision { drift, ..Decision::default() })
 }
 

@@ -48,7 +48,11 @@ pub(crate) async fn watch(reconciler: &Reconciler, tell: impl Fn(Change)) {
     );
 }
 
-async fn follow<T: Collection + Default>(reconciler: &Reconciler, is_ours: bool, seen: impl Fn(Seen<T>)) {
+async fn follow<T: Collection + Default>(
+    reconciler: &Reconciler,
+    is_ours: bool,
+    seen: impl Fn(Seen<T>),
+) {
     if !is_ours {
         return;
     }

@@ -40,7 +40,8 @@ pub struct Talos {
 impl Talos {
     /// Makes a client. It connects when it is first used.
     pub fn new(config: Talosconfig, observer: Observer) -> Result<Self, TalosconfigError> {
-        let endpoints = config.endpoints.into_iter().map(|endpoint| EndpointClient::new(endpoint, &config.tls));
+        let endpoints =
+            config.endpoints.into_iter().map(|endpoint| EndpointClient::new(endpoint, &config.tls));
         Ok(Self {
             endpoints: endpoints.collect::<Result<_, _>>()?,
             preferred: AtomicUsize::new(0),
@@ -136,7 +137,7 @@ impl Talos {
     /// Runs `call` on the first endpoint that can do it.
     ///
     /// Any error moves on to the next: an endpoint may be a worker, or cut off from the machine.
-    async fn call<T, F>(
+    pub(crate) async fn call<T, F>(
         &self,
         call: impl Fn(Channel) -> F,
         deadline: Instant,

@@ -42,7 +42,8 @@ impl Talos {
         };
         let deadline = deadline.min(Instant::now() + READ_TIMEOUT + MARGIN);
         let answers =
-            join_all(self.endpoints.iter().map(|client| timeout_at(deadline, client.call(ask)))).await;
+            join_all(self.endpoints.iter().map(|client| timeout_at(deadline, client.call(ask))))
+                .await;
         let answers = answers.into_iter().map(|answer| answer.unwrap_or(Err(ReadError::Timeout)));
         let weight = |answer: &Result<_, _>| match answer {
             Ok(Some(_)) => 0,

@@ -16,7 +16,7 @@ use crate::world::{World, assert_mentions};
 const DAY: Duration = Duration::from_hours(24);
 const IPAM: &str = "--controllers=*,node-ipam-controller --allocate-node-cidrs";
 
-struct Checks(Vec<Value>);
+pub struct Checks(Vec<Value>);
 
 impl Checks {
     fn all(&self, check: &str, status: &str) -> Vec<&Value> {
@@ -25,7 +25,7 @@ impl Checks {
 
     /// Asserts that there is one such line, and that it has each of `words`.
     #[track_caller]
-    fn has(&self, check: &str, status: &str, words: &[&str]) -> &Value {
+    pub fn has(&self, check: &str, status: &str, words: &[&str]) -> &Value {
         let lines = self.all(check, status);
         assert_eq!(lines.len(), 1, "{check} {status} in {:#}", json!(self.0));
         assert_mentions(lines[0], words);
@@ -34,14 +34,14 @@ impl Checks {
 }
 
 /// A world in which the other tests' Nodes are not selected.
-async fn world() -> Result<World<'static>> {
+pub async fn world() -> Result<World<'static>> {
     let mut world = World::new().await?;
     world.product.configure(&format!("reconciler: {{nodeSelector: '{}'}}", world.selector()))?;
     Ok(world)
 }
 
 /// Runs `doctor`, and asserts what must hold of every report.
-async fn doctor(product: &Product, args: &str) -> Result<Checks> {
+pub async fn doctor(product: &Product, args: &str) -> Result<Checks> {
     let args = ["doctor", "-o", "json"].into_iter().chain(args.split_whitespace());
     let output = product.run(&Vec::from_iter(args)).await?;
     let checks = output.json()?["checks"].as_array().cloned().context("no checks")?;

@@ -4,11 +4,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::try_join_all;
+use jiff::Timestamp;
+use reconciler_model::rights;
 use serde_json::json;
 use talos_sim::{Fault, Machine};
-use test_bed::Cluster;
+use test_bed::{ApiProxy, Backend, Cluster};
 
+use crate::doctor::doctor;
 use crate::world::{Member, World, assert_mentions, aws, outcomes};
+
+const LIFECYCLE: &str = "cloud-node-lifecycle";
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
 fn gcp(spot: bool) -> impl FnOnce(Machine) -> Machine {
     move |machine| {
@@ -84,6 +90,57 @@ async fn only_a_gcp_spot_node_whose_machine_is_known_to_be_gone_is_deleted() -> 
         ["steady", "other cloud", "alive", "reborn", "young", "above the cap"].len()
     );
     Ok(())
+}
+
+#[tokio::test]
+async fn a_kubelets_lease_keeps_its_node_whatever_talos_and_the_clocks_say() -> Result<()> {
+    let mut world = World::running(Cluster::shared().await?, LIFECYCLE).await?;
+    let spots = try_join_all((0..4).map(|_| lost_just_now(&world))).await?;
+    let [renewing, slow_clock, expired, no_lease] = &spots[..] else { unreachable!() };
+    tokio::time::sleep(Duration::from_secs(32)).await;
+    let (now, long_ago) = (Timestamp::now(), Timestamp::now() - Duration::from_mins(2));
+    for (member, writer, time) in
+        [(renewing, "test", now), (slow_clock, "kubelet", long_ago), (expired, "test", long_ago)]
+    {
+        let spec = json!({"renewTime": format!("{time:.6}")});
+        let lease = json!({"metadata": {"name": member.name}, "spec": spec});
+        world.api.create(&format!("{LEASES}?fieldManager={writer}"), &lease).await?;
+    }
+    world.talos.set(&renewing.ip, Fault::Hung);
+    for member in [renewing, slow_clock] {
+        world.expect(member, "unchanged").await?;
+    }
+
+    // To the product, an API server that is two minutes behind is its own clock running ahead.
+    let behind = ApiProxy::start(world.cluster, async |request, backend: Backend| {
+        let mut response = backend.forward(request).await?;
+        let time = Timestamp::now() - Duration::from_mins(2);
+        response
+            .headers_mut()
+            .insert("date", time.strftime("%a, %d %b %Y %T GMT").to_string().parse()?);
+        Ok(response)
+    })
+    .await?;
+    world.connect_through(&behind)?;
+    world.expect(expired, "unchanged").await?;
+    world.run_as(world.cluster.account_for(LIFECYCLE).await?)?;
+    world.expect(expired, "deleted").await?;
+
+    let mut released = rights::to_reconcile(&LIFECYCLE.parse().unwrap());
+    released.retain(|it, _| it.resource != "leases");
+    world.run_as(world.cluster.account(&released).await?)?;
+    let output = world.reconcile(&[&no_lease.name]).await?.exited(0)?;
+    assert_eq!(outcomes(&output.json()?), ["unchanged"]);
+    assert_mentions(output.stderr, &["leases", "five minutes"]);
+    let warning = ["get leases", "kube-node-lease"];
+    world.product.configure(&format!("reconciler: {{nodeSelector: '{}'}}", world.selector()))?;
+    doctor(&world.product, "").await?.has("rights", "warning", &warning);
+
+    let posted = now - Duration::from_mins(6);
+    let ready = json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": posted});
+    let status = json!({"status": {"conditions": [ready]}});
+    world.api.patch(&format!("{}/status", no_lease.path()), &status).await?;
+    world.expect(no_lease, "deleted").await.map(drop)
 }
 
 /// A Node that lacks nothing but the age to be deleted.

@@ -12,6 +12,7 @@ mod chart;
 mod check;
 mod cli;
 mod compatibility;
+mod conflicts;
 mod credentials;
 mod doctor;
 mod escapes;

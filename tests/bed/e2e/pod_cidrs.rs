@@ -105,7 +105,8 @@ async fn the_cloud_allocator_needs_the_clusters_ipv6_range_only_as_a_placeholder
 }
 
 #[tokio::test]
-async fn sizes_come_from_talos_without_a_flag_and_one_that_is_too_small_is_warned_of() -> Result<()> {
+async fn sizes_come_from_talos_without_a_flag_and_one_that_is_too_small_is_warned_of() -> Result<()>
+{
     let cluster = Cluster::start(Options::default()).await?;
     let mut world = allocator(&cluster, "cloud-node,node-ipam-controller").await?;
     world.talos.set_ranges("10.244.0.0/16,fd00:10::/56", "10.96.0.0/12");

@@ -1,7 +1,9 @@
 //! Service accounts with no more rights than they are given.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
-use reconciler_model::rights::{self, Place, Resource, Rights};
+use reconciler_model::rights::{self, Resource, Rights};
 use serde_json::{Value, json};
 
 use crate::{Api, Cluster, eventually, unique};
@@ -40,11 +42,9 @@ impl Cluster {
         let accounts = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts");
         api.create(&accounts, &json!({"metadata": {"name": name}})).await?;
         let account = self.existing_account(NAMESPACE, &name).await?;
-        for (place, namespace) in
-            [(Place::Cluster, ""), (Place::Events, "default"), (Place::Claims, CLAIM_NAMESPACE)]
-        {
-            let here: Vec<_> =
-                rights.iter().filter(|(resource, _)| resource.place == place).collect();
+        let home = |resource: &Resource| resource.namespace(CLAIM_NAMESPACE).unwrap_or_default();
+        for namespace in BTreeSet::from_iter(rights.keys().map(home)) {
+            let here = Vec::from_iter(rights.iter().filter(|it| home(it.0) == namespace));
             let Some(&(resource, verbs)) = here.first() else { continue };
             let rules = here.iter().map(|(it, verbs)| {
                 let names = Vec::from_iter(it.name);

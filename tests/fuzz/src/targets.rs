@@ -148,7 +148,8 @@ fn accepted<T>(result: Result<T, impl Display>, check: impl FnOnce(T)) -> bool {
 fn check_hints(hints: BTreeSet<Hint>) {
     use Hint::{ChangedNode, Csr, CsrOf, Node, UnsettledNode};
     for hint in hints {
-        if let Node(name) | UnsettledNode(name) | ChangedNode(name) | Csr(name) | CsrOf(name) = hint {
+        if let Node(name) | UnsettledNode(name) | ChangedNode(name) | Csr(name) | CsrOf(name) = hint
+        {
             check_name(&name);
         }
     }

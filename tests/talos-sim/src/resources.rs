@@ -24,7 +24,11 @@ pub(crate) struct Ranges {
 
 impl Default for Ranges {
     fn default() -> Self {
-        Self { pods: vec!["10.244.0.0/16".into()], services: vec!["10.96.0.0/12".into()], mask_sizes: Default::default() }
+        Self {
+            pods: vec!["10.244.0.0/16".into()],
+            services: vec!["10.96.0.0/12".into()],
+            mask_sizes: Default::default(),
+        }
     }
 }
 
@@ -172,7 +176,11 @@ fn controller_manager_config(Ranges { pods, services, mask_sizes }: &Ranges) -> 
     let text = json!({"cloudProvider": "external", "podCIDRs": pods, "serviceCIDRs": services});
     let mut resource = single(&spec, &text);
     // Two messages in a row are read as one that has the fields of both.
-    resource.spec.get_or_insert_default().proto_spec.extend(prost::Message::encode_to_vec(mask_sizes));
+    resource
+        .spec
+        .get_or_insert_default()
+        .proto_spec
+        .extend(prost::Message::encode_to_vec(mask_sizes));
     resource
 }
 

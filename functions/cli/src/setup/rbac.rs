@@ -45,12 +45,14 @@ pub fn objects(args: &Args) -> Printout {
     printout.add("v1", "Secret", secret);
 
     let claims = &args.claims.claim_namespace;
-    for (place, rules) in rules(args) {
-        let home = place.namespace(claims);
-        let metadata = match place {
-            Place::Cluster => json!({"name": name}),
-            Place::Events => json!({"name": format!("{name}-events"), "namespace": home}),
-            Place::Claims => {
+    for ((place, home), rules) in rules(args) {
+        let metadata = match (place, home) {
+            (Place::Cluster, None) => json!({"name": name}),
+            (Place::Cluster, _) => {
+                json!({"name": format!("{name}-node-leases"), "namespace": home})
+            }
+            (Place::Events, _) => json!({"name": format!("{name}-events"), "namespace": home}),
+            (Place::Claims, _) => {
                 // Whatever is printed here, `kubectl delete -f` would delete.
                 if claims != "default" && claims != namespace && !claims.starts_with("kube-") {
                     printout.add("v1", "Namespace", json!({"metadata": {"name": claims}}));
@@ -58,9 +60,9 @@ pub fn objects(args: &Args) -> Printout {
                 json!({"name": format!("{name}-claims"), "namespace": home})
             }
         };
-        let (role, binding) = match place {
-            Place::Cluster => ("ClusterRole", "ClusterRoleBinding"),
-            Place::Events | Place::Claims => ("Role", "RoleBinding"),
+        let (role, binding) = match home {
+            None => ("ClusterRole", "ClusterRoleBinding"),
+            Some(_) => ("Role", "RoleBinding"),
         };
         printout.add(RBAC_V1, role, json!({"metadata": metadata, "rules": rules}));
         let bound = json!({
@@ -77,7 +79,8 @@ pub fn objects(args: &Args) -> Printout {
     printout
 }
 
-fn rules(args: &Args) -> BTreeMap<Place, Vec<Value>> {
+/// The rules of each role, by its place and namespace.
+fn rules(args: &Args) -> BTreeMap<(Place, Option<&str>), Vec<Value>> {
     let needed = if args.relay { rights::to_watch_and_reconcile } else { rights::to_reconcile };
     let mut rules = BTreeMap::<_, Vec<_>>::new();
     for (it, verbs) in needed(&args.controllers.get()) {
@@ -85,7 +88,7 @@ fn rules(args: &Args) -> BTreeMap<Place, Vec<Value>> {
         if let Some(name) = it.name {
             rule["resourceNames"] = json!([name]);
         }
-        rules.entry(it.place).or_default().push(rule);
+        rules.entry((it.place, it.namespace(&args.claims.claim_namespace))).or_default().push(rule);
     }
     rules
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use reconciler_cluster::Subject;
-use reconciler_model::names::quoted;
-use futures::future::BoxFuture;
 use reconciler_config::Config;
+use reconciler_model::names::quoted;
 use reconciler_model::{Failure, Finding, Kind, Needs, Node};
 use reconciler_plan::{Plan, PlanOptions, Scope, duplicate_provider_ids, runs_talos, scope};
 
@@ -40,7 +40,8 @@ impl NodeController for CloudNode {
             *plan = plan_for(attempt, node).await?;
             if let Some((held, new)) = plan.replaced_provider_id() {
                 let (held, new) = (quoted(held), quoted(new));
-                let message = format!("its providerID is {held}, and its machine's is {new}: {REREGISTER}");
+                let message =
+                    format!("its providerID is {held}, and its machine's is {new}: {REREGISTER}");
                 let subject = Subject { kind: Kind::Node, metadata: &node.metadata };
                 attempt.warn(subject, "ProviderIDMismatch", &message).await;
             }
@@ -91,7 +92,8 @@ impl NodeController for CloudNode {
             let plan = plan_for(attempt, node).await;
             (node.name(), plan.ok().map(|plan| plan.replaced_provider_id().is_some()))
         };
-        let comparisons = Vec::from_iter(nodes.selected.iter().copied().filter(has_id).map(compare));
+        let comparisons =
+            Vec::from_iter(nodes.selected.iter().copied().filter(has_id).map(compare));
         async move {
             let is_replaced: BTreeMap<_, _> =
                 stream::iter(comparisons).buffer_unordered(MAX_COMPARISONS).collect().await;
@@ -99,9 +101,13 @@ impl NodeController for CloudNode {
                 finding.about(is_replaced.iter().filter(|it| *it.1 == result).map(|it| *it.0))
             };
             let replaced = "the providerID is that of an earlier machine with this name";
-            let unknown = "not compared with the machine's; `talos-reconciler explain NODE` says why";
+            let unknown =
+                "not compared with the machine's; `talos-reconciler explain NODE` says why";
             let replaced = about(Finding::warning("provider-id", replaced, REREGISTER), Some(true));
-            replaced.into_iter().chain(about(Finding::skipped("provider-id", unknown), None)).collect()
+            replaced
+                .into_iter()
+                .chain(about(Finding::skipped("provider-id", unknown), None))
+                .collect()
         }
         .boxed()
     }

@@ -114,7 +114,8 @@ fn has_the_name_of(node: &Node, machine: &Machine) -> Result<(), Failure> {
 
 fn no_requester(csr: &Csr, requester: &NodeName) -> Failure {
     let cause = format!("its requester, the Node {requester}, does not exist");
-    let age = csr.metadata.creation_timestamp.map(|created| Timestamp::now().duration_since(created));
+    let age =
+        csr.metadata.creation_timestamp.map(|created| Timestamp::now().duration_since(created));
     let is_early = age.is_some_and(|age| age < MAX_AGE_WITHOUT_NODE);
     Failure::passing(Step::Verify, cause, "restart its kubelet, or delete the request")
         .retried(if is_early { Retry::Later } else { Retry::Never })

@@ -9,6 +9,7 @@ use reconciler_config::Config;
 use reconciler_model::{Controller as Name, Failure, Needs, Node};
 
 use crate::controller::{Controller, CsrController, NodeController};
+use crate::inspection::selected;
 use crate::machines::union;
 use crate::options::Options;
 use crate::warning::Warning;
@@ -41,11 +42,10 @@ impl Registry {
         self.all().filter_map(|controller| controller.needs(config)).reduce(union)
     }
 
-    /// What is wrong between `nodes`, without those that are being deleted.
-    pub(crate) fn conflicts(&self, nodes: &[Node]) -> Vec<Warning> {
-        let staying = nodes.iter().filter(|node| node.metadata.deletion_timestamp.is_none());
-        let staying = Vec::from_iter(staying);
-        self.nodes.iter().flat_map(|controller| controller.conflicts(&staying)).collect()
+    /// What is wrong between those of `nodes` that `config` selects.
+    pub(crate) fn conflicts(&self, config: &Config, nodes: &[Node]) -> Vec<Warning> {
+        let selected = selected(config, nodes);
+        self.nodes.iter().flat_map(|controller| controller.conflicts(&selected)).collect()
     }
 
     pub(crate) fn check_options(&self) -> Result<(), Failure> {

@@ -132,7 +132,8 @@ impl Reconciler {
         let pass = Pass::new(&self.context, &item, true);
         let attempt = Attempts::new(&pass).begin().await.ok();
         let max_wait = how.max_wait();
-        let findings = objects::nodes(controllers, attempt.as_ref(), config, &nodes, max_wait).await;
+        let findings =
+            objects::nodes(controllers, attempt.as_ref(), config, &nodes, max_wait).await;
         Diagnosis { findings, sample: objects::sample(config, &nodes) }
     }
 

@@ -6,7 +6,7 @@ use reconciler_plan::{Scope, scope};
 
 use crate::attempt::Attempt;
 use crate::controllers::Registry;
-use crate::inspection::{Inspection, MaxWait};
+use crate::inspection::{Inspection, MaxWait, selected};
 
 /// A finding for each kind of trouble that some Node has, or else one for all.
 pub(super) async fn nodes(
@@ -16,12 +16,7 @@ pub(super) async fn nodes(
     nodes: &[Node],
     max_wait: MaxWait,
 ) -> Vec<Finding> {
-    let is_selected = |node: &&Node| {
-        node.metadata.deletion_timestamp.is_none()
-            && config.reconciler.node_selector.matches(&node.metadata.labels)
-    };
-    let selected = nodes.iter().filter(is_selected).collect();
-    let inspection = Inspection { config, selected, max_wait };
+    let inspection = Inspection { config, selected: selected(config, nodes), max_wait };
     let mut findings = Vec::new();
     for controller in &controllers.nodes {
         findings.extend(controller.diagnose(&inspection));
@@ -29,7 +24,8 @@ pub(super) async fn nodes(
             findings.extend(controller.diagnose_machines(attempt, &inspection).await);
         }
     }
-    findings.extend(controllers.conflicts(nodes).into_iter().map(|warning| warning.finding));
+    findings
+        .extend(controllers.conflicts(config, nodes).into_iter().map(|warning| warning.finding));
     if findings.iter().all(|finding| finding.status < Health::Warning) {
         let (selected, all) = (inspection.selected.len(), nodes.len());
         let detail = format!("{selected} of {all} selected, and none is stuck");

@@ -28,13 +28,15 @@ async fn review(api: Api<'_>, options: &Options, relay: bool) -> Result<Vec<Find
     let needed = needed(&options.controllers);
     let each = needed.iter().flat_map(|(what, verbs)| verbs.iter().map(move |verb| (*verb, what)));
     let answers = try_join_all(each.map(async |(verb, what)| {
-        let namespace = what.place.namespace(&options.ipam.namespace);
+        let namespace = what.namespace(&options.ipam.namespace);
         let is_allowed = api.may(verb, what, namespace).await?;
         let named = what.name.map(|name| format!(" {name}")).unwrap_or_default();
         let within = namespace.map(|it| format!(" in the namespace {it}")).unwrap_or_default();
         let detail = format!("may not {verb} {}{named}{within}", what.resource);
         let finding = match without(&options.controllers, relay, what, verb) {
-            Some(effect) => Finding::warning(CHECK, format!("{detail}, so {effect}"), grant(options, relay)),
+            Some(effect) => {
+                Finding::warning(CHECK, format!("{detail}, so {effect}"), grant(options, relay))
+            }
             None => Finding::failed(CHECK, detail, grant(options, relay)),
         };
         Ok::<_, Failure>((!is_allowed).then_some(finding))

@@ -14,7 +14,8 @@ pub(super) async fn run<W>(pass: &Pass<'_>, queue: &WorkQueue<W>, requester: Opt
 where
     W: Worker<Key = Key, Item = Item, Output = Output>,
 {
-    let pending = match retrying(pass, |attempt| async move { attempt.pending_csrs().await }).await {
+    let pending = match retrying(pass, |attempt| async move { attempt.pending_csrs().await }).await
+    {
         Ok(pending) => pending,
         Err(failure) => return Verdict::failed(Kind::CsrList, "", failure).into(),
     };
@@ -25,9 +26,8 @@ where
         (csr.metadata.creation_timestamp, csr.metadata.resource_version.parse::<u64>().ok())
     });
     let key = |csr: &Csr| Key::Csr(csr.metadata.name.clone());
-    let add = |key, warns| {
-        queue.add(key, Item { warns, only_if_unsettled: true, ..pass.item.clone() })
-    };
+    let add =
+        |key, warns| queue.add(key, Item { warns, only_if_unsettled: true, ..pass.item.clone() });
     let hinted = requester.and_then(|_| csrs.pop()).map(|csr| add(key(csr), true));
     let others = csrs.into_iter().rev().map(key).filter(|key| queue.is_due(key));
     Output::Listed { hinted, others: others.map(|key| add(key, false)).collect() }

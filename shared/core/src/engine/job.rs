@@ -78,7 +78,8 @@ async fn run_once<J: Job>(pass: &Pass<'_>, controllers: &Registry, job: &mut J) 
             Err(failure) => break failure,
         }
     };
-    if let (true, Some(attempt), Some(metadata)) = (pass.item.warns, attempts.last(), job.metadata())
+    if let (true, Some(attempt), Some(metadata)) =
+        (pass.item.warns, attempts.last(), job.metadata())
     {
         let subject = Subject { kind: J::KIND, metadata };
         attempt.warn(subject, failure.step.event_reason(), &failure.to_string()).await;

@@ -35,7 +35,12 @@ impl Worker for Engine {
     /// This only bounds memory. Each resource has a limit of its own.
     const MAX_ACTIVE: usize = 1024;
 
-    async fn work(&self, queue: &WorkQueue<Self>, key: &Key, item: Item) -> (Output, Requeue<Item>) {
+    async fn work(
+        &self,
+        queue: &WorkQueue<Self>,
+        key: &Key,
+        item: Item,
+    ) -> (Output, Requeue<Item>) {
         let item = item.started();
         let (pass, controllers) = (self.pass(&item), &self.controllers);
         let (kind, name) = match key {

@@ -124,7 +124,12 @@ impl NodeJob<'_> {
         Ok(Verdict { drift: plan.drift, reason: plan.warning, ..self.verdict(outcome) })
     }
 
-    async fn patch(&mut self, attempt: &Attempt<'_>, node: &Node, edit: Edit) -> Result<(), Failure> {
+    async fn patch(
+        &mut self,
+        attempt: &Attempt<'_>,
+        node: &Node,
+        edit: Edit,
+    ) -> Result<(), Failure> {
         let writes = edit.into_writes();
         if writes.is_empty() || attempt.pass.dry_run {
             self.written.extend(writes.iter().flat_map(|write| write.changes(node)));
@@ -147,7 +152,9 @@ impl NodeJob<'_> {
         reason: &str,
     ) -> Result<Verdict, Failure> {
         let (deletions, max) = (&attempt.pass.item.deletions, attempt.options().max_node_deletions);
-        if deletions.fetch_update(Relaxed, Relaxed, |count| (count < max).then(|| count + 1)).is_err()
+        if deletions
+            .fetch_update(Relaxed, Relaxed, |count| (count < max).then(|| count + 1))
+            .is_err()
         {
             let reason = format!(
                 "it is due for deletion, but a run deletes {max} at most (--max-node-deletions)"

@@ -1,7 +1,7 @@
 //! `cloud-node-lifecycle` deletes the Nodes of preempted GCP spot machines.
 
 use super::declaration::{Declaration, Watches};
-use crate::rbac::{LEASES, NODES, OptionalRight};
+use crate::rbac::{NODE_LEASES, NODES, OptionalRight};
 use crate::{Node, keys};
 
 pub(super) const DECLARATION: Declaration = Declaration {
@@ -10,7 +10,7 @@ pub(super) const DECLARATION: Declaration = Declaration {
     watches: Watches::Nodes(is_lost_spot),
     rights: &[(NODES, &["delete", "get", "list"])],
     optional_rights: &[OptionalRight {
-        resource: LEASES,
+        resource: NODE_LEASES,
         verb: "get",
         without: "a preempted Node stays until its status is more than five minutes old",
     }],

@@ -280,8 +280,7 @@ mod tests {
         let mut node = node("10.0.0.1");
         node.status.addresses.push(AddressKind::ExternalIp.of("203.0.113.1"));
         let config = config("reconciler: {externalIP: {includeCIDRs: [10.0.0.0/8]}}");
-        let exemptions = Exemptions::new(&config)
-            .for_control_plane(is_control_plane);
+        let exemptions = Exemptions::new(&config).for_control_plane(is_control_plane);
         let evidence = Evidence { node: &node, machine: Some(machine), network: &network };
         evidence.check_with(names, &exemptions).err().map(|failure| failure.remedy)
     }

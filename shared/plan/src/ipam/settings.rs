@@ -58,7 +58,8 @@ impl Settings {
 
     /// Whether the flags leave the size for one of `pods` open.
     pub fn lacks_sizes(&self, pods: &[IpNet]) -> bool {
-        let of_family = |it: &IpNet| if it.addr().is_ipv4() { self.size_ipv4 } else { self.size_ipv6 };
+        let of_family =
+            |it: &IpNet| if it.addr().is_ipv4() { self.size_ipv4 } else { self.size_ipv6 };
         pods.iter().any(|range| self.size.or(of_family(range)).is_none())
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use reconciler_model::rights::{self, Place};
+use reconciler_model::rights;
 use reconciler_model::{Controller, Controllers};
 use serde_json::{Value, json};
 use test_bed::Cluster;
@@ -114,11 +114,7 @@ async fn every_choice_of_controllers_is_granted_exactly_its_rights() -> Result<(
         let table = if relay { rights::to_watch_and_reconcile } else { rights::to_reconcile };
         let mut needed = BTreeSet::new();
         for (on, verbs) in table(&controllers) {
-            let namespace = match on.place {
-                Place::Cluster => "",
-                Place::Events => "default",
-                Place::Claims => test_bed::CLAIM_NAMESPACE,
-            };
+            let namespace = on.namespace(test_bed::CLAIM_NAMESPACE).unwrap_or_default();
             let name = on.name.unwrap_or_default();
             needed.extend(verbs.iter().map(|&verb| [verb, namespace, on.group, on.resource, name]));
         }

@@ -140,7 +140,8 @@ impl Allocator {
         nodes: Option<NodeCache<Holder>>,
     ) -> Result<AllocationCache, Failure> {
         let (api, began) = (attempt.lister(), Instant::now());
-        let version = self.claiming.lock().values().try_fold(0, |max, it| Some(it.version?.max(max)));
+        let version =
+            self.claiming.lock().values().try_fold(0, |max, it| Some(it.version?.max(max)));
         let claims = api.claims(&attempt.options().ipam.namespace).await?;
         let watch = nodes.zip(version).map(|(nodes, version)| nodes.catch_up(api, version));
         let watched = OptionFuture::from(watch).await.flatten();

@@ -2,10 +2,12 @@
 
 mod allocator;
 
-use futures::future::BoxFuture;
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use reconciler_config::Config;
-use reconciler_model::{Failure, Finding, Kind, MaskSizes, Needs, Network, Node, NodeAddress, Step};
+use reconciler_model::{
+    Failure, Finding, Kind, MaskSizes, Needs, Network, Node, NodeAddress, Step,
+};
 use reconciler_plan::ipam::{Allocator as AllocatorType, Pool, Settings, capacity_warning, pools};
 use reconciler_plan::{Plan, Scope, overlapping_pod_cidrs, runs_talos};
 
@@ -84,8 +86,10 @@ impl NodeController for Ipam {
             }
             let addresses = plan.edit.addresses.as_deref().unwrap_or(&node.status.addresses);
             let pools = self.pools(attempt, node, addresses).await?;
-            let (ranges, max_pods) =
-                tokio::join!(self.allocator.allocate(attempt, node, &pools), max_pods(attempt, node));
+            let (ranges, max_pods) = tokio::join!(
+                self.allocator.allocate(attempt, node, &pools),
+                max_pods(attempt, node)
+            );
             let ranges = ranges?;
             if let Some(warning) = max_pods.and_then(|max| capacity_warning(&ranges, max)) {
                 plan.warn(warning);
