@@ -91,6 +91,8 @@ impl Item {
             retry_until,
             only_if_unsettled,
             warns,
+            // Its caller has gone, and the current span is that of the pass before.
+            span: Span::none(),
             ..Self::until(now)
         })
     }

@@ -102,7 +102,9 @@ impl Routes {
         request.extensions_mut().insert(limits);
         let Ok(response) = self.router.clone().oneshot(request.map(Body::new)).await;
         // Every handler gives a `Reply`, so the body is text and is whole.
-        let (head, body) = response.into_parts();
+        let (mut head, body) = response.into_parts();
+        // That is for the server or the gateway to set.
+        head.headers.remove(http::header::CONTENT_LENGTH);
         let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
         let reply = Reply::from_parts(head, String::from_utf8_lossy(&body).into_owned());
         if reply::is_refusal(&reply) {

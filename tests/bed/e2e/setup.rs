@@ -261,7 +261,7 @@ async fn the_kubeconfig_initialises_a_node_and_can_do_no_more() -> Result<()> {
     assert_eq!(rights(&world.product, "kube-system").await?, least);
     assert_eq!(
         rights(&world.product, "default").await?,
-        ["events [create patch]", least[0], least[1]]
+        ["events [create get patch]", least[0], least[1]]
     );
 
     apply(&world, &format!("rbac --relay --claim-namespace=claims {ALL}"), "").await?;
@@ -274,6 +274,8 @@ async fn the_kubeconfig_initialises_a_node_and_can_do_no_more() -> Result<()> {
         "signers.certificates.k8s.io [kubernetes.io/kubelet-serving] [approve]",
     ];
     assert_eq!(rights(&world.product, "claims").await?, most);
+    let leases = "leases.coordination.k8s.io [get]".to_owned();
+    assert!(rights(&world.product, "kube-node-lease").await?.contains(&leases));
     Ok(())
 }
 

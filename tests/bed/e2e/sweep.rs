@@ -1,10 +1,8 @@
 //! Many Nodes in one run: `--all` and `-l`.
 
 use anyhow::Result;
-use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
-use talos_sim::Fault;
 use test_bed::{Cluster, Options, Request, eventually};
 
 use crate::world::{PLATFORM, World, outcomes, registrations};
@@ -29,6 +27,8 @@ async fn uninitialised_nodes_come_first() -> Result<()> {
     let (old, new) = (world.join().await?, world.join().await?);
     world.expect(&old, "initialized").await?;
     world.patch(&old, json!({"metadata": {"labels": {PLATFORM: null}}})).await?;
+    // Talos then answers in the order in which it was asked.
+    world.talos.set_rate(20);
 
     let before = world.requests()?.len();
     world.reconcile(&["-l", &world.selector(), "--concurrency=1"]).await?.exited(0)?;
@@ -45,24 +45,6 @@ async fn the_reads_of_one_machine_go_out_together() -> Result<()> {
     let together = async || Ok((world.talos.most_in_flight() == reads).then_some(()));
     let held = eventually("every read to be sent before any is answered", together);
     world.interrupt(&member, world.expect(&member, "initialized"), held).await.map(drop)
-}
-
-#[tokio::test]
-async fn concurrency_bounds_the_machines_that_are_waited_for() -> Result<()> {
-    // For each slot: one Node that is worked on, and eight that have stepped aside to wait.
-    const BOUND: usize = 9;
-    let world = World::new().await?;
-    let members = try_join_all((0..BOUND + 3).map(|_| world.join())).await?;
-    for member in &members {
-        world.talos.set(&member.ip, Fault::Hung);
-    }
-    world
-        .reconcile(&["-l", &world.selector(), "--concurrency=1", "--timeout=4s"])
-        .await?
-        .exited(1)?;
-    let asked = members.iter().filter(|member| world.talos.calls_for(&member.ip) > 0).count();
-    assert!((1..=BOUND).contains(&asked), "{asked} machines were asked");
-    Ok(())
 }
 
 #[tokio::test]

@@ -100,9 +100,9 @@ impl Permit<'_> {
         let mut state = self.limit.state.lock();
         // A read that was overtaken was slow through its machine, and says nothing of the endpoint.
         if state.counted.contains_key(&self.number) {
-            let was_full = state.counted.len() >= state.limit;
+            let others_wait = self.limit.line.try_lock().is_err();
             state.answered(self.number, self.sent);
-            state.adjust(was_full.into());
+            state.adjust(others_wait.into());
         }
     }
 }

@@ -66,12 +66,6 @@ async fn admit(server: &Server, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Waits until the product has read the Node `name` this many times.
-async fn looked_for(world: &World<'_>, name: &str, times: usize) -> Result<()> {
-    let reads = || Ok(world.requests()?.iter().filter(|it| it.name == name).count());
-    eventually("a read", async || reads().map(|reads| (reads >= times).then_some(()))).await
-}
-
 #[tokio::test]
 async fn the_webhook_alone_initialises_a_node_and_nodes_register_when_it_hangs_or_is_down()
 -> Result<()> {
@@ -135,12 +129,11 @@ async fn a_node_that_replaces_an_older_one_is_waited_for() -> Result<()> {
     let (world, server) = serving().await?;
     let member = world.join().await?;
     world.expect(&member, "initialized").await?;
-    let reads = world.requests()?.len();
-    admit(&server, &member.name).await?;
-    looked_for(&world, &member.name, reads + 2).await?;
-
-    world.api.delete(&member.path()).await?;
-    member.kubelet.register().await?;
+    let replace = async {
+        world.api.delete(&member.path()).await?;
+        member.kubelet.register().await.map(drop)
+    };
+    world.interrupt(&member, admit(&server, &member.name), replace).await?;
     world.api.released(&member.name).await.map(drop)
 }
 
@@ -196,15 +189,15 @@ async fn a_stuck_certificate_request_fails_only_its_own_message() -> Result<()> 
 async fn reviews_beyond_the_bound_are_still_allowed() -> Result<()> {
     let mut world = World::new().await?;
     open(&mut world)?;
-    // With an apiserver that never answers, every review keeps its place.
+    // With an apiserver that never answers, every Node stays in the queue.
     let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
     let url = format!("https://{}", silent.local_addr()?);
     let kubeconfig = world.account.kubeconfig.replace(&world.cluster.url(), &url);
     world.product.home.write("kubeconfig", kubeconfig)?;
     let mut server = world.product.serve(&[]).await?;
-    let reviews = stream::iter(0..1100).map(|_| admit(&server, "a"));
+    let reviews = stream::iter(0..10_100).map(async |n| admit(&server, &format!("n{n}")).await);
     reviews.buffer_unordered(16).try_collect::<()>().await?;
-    logged(&mut server.process, &["left to the sweep", "1024"]).await
+    logged(&mut server.process, &["left to the sweep", "10000"]).await
 }
 
 #[tokio::test]

@@ -4,9 +4,9 @@ use anyhow::Result;
 use reqwest::Method;
 use serde_json::json;
 use talos_sim::Fault;
-use test_bed::{Reply, free_address, unique};
+use test_bed::{Reply, eventually, free_address, unique};
 
-use super::payloads::{PING, change, cloud_event, post_by_sdk, post_event, reference};
+use super::payloads::{PING, change, cloud_event, hint, post_by_sdk, post_event, reference};
 use super::{fenced, logged};
 use crate::world::{World, assert_mentions};
 
@@ -81,11 +81,11 @@ async fn deletes_and_unknown_types_are_acknowledged_and_what_is_no_event_is_400(
 }
 
 #[tokio::test]
-async fn a_machine_that_is_down_gives_a_503_that_names_no_node() -> Result<()> {
+async fn a_relays_hint_for_a_machine_that_is_down_gives_a_503_that_names_no_node() -> Result<()> {
     let world = World::new().await?;
     let (member, server) = (world.join().await?, world.product.serve(&[]).await?);
     world.talos.set(&member.ip, Fault::Down);
-    let reply = post_event(&server, &change("ref.add", &reference(&member.name))).await?;
+    let reply = post_event(&server, &hint(&[&member.name])).await?;
     assert_eq!(reply.status, 503);
     assert!(!reply.body.contains(&member.name) && !reply.headers.contains_key("retry-after"));
     Ok(())
@@ -141,5 +141,20 @@ async fn the_port_comes_from_knatives_variable() -> Result<()> {
     ])?;
     logged(&mut process, &["listening", &format!(":{port}")]).await?;
     tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_sources_event_is_acknowledged_and_retried_until_the_machine_is_back() -> Result<()> {
+    let world = World::new().await?;
+    let (member, server) = (world.join().await?, world.product.serve(&[]).await?);
+    world.talos.set(&member.ip, Fault::Down);
+    let reply = post_event(&server, &change("ref.add", &reference(&member.name))).await?;
+    assert_eq!(reply.status, 200);
+    let retries = || server.process.stderr().matches("will be tried again").count();
+    eventually("three passes", async || Ok((retries() >= 3).then_some(()))).await?;
+    world.talos.set(&member.ip, Fault::None);
+    world.api.released(&member.name).await?;
+    assert!(!server.process.stderr().contains("}:object{"), "each pass nests a span in the last");
     Ok(())
 }

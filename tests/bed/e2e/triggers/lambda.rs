@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use futures::future::try_join_all;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use talos_sim::{Credentials, Fault};
+use talos_sim::{Credentials, Fault, Machine};
 use test_bed::{Lambda, Wire, function_url_event};
 
 use super::payloads::{
@@ -197,13 +197,13 @@ async fn connections_that_died_in_a_freeze_are_remade_unnoticed() -> Result<()> 
 #[tokio::test]
 async fn short_sweeps_take_the_uninitialised_first_say_what_is_left_and_starve_nobody() -> Result<()>
 {
-    let mut world = fenced().await?;
-    let settled = try_join_all((0..10).map(|_| world.join())).await?;
+    let world = fenced().await?;
+    let settled = try_join_all((0..60).map(|_| world.join())).await?;
     world.reconcile(&["-l", &world.selector()]).await?.exited(0)?;
-    let tainted = world.join().await?;
-    // Silent machines keep their places, so no sweep can reach them all, however fast this runs.
-    settled.iter().chain([&tainted]).for_each(|member| world.talos.set(&member.ip, Fault::Hung));
-    world.product.set("TALOS_RECONCILER_CONCURRENCY", "1");
+    // It stays tainted, and so is first every time.
+    let tainted = world.join_as(|_| Machine::metal("somebody-else", &[])).await?;
+    // At this rate no sweep can reach them all, however fast this runs.
+    world.talos.set_rate(40);
     let (lambda, schedule) = (world.product.lambda().await?, event_bridge("Scheduled Event"));
 
     let mut turns = BTreeMap::from_iter(settled.iter().map(|member| (&member.name, 0)));
@@ -220,10 +220,9 @@ async fn short_sweeps_take_the_uninitialised_first_say_what_is_left_and_starve_n
         if turns.values().all(|count| *count > 0) {
             return Ok(());
         }
-        assert!(
-            turns.values().all(|count| *count < 2),
-            "some wait, others had two turns: {turns:?}"
-        );
+        // Of the reads that are under way at the deadline, any may be the last to finish.
+        let twice = turns.values().filter(|count| **count > 1).count();
+        assert!(twice <= 2, "some wait, others had two turns: {turns:?}");
     }
     panic!("some were never reached: {turns:?}");
 }
