@@ -229,7 +229,7 @@ impl Api<'_> {
 
     fn unreachable(self, step: Step, cause: &str) -> ApiError {
         self.cluster.reconnect();
-        let cause = format!("cannot reach the API server at {}: {cause}", self.cluster.url());
+        let cause = format!("cannot reach the API server at {}: {cause}", self.cluster.route());
         let remedy =
             format!("check that it is up, and the server and the CA in {}", self.cluster.origin);
         let failure = Failure::passing(step, cause, remedy).retried(Retry::Afresh);

@@ -43,6 +43,12 @@ impl Cluster {
         &self.config.cluster_url
     }
 
+    /// The API server's URL, and the proxy on the way to it.
+    pub(crate) fn route(&self) -> String {
+        let through = crate::proxied::proxy(&self.config).map(|proxy| format!(" through {proxy}"));
+        format!("{}{}", self.url(), through.unwrap_or_default())
+    }
+
     /// When the credentials end, where they say so themselves.
     pub fn not_after(&self) -> Option<Timestamp> {
         self.not_after

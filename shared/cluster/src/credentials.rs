@@ -12,7 +12,7 @@ use reconciler_model::{causes, certificate};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
-use crate::Cluster;
+use crate::{Cluster, proxied};
 
 /// Reads the kubeconfig that `paths` make together. `origin` names it in later errors.
 pub fn from_files(origin: &str, paths: &[PathBuf]) -> Result<Cluster, String> {
@@ -42,14 +42,19 @@ fn from_kubeconfig(
     origin: &str,
     read: Result<Kubeconfig, KubeconfigError>,
 ) -> Result<Cluster, String> {
-    let config = read.and_then(Config::try_from).map_err(|error| match error {
+    let proxy_url = read.as_ref().ok().and_then(proxied::proxy_url);
+    let mut config = read.and_then(Config::try_from).map_err(|error| match error {
         KubeconfigError::Parse(error) => {
             let line = error.location().map_or(1, |place| place.line());
             format!("it is not a kubeconfig: the YAML is wrong at line {line}")
         }
         KubeconfigError::CurrentContextNotSet => "it has no current-context".into(),
+        KubeconfigError::ParseProxyUrl(error) => {
+            format!("its `proxy-url`, or else `HTTPS_PROXY`, is not a URL: {error}")
+        }
         error => causes(&error),
     })?;
+    proxied::choose(&mut config, proxy_url.as_deref())?;
     let not_after = not_after(&config)?;
     if let Some(end) = not_after.filter(|end| *end < Timestamp::now()) {
         return Err(format!("its credentials expired at {end}"));

@@ -15,6 +15,7 @@ mod events;
 mod node_cache;
 mod node_lease;
 mod nodes;
+mod proxied;
 mod raw_object;
 mod redact;
 mod throttle;

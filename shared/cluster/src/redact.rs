@@ -5,7 +5,7 @@
 
 use std::io::IsTerminal;
 
-use kube::client::{AuthError, ClientBuilder, RustlsTlsError};
+use kube::client::{AuthError, RustlsTlsError};
 use kube::config::ExecInteractiveMode;
 use reconciler_model::causes;
 use tower::BoxError;
@@ -19,7 +19,7 @@ pub(crate) fn client(mut config: kube::Config) -> Result<kube::Client, String> {
     {
         plugin.interactive_mode = Some(ExecInteractiveMode::Never);
     }
-    let builder = ClientBuilder::try_from(config).map_err(describe)?;
+    let builder = crate::proxied::builder(config).map_err(describe)?;
     Ok(builder.with_layer(&MapErrLayer::new(redact)).build())
 }
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use reconciler_model::{Failure, Machine, Needs, Network};
 use tokio::time::{Instant, timeout_at};
-use tonic::transport::Channel;
 
+use crate::channel::Channel;
 use crate::connection::{EndpointClient, version};
 use crate::race::first_success;
 use crate::resources::Resources;
@@ -40,8 +40,7 @@ pub struct Talos {
 impl Talos {
     /// Makes a client. It connects when it is first used.
     pub fn new(config: Talosconfig, observer: Observer) -> Result<Self, TalosconfigError> {
-        let endpoints =
-            config.endpoints.into_iter().map(|endpoint| EndpointClient::new(endpoint, &config.tls));
+        let endpoints = config.endpoints.iter().map(|it| EndpointClient::new(it.clone(), &config));
         Ok(Self {
             endpoints: endpoints.collect::<Result<_, _>>()?,
             preferred: AtomicUsize::new(0),
@@ -56,12 +55,12 @@ impl Talos {
         &self.cluster_name
     }
 
-    /// When the client certificate starts.
+    /// When the client certificate starts. Without one, the earliest time there is.
     pub fn not_before(&self) -> Timestamp {
         self.validity.start
     }
 
-    /// When the client certificate ends.
+    /// When the client certificate ends. Without one, the latest time there is.
     pub fn not_after(&self) -> Timestamp {
         self.validity.end
     }

@@ -11,12 +11,13 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use reconciler_model::causes;
+use reconciler_proxy::Proxy;
 use talos_proto::machine::VersionRequest;
 use talos_proto::machine::machine_service_client::MachineServiceClient;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::transport::{Channel, ClientTlsConfig};
 
-use crate::{Endpoint, ReadError, TalosconfigError};
+use crate::channel::{CallCredentials, Channel};
+use crate::{Endpoint, ReadError, Talosconfig, TalosconfigError};
 
 /// For TCP and TLS together. Long enough for a lost SYN to be sent again twice.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -28,8 +29,16 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 /// An endpoint, and the connection to it if there is one.
 pub(crate) struct EndpointClient {
     pub(crate) endpoint: Endpoint,
-    transport: tonic::transport::Endpoint,
+    dialer: Dialer,
     kept: Mutex<Option<Arc<Connection>>>,
+}
+
+/// All that a new connection is made from.
+#[derive(Clone)]
+struct Dialer {
+    transport: tonic::transport::Endpoint,
+    proxy: Option<Proxy>,
+    credentials: Arc<CallCredentials>,
 }
 
 struct Connection {
@@ -42,13 +51,16 @@ struct Connection {
 
 impl EndpointClient {
     /// Checks the credentials without connecting.
-    pub(crate) fn new(endpoint: Endpoint, tls: &ClientTlsConfig) -> Result<Self, TalosconfigError> {
-        let transport = Channel::from_shared(format!("https://{endpoint}"))
+    pub(crate) fn new(endpoint: Endpoint, config: &Talosconfig) -> Result<Self, TalosconfigError> {
+        let transport = tonic::transport::Endpoint::from_shared(format!("https://{endpoint}"))
             .map_err(|_| TalosconfigError::BadEndpoint(endpoint.to_string()))?
             .connect_timeout(CONNECT_TIMEOUT)
-            .tls_config(tls.clone().domain_name(&endpoint.host))
+            .tls_config(config.tls.clone().domain_name(&endpoint.host))
             .map_err(|error| TalosconfigError::Tls(causes(&error)))?;
-        Ok(Self { endpoint, transport, kept: Mutex::default() })
+        let proxy = Proxy::choose(config.proxy_url.as_deref(), transport.uri())
+            .map_err(|error| TalosconfigError::BadField(error.setting))?;
+        let dialer = Dialer { transport, proxy, credentials: config.credentials.clone() };
+        Ok(Self { endpoint, dialer, kept: Mutex::default() })
     }
 
     /// Runs `call` on the kept connection, or on a new one if that turns out to be dead.
@@ -84,7 +96,7 @@ impl EndpointClient {
     }
 
     fn connection(&self) -> Arc<Connection> {
-        let open = || Arc::new(Connection::open(self.transport.clone()));
+        let open = || Arc::new(Connection::open(self.dialer.clone()));
         self.kept.lock().get_or_insert_with(open).clone()
     }
 
@@ -94,16 +106,28 @@ impl EndpointClient {
     }
 }
 
-impl Connection {
-    fn open(transport: tonic::transport::Endpoint) -> Self {
-        let connect = async move {
-            match timeout(CONNECT_TIMEOUT, transport.connect()).await {
-                Ok(result) => result.map_err(|error| ReadError::Endpoint(causes(&error))),
-                Err(_) => Err(ReadError::Endpoint("no connection in time".into())),
-            }
+impl Dialer {
+    async fn dial(self) -> Result<Channel, ReadError> {
+        let connect = match self.proxy.clone() {
+            Some(proxy) => self.transport.connect_with_connector(proxy).boxed(),
+            None => self.transport.connect().boxed(),
         };
+        match timeout(CONNECT_TIMEOUT, connect).await {
+            Ok(Ok(transport)) => Ok(Channel { transport, credentials: self.credentials.clone() }),
+            Ok(Err(error)) => Err(ReadError::Endpoint(causes(&error))),
+            Err(_) => {
+                let through = self.proxy.as_ref().map(|proxy| format!(" through {proxy}"));
+                let through = through.unwrap_or_default();
+                Err(ReadError::Endpoint(format!("no connection in time{through}")))
+            }
+        }
+    }
+}
+
+impl Connection {
+    fn open(dialer: Dialer) -> Self {
         let last_heard = Mutex::new(Instant::now());
-        Self { channel: connect.boxed().shared(), last_heard, is_dead: false.into() }
+        Self { channel: dialer.dial().boxed().shared(), last_heard, is_dead: false.into() }
     }
 
     async fn run<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, ReadError>

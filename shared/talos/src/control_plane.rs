@@ -5,8 +5,8 @@ use futures::stream::FuturesUnordered;
 use reconciler_model::MaskSizes;
 use talos_proto::specs::{ControllerManagerConfig, NodeCidrMaskSizes, Nodename};
 use tokio::time::{Instant, timeout_at};
-use tonic::transport::Channel;
 
+use crate::channel::Channel;
 use crate::client::READ_TIMEOUT;
 use crate::connection::EndpointClient;
 use crate::resources::Resources;

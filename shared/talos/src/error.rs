@@ -6,10 +6,13 @@ use std::net::IpAddr;
 use reconciler_model::{Failure, Retry, Step, causes};
 use tonic::{Code, Status};
 
+/// How the cause of a [`ReadError::Endpoint`] starts when the endpoint was reached.
+pub(crate) const REFUSED: &str = "it refuses our credentials";
+
 /// Why a call failed. The variant says whose fault it is.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ReadError {
-    /// The endpoint itself cannot be reached, or refuses our certificate.
+    /// The endpoint itself cannot be reached, or refuses our credentials.
     #[error("{0}")]
     Endpoint(String),
     /// The endpoint is a worker, or our role may not read this.
@@ -35,7 +38,9 @@ impl From<Status> for ReadError {
         let message = status.message().chars().take(300).collect::<String>().replace('\n', " ");
         match status.code() {
             Code::Unavailable => Self::Unavailable(message),
-            Code::PermissionDenied | Code::Unauthenticated => Self::Denied(message),
+            Code::PermissionDenied => Self::Denied(message),
+            // Talos itself never says this. What stands in front of it does.
+            Code::Unauthenticated => Self::Endpoint(format!("{REFUSED}: {message}")),
             Code::DeadlineExceeded => Self::Timeout,
             code => Self::Other(format!("{code:?}: {message}")),
         }

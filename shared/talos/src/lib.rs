@@ -4,6 +4,7 @@
 //! forwards it to the address in the `node` header. Start with [`Talosconfig::parse`], then
 //! [`Talos::new`].
 
+mod channel;
 mod client;
 mod connection;
 mod control_plane;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use futures::future::join_all;
 use reconciler_model::{Machine, Needs};
 use tokio::time::{Instant, timeout, timeout_at};
-use tonic::transport::Channel;
 
+use crate::channel::Channel;
 use crate::client::READ_TIMEOUT;
 use crate::connection::version;
 use crate::resources::Resources;

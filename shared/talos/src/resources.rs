@@ -6,9 +6,9 @@ use std::time::Instant;
 use talos_proto::Located;
 use talos_proto::cosi::state_client::StateClient;
 use talos_proto::cosi::{GetRequest, ListRequest, Resource};
-use tonic::transport::Channel;
 use tonic::{Code, Request};
 
+use crate::channel::Channel;
 use crate::{Observer, ReadError};
 
 /// A Node that runs many Services behind IPVS has an address for each. Beyond this, something is

@@ -4,10 +4,11 @@ use futures::future::join_all;
 use reconciler_model::{Failure, Step};
 use talos_proto::specs::ControllerManagerConfig;
 use tokio::time::{Instant, timeout_at};
-use tonic::transport::Channel;
 
+use crate::channel::Channel;
 use crate::client::READ_TIMEOUT;
 use crate::connection::{EndpointClient, version};
+use crate::error::REFUSED;
 use crate::resources::Resources;
 use crate::{Endpoint, ReadError, Talos};
 
@@ -47,7 +48,11 @@ fn judge(
         ),
         // TLS failures reach us as text. That text names the endpoint already.
         Err(ReadError::Endpoint(cause)) => {
-            let remedy = if cause.contains("not valid for name") {
+            let remedy = if cause.contains(REFUSED) {
+                "correct the user and the password in the talosconfig's `auth.basic`"
+            } else if cause.contains(": proxy ") {
+                "check the proxy and its password, or name the endpoint in NO_PROXY"
+            } else if cause.contains("not valid for name") {
                 "add this name or address to machine.certSANs, or use one that is there"
             } else if cause.contains("certificate expired") || cause.contains("not valid yet") {
                 "set the clocks right, here and on the machine"

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
@@ -13,11 +14,17 @@ use serde::Deserialize;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use crate::Endpoint;
+use crate::channel::{self, CallCredentials};
+
+/// The one endpoint in the talosconfig that Talos gives to a pod.
+const POD_ENDPOINT: &str = "talos.default";
 
 /// One context of a talosconfig, checked.
 pub struct Talosconfig {
     pub(crate) endpoints: Vec<Endpoint>,
     pub(crate) tls: ClientTlsConfig,
+    pub(crate) credentials: Arc<CallCredentials>,
+    pub(crate) proxy_url: Option<String>,
     pub(crate) cluster: String,
     pub(crate) validity: Range<Timestamp>,
 }
@@ -47,12 +54,20 @@ pub enum TalosconfigError {
     NoEndpoints,
     #[error("{} is not an endpoint", quoted(.0))]
     BadEndpoint(String),
-    #[error("`{0}` is missing, or is not base64 of PEM")]
+    #[error("`{0}` {problem}", problem = if is_proxy(.0) { NO_PROXY_URL } else { NO_PEM })]
     BadField(&'static str),
     #[error("the certificate, the key and the CA cannot be used together: {0}")]
     Tls(String),
     #[error("the client certificate expired at {0}")]
     Expired(Timestamp),
+}
+
+const NO_PEM: &str = "is missing, or is not base64 of PEM";
+const NO_PROXY_URL: &str = "is not the URL of an http, https or socks5 proxy";
+
+/// Whether a bad field is `proxy-url`, or a variable that stands in for it.
+fn is_proxy(field: &str) -> bool {
+    field.to_lowercase().contains("proxy")
 }
 
 impl TalosconfigError {
@@ -65,6 +80,9 @@ impl TalosconfigError {
             Self::NoEndpoints | Self::BadEndpoint(_) => {
                 "give the control plane's addresses with `talosctl config endpoint HOST[:PORT]...`, \
                  or in TALOS_ENDPOINTS"
+            }
+            Self::BadField(field) if is_proxy(field) => {
+                "write it as SCHEME://[USER:PASSWORD@]HOST:PORT"
             }
             _ => "make one with a client certificate: `talosctl config new FILE --roles os:reader`",
         }
@@ -87,11 +105,21 @@ struct Context {
     key: Option<String>,
     cluster: Option<String>,
     auth: Option<Auth>,
+    #[serde(rename = "proxy-url")]
+    proxy_url: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Auth {
+    basic: Option<Basic>,
     siderov1: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Basic {
+    username: String,
+    password: String,
 }
 
 impl Talosconfig {
@@ -104,29 +132,34 @@ impl Talosconfig {
         let file: Option<File> = serde_saphyr::from_str(text).map_err(|error| {
             TalosconfigError::Syntax { line: error.location().map_or(1, |place| place.line()) }
         })?;
-        let context = file.unwrap_or_default().into_context(overrides.context.as_deref())?;
-        if context.auth.as_ref().is_some_and(|auth| auth.siderov1.is_some()) {
+        let mut context = file.unwrap_or_default().into_context(overrides.context.as_deref())?;
+        let auth = context.auth.take().unwrap_or_default();
+        if auth.siderov1.is_some() {
             return Err(TalosconfigError::Omni);
         }
         let endpoints = context.endpoints(&overrides.endpoints)?;
 
-        let crt = pem_blocks("crt", context.crt.as_deref())?;
-        let crt = pem::encode_many(&crt);
-        let validity =
-            certificate::validity(crt.as_bytes()).map_err(|_| TalosconfigError::BadField("crt"))?;
-        if validity.end < now {
-            return Err(TalosconfigError::Expired(validity.end));
-        }
-        let key =
-            pem_blocks("key", context.key.as_deref())?.into_iter().map(relabel).collect::<Vec<_>>();
-        let tls = ClientTlsConfig::new().identity(Identity::from_pem(crt, pem::encode_many(&key)));
+        let (tls, validity) = if auth.basic.is_some() && !context.has_identity() {
+            (ClientTlsConfig::new(), Timestamp::MIN..Timestamp::MAX)
+        } else {
+            let (identity, validity) = context.identity(now)?;
+            (ClientTlsConfig::new().identity(identity), validity)
+        };
         let tls = match context.ca.as_deref().filter(|ca| !ca.is_empty()) {
             None => tls.with_native_roots(),
             ca => {
                 tls.ca_certificate(Certificate::from_pem(pem::encode_many(&pem_blocks("ca", ca)?)))
             }
         };
-        Ok(Self { endpoints, tls, cluster: context.cluster.unwrap_or_default(), validity })
+        let basic = auth.basic.map(|it| channel::basic(&it.username, &it.password));
+        Ok(Self {
+            endpoints,
+            tls,
+            credentials: Arc::new(CallCredentials { basic }),
+            proxy_url: context.proxy_url(),
+            cluster: context.cluster.unwrap_or_default(),
+            validity,
+        })
     }
 }
 
@@ -143,6 +176,28 @@ impl File {
 }
 
 impl Context {
+    fn has_identity(&self) -> bool {
+        [&self.crt, &self.key].into_iter().flatten().any(|field| !field.is_empty())
+    }
+
+    /// The client certificate with its key, and when it is valid.
+    fn identity(&self, now: Timestamp) -> Result<(Identity, Range<Timestamp>), TalosconfigError> {
+        let crt = pem::encode_many(&pem_blocks("crt", self.crt.as_deref())?);
+        let validity =
+            certificate::validity(crt.as_bytes()).map_err(|_| TalosconfigError::BadField("crt"))?;
+        if validity.end < now {
+            return Err(TalosconfigError::Expired(validity.end));
+        }
+        let key = Vec::from_iter(pem_blocks("key", self.key.as_deref())?.into_iter().map(relabel));
+        Ok((Identity::from_pem(crt, pem::encode_many(&key)), validity))
+    }
+
+    /// A pod's `HTTPS_PROXY` is its way out of the cluster, and its own credentials never go there.
+    fn proxy_url(&self) -> Option<String> {
+        let is_a_pods = self.endpoints.as_ref().is_some_and(|all| *all == [POD_ENDPOINT]);
+        self.proxy_url.clone().or_else(|| is_a_pods.then(|| "direct".into()))
+    }
+
     fn endpoints(&self, overrides: &[String]) -> Result<Vec<Endpoint>, TalosconfigError> {
         let is_given = |text: &&String| !text.trim().is_empty();
         let mut texts: Vec<_> = overrides.iter().filter(is_given).collect();
@@ -209,6 +264,15 @@ mod tests {
     fn a_syntax_error_quotes_nothing() {
         let error = refusal("context: a\ncontexts: c2VjcmV0");
         assert_eq!(error, TalosconfigError::Syntax { line: 2 });
+    }
+
+    #[test]
+    fn a_pods_own_talosconfig_takes_no_proxy_from_the_environment() {
+        let proxy_url = |endpoint: &str| {
+            Context { endpoints: Some(vec![endpoint.into()]), ..Context::default() }.proxy_url()
+        };
+        assert_eq!(proxy_url(POD_ENDPOINT).as_deref(), Some("direct"));
+        assert_eq!(proxy_url("192.0.2.1"), None);
     }
 
     #[test]

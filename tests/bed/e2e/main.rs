@@ -27,6 +27,7 @@ mod lifecycle;
 mod overload;
 mod ownership;
 mod pod_cidrs;
+mod proxies;
 mod recipes;
 mod recordings;
 mod release;

@@ -100,7 +100,7 @@ fn bad_gateway(error: anyhow::Error) -> Response<Body> {
     response
 }
 
-fn acceptor(pair: &KeyPair) -> Result<TlsAcceptor> {
+pub(crate) fn acceptor(pair: &KeyPair) -> Result<TlsAcceptor> {
     let chain = vec![CertificateDer::from_pem_slice(pair.certificate.as_bytes())?];
     let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes())?;
     let builder = ServerConfig::builder_with_provider(reconciler_host::crypto())

@@ -13,6 +13,7 @@ use x509_parser::certificate::X509CertificateParser;
 use x509_parser::nom::Parser;
 
 use crate::fleet::{Fault, Fleet, Reached};
+use crate::gateway::Gateway;
 use crate::resources;
 
 const VERSION: &str = "v1.12.6";
@@ -30,6 +31,7 @@ pub enum Role<'a> {
 #[derive(Clone)]
 pub(crate) struct Api {
     pub fleet: Arc<Fleet>,
+    pub gateway: Option<Arc<Gateway>>,
     worker: Option<Arc<str>>,
 }
 
@@ -39,7 +41,11 @@ impl Api {
             Role::ControlPlane => None,
             Role::Worker(address) => Some(address.into()),
         };
-        Self { fleet, worker }
+        Self { fleet, gateway: None, worker }
+    }
+
+    fn authorize<T>(&self, request: &Request<T>) -> Result<(), Status> {
+        self.gateway.as_ref().map_or_else(|| authorize(request), |it| it.admit(request.metadata()))
     }
 
     async fn reach(&self, node: Option<&str>) -> Result<Reached, Status> {
@@ -63,7 +69,7 @@ impl Api {
             return Err(Status::invalid_argument("one-2-many proxying is not supported for COSI"));
         }
         let Reached { resources, fault } = self.reach(node(request)?).await?;
-        authorize(request)?;
+        self.authorize(request)?;
         if !resources::is_known(namespace, kind) {
             let message = format!("resource type {kind:?} in {namespace:?} is not supported");
             return Err(Status::permission_denied(message));
@@ -110,7 +116,7 @@ impl MachineService for Api {
         let _in_flight = self.fleet.begin_call();
         // talosctl names its target in `nodes`. Fanning out to several is not simulated.
         self.reach(node(&request)?.or(target(&request, "nodes")?)).await?;
-        authorize(&request)?;
+        self.authorize(&request)?;
         let message = VersionMessage { version: Some(VersionInfo { tag: VERSION.into() }) };
         Ok(Response::new(VersionResponse { messages: vec![message] }))
     }

@@ -33,6 +33,10 @@ impl Endpoint {
         Ok(Self { address: socket.local_addr()?, api, _reservation: socket, running: None })
     }
 
+    pub fn wants_certificate(&self) -> bool {
+        self.api.gateway.is_none()
+    }
+
     pub fn is_running(&self) -> bool {
         self.running.is_some()
     }

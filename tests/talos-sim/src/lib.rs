@@ -12,6 +12,7 @@ mod api;
 mod credentials;
 mod endpoint;
 mod fleet;
+mod gateway;
 mod machine;
 mod rate;
 mod replay;

@@ -11,6 +11,7 @@ use crate::api::{Api, Role};
 use crate::credentials::{Authority, Credentials};
 use crate::endpoint::Endpoint;
 use crate::fleet::{Fault, Fleet, lock};
+use crate::gateway::Gateway;
 use crate::machine::Machine;
 
 /// A Talos cluster, as its API shows it. It outlives the runtime that started it, and stops on drop.
@@ -28,7 +29,7 @@ impl Simulator {
             authority: Mutex::new(Authority::new()?),
             endpoints: Mutex::default(),
         };
-        simulator.open(Role::ControlPlane)?;
+        simulator.open(Api::new(simulator.fleet.clone(), Role::ControlPlane))?;
         Ok(simulator)
     }
 
@@ -99,7 +100,12 @@ impl Simulator {
 
     /// Starts another endpoint for the same machines.
     pub async fn add_endpoint(&self, role: Role<'_>) -> SocketAddr {
-        self.open(role).expect("cannot add a Talos endpoint")
+        self.open(Api::new(self.fleet.clone(), role)).expect("cannot add a Talos endpoint")
+    }
+
+    /// Starts an endpoint that wants this user and password, and no client certificate.
+    pub fn add_basic_auth_endpoint(&self, username: &str, password: &str) -> Result<SocketAddr> {
+        self.open_gateway(Gateway::Basic(format!("{username}:{password}")))
     }
 
     /// A talosconfig for an `os:reader` of the first endpoint. Each has a new key.
@@ -133,8 +139,14 @@ impl Simulator {
         }
     }
 
-    fn open(&self, role: Role<'_>) -> Result<SocketAddr> {
-        let mut endpoint = Endpoint::reserve(Api::new(self.fleet.clone(), role))?;
+    fn open_gateway(&self, gateway: Gateway) -> Result<SocketAddr> {
+        let mut api = Api::new(self.fleet.clone(), Role::ControlPlane);
+        api.gateway = Some(Arc::new(gateway));
+        self.open(api)
+    }
+
+    fn open(&self, api: Api) -> Result<SocketAddr> {
+        let mut endpoint = Endpoint::reserve(api)?;
         self.serve(&mut endpoint)?;
         let address = endpoint.address;
         lock(&self.endpoints).push(endpoint);
@@ -143,7 +155,7 @@ impl Simulator {
 
     fn serve(&self, endpoint: &mut Endpoint) -> Result<()> {
         let tls = lock(&self.authority).server_tls()?;
-        endpoint.start(tls)
+        endpoint.start(tls.client_auth_optional(!endpoint.wants_certificate()))
     }
 }
 

@@ -17,6 +17,9 @@ pub(super) fn kubeconfig(end: Option<Timestamp>, now: Timestamp) -> Finding {
 }
 
 pub(super) fn talosconfig(start: Timestamp, end: Timestamp, now: Timestamp) -> Finding {
+    if end == Timestamp::MAX {
+        return Finding::ok("talosconfig", "it has no client certificate that could expire");
+    }
     let (what, notice, remedy) = if end.duration_since(start) <= POD_LIFETIME {
         let remedy = "Talos should have renewed it: check that the talos.dev ServiceAccount exists, \
                       and that the machine config still allows its namespace and role";

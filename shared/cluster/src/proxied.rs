@@ -1,0 +1,57 @@
+//! The way to an API server that is behind a proxy.
+//!
+//! kube's own support differs from kubectl's: it sends no SOCKS5 password, lets `NO_PROXY` overrule
+//! `proxy-url`, and needs a scheme in `HTTPS_PROXY`. So we choose the proxy, and give kube the tunnel.
+
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::Config;
+use kube::client::{Body, ClientBuilder, ConfigExt, DynBody};
+use kube::config::Kubeconfig;
+use reconciler_proxy::Proxy;
+use tower::util::BoxService;
+use tower::{BoxError, ServiceBuilder};
+use tower_http::decompression::{DecompressionBody, DecompressionLayer};
+
+type Stack = BoxService<Request<Body>, Response<Box<DynBody>>, BoxError>;
+
+/// The `proxy-url` of the current context's cluster.
+pub(crate) fn proxy_url(kubeconfig: &Kubeconfig) -> Option<String> {
+    let current = kubeconfig.current_context.as_ref()?;
+    let context = kubeconfig.contexts.iter().find(|it| it.name == *current)?.context.as_ref()?;
+    let cluster = kubeconfig.clusters.iter().find(|it| it.name == context.cluster)?;
+    cluster.cluster.as_ref()?.proxy_url.clone()
+}
+
+/// Replaces kube's choice of a proxy with kubectl's.
+pub(crate) fn choose(config: &mut Config, proxy_url: Option<&str>) -> Result<(), String> {
+    let proxy = Proxy::choose(proxy_url, &config.cluster_url).map_err(|error| error.to_string())?;
+    config.proxy_url = proxy.map(|proxy| proxy.url_with_password());
+    Ok(())
+}
+
+/// The proxy that was chosen.
+pub(crate) fn proxy(config: &Config) -> Option<Proxy> {
+    Proxy::parse(&config.proxy_url.as_ref()?.to_string())
+}
+
+/// kube's default client, or else the same layers over a tunnel.
+pub(crate) fn builder(config: Config) -> kube::Result<ClientBuilder<Stack>> {
+    let Some(proxy) = proxy(&config) else { return ClientBuilder::try_from(config) };
+    // kubectl checks an https proxy against the cluster's CA.
+    let proxy = proxy.trusting(config.root_cert.clone().unwrap_or_default());
+    let connector = config.rustls_https_connector_with_connector(proxy)?;
+    let mut pool = Client::builder(TokioExecutor::new());
+    let boxed = |body: DecompressionBody<_>| Box::new(body.map_err(BoxError::from)) as Box<DynBody>;
+    let stack = ServiceBuilder::new()
+        .map_response(move |response: Response<_>| response.map(boxed))
+        .layer(config.base_uri_layer())
+        .layer(DecompressionLayer::new().gzip(!config.disable_compression))
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(pool.pool_timer(TokioTimer::new()).build::<_, Body>(connector));
+    Ok(ClientBuilder::new(BoxService::new(stack), config.default_namespace))
+}
