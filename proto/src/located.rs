@@ -28,6 +28,7 @@ located! {
     AddressStatus: "network", "AddressStatuses.net.talos.dev", "";
     AddressSpec: "network-config", "AddressSpecs.net.talos.dev", "";
     HostnameStatus: "network", "HostnameStatuses.net.talos.dev", "hostname";
+    ClusterInfo: "cluster", "Infos.cluster.talos.dev", "current";
     Nodename: "k8s", "Nodenames.kubernetes.talos.dev", "nodename";
     NodeIp: "k8s", "NodeIPs.kubernetes.talos.dev", "kubelet";
     NodeIpConfig: "k8s", "NodeIPConfigs.kubernetes.talos.dev", "kubelet";

@@ -19,6 +19,10 @@ pub struct Args {
     #[command(flatten)]
     config: ConfigFlag,
 
+    /// FILE is a values file for the Helm chart
+    #[arg(long)]
+    values: bool,
+
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -39,7 +43,8 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let file = File(path.context("name the config to check, as FILE or with --cloud-config")?);
     let name = file.name();
     let bytes = file.read().await.map_err(|cause| anyhow!("config {name}: {cause}"))?;
-    let (rules, errors, warnings) = match Config::parse(&bytes) {
+    let parse = if args.values { Config::parse_values } else { Config::parse };
+    let (rules, errors, warnings) = match parse(&bytes) {
         Ok(config) => (config.rules.len(), Vec::new(), config.warnings),
         Err(ConfigError { errors, warnings }) => (0, errors, warnings),
     };

@@ -8,6 +8,7 @@ mod completions;
 mod doctor;
 mod explain;
 mod function_url;
+mod installation;
 mod output;
 mod progress;
 mod reconcile;
@@ -20,7 +21,9 @@ mod table;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use reconciler_host::LogFlags;
+use reconciler_host::{LogFlags, print_error};
+
+use crate::output::OutputError;
 
 /// A serverless cloud controller manager for Talos Linux
 #[derive(Parser)]
@@ -59,7 +62,12 @@ enum Command {
 async fn main() -> ExitCode {
     let cli: Cli = reconciler_host::args::parse();
     reconciler_host::crypto();
-    cli.log.start(progress::stderr);
+    match &cli.command {
+        Command::Reconcile(args) if args.prints_table() => {
+            cli.log.start_beside_table(progress::stderr)
+        }
+        _ => cli.log.start(progress::stderr),
+    }
     let succeeded = match cli.command {
         Command::Reconcile(args) => reconcile::run(args).await,
         Command::Serve(args) => serve::run(args).await,
@@ -74,8 +82,9 @@ async fn main() -> ExitCode {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
-            output::print_message(&format!("error: {error:#}"));
-            ExitCode::from(2)
+            print_error(&format!("{error:#}"));
+            // Status 2 promises that nothing was written to the cluster.
+            if error.is::<OutputError>() { ExitCode::FAILURE } else { ExitCode::from(2) }
         }
     }
 }

@@ -1,8 +1,7 @@
-//! Standard output, and messages on standard error that are not logs.
+//! Standard output.
 
 use std::io::{ErrorKind, Write};
 
-use anyhow::Context;
 use clap::{Args, ValueEnum};
 use reconciler_host::escape;
 use serde::Serialize;
@@ -34,15 +33,15 @@ pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     print_lines(serde_json::to_string_pretty(value)?.lines())
 }
 
-/// Prints one line on standard error.
-pub fn print_message(line: &str) {
-    _ = writeln!(std::io::stderr(), "{}", escape(line));
-}
+/// Standard output did not take the result.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write the result")]
+pub struct OutputError(#[source] std::io::Error);
 
 /// Prints a file that we made. A reader that has had enough, such as `head`, is no error.
 pub fn print_verbatim(text: &str) -> anyhow::Result<()> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write the result"),
+        result => Ok(result.map_err(OutputError)?),
     }
 }

@@ -15,9 +15,9 @@ impl Bar {
     pub fn new() -> Self {
         let style = ProgressStyle::with_template("{bar:40} {pos}/{len}, {eta} left");
         let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
-        Self(
-            SCREEN.add(ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear)),
-        )
+        let bar = ProgressBar::hidden().with_style(style).with_finish(ProgressFinish::AndClear);
+        bar.set_length(0);
+        Self(if reconciler_host::logs_json() { bar } else { SCREEN.add(bar) })
     }
 }
 

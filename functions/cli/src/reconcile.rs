@@ -1,5 +1,6 @@
 //! `talos-reconciler reconcile`: the manual run, the backfill and the sweep.
 
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -9,9 +10,10 @@ use reconciler_host::args::duration;
 use reconciler_model::{NodeName, Selector};
 use tokio::time::Instant;
 
+use crate::installation::{self, InstallationFlag};
 use crate::output::{Format, OutputFlag, print_json, print_lines};
 use crate::progress::Bar;
-use crate::table;
+use crate::table::{self, Layout};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,11 +41,24 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
     timeout: Duration,
 
+    /// Print no report, and log what went wrong
+    #[arg(long, short)]
+    quiet: bool,
+
     #[command(flatten)]
     output: OutputFlag,
 
     #[command(flatten)]
+    installation: InstallationFlag,
+
+    #[command(flatten)]
     reconciler: ReconcilerFlags,
+}
+
+impl Args {
+    pub fn prints_table(&self) -> bool {
+        self.output.format == Format::Table && !self.quiet
+    }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
@@ -54,13 +69,26 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         (true, false) => bail!("name the Nodes to reconcile, or give --all or -l SELECTOR"),
         (false, true) => bail!("Node names cannot be combined with --all or -l"),
     };
-    let reconciler = args.reconciler.reconciler();
-    reconciler.load().await?;
+    let reconciler = if args.reconciler.is_installation() {
+        args.reconciler.reconciler()
+    } else {
+        args.installation.reconciler(&args.reconciler, deadline).await
+    };
+    if args.dry_run {
+        reconciler.load().await?;
+    } else {
+        installation::start(&reconciler).await?;
+    }
 
     let request = Request { target, dry_run: args.dry_run, prune: args.prune, deadline };
     let report = reconciler.run(&request, &Bar::new()).await;
     match args.output.format {
-        Format::Table => print_lines(table::report(&report, args.dry_run))?,
+        _ if args.quiet => {}
+        Format::Table => {
+            let is_sweep = matches!(request.target, Target::Sweep(_));
+            let folds_unchanged = is_sweep && std::io::stdout().is_terminal();
+            print_lines(table::report(&report, Layout { dry_run: args.dry_run, folds_unchanged }))?;
+        }
         Format::Json => print_json(&report)?,
     }
     Ok(report.is_success())

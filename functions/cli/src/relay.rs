@@ -1,6 +1,7 @@
 //! `talos-reconciler relay`: the trigger for a cluster whose API server cannot be changed.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
@@ -12,7 +13,7 @@ use reconciler_relay::{Destination, Function};
 use tokio::time::sleep;
 use url::Url;
 
-use crate::signal;
+use crate::{installation, serve, signal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,6 +36,10 @@ pub struct Args {
     /// Stop after this long
     #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
     time: Option<Duration>,
+
+    /// Serve /metrics and /healthz here, as HOST:PORT or :PORT
+    #[arg(long, value_name = "ADDR")]
+    metrics_listen: Option<String>,
 
     #[command(flatten)]
     reconciler: ReconcilerFlags,
@@ -59,10 +64,14 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
             Destination::Queue(Box::new(queue.map_err(|cause| anyhow!("--to-sqs: {cause}"))?))
         }
         (None, None) => {
-            reconciler.load().await?;
+            installation::start(&reconciler).await?;
             Destination::InPlace
         }
     };
+    let reconciler = Arc::new(reconciler);
+    if let Some(address) = args.metrics_listen {
+        tokio::spawn(serve::monitoring(address, reconciler.clone()).await?);
+    }
     let stop = async {
         tokio::select! {
             () = signal => {}

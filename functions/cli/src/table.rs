@@ -2,16 +2,30 @@
 
 use std::collections::BTreeMap;
 
+use reconciler_core::Counts;
 use reconciler_host::escape;
-use reconciler_model::{Change, Report, Verdict};
+use reconciler_model::{Change, Outcome, Report, Verdict, keys};
 
 /// That of the longest Node name. A certificate request's name has no limit, and may stick out.
 const MAX_COLUMN_WIDTH: usize = 253;
 
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// Whether nothing was written, so that each change is shown.
+    pub dry_run: bool,
+    /// Whether a Node of which there is nothing to say is only counted.
+    pub folds_unchanged: bool,
+}
+
 /// A row for each object, with its details beneath, and a closing count.
-pub fn report(report: &Report, dry_run: bool) -> Vec<String> {
+pub fn report(report: &Report, Layout { dry_run, folds_unchanged }: Layout) -> Vec<String> {
+    let is_plain = |it: &Verdict| {
+        it.outcome == Outcome::Unchanged && it.reason.is_none() && it.drift.is_empty()
+    };
+    let shown =
+        Vec::from_iter(report.results.iter().filter(|it| !(folds_unchanged && is_plain(it))));
     let width = |text: fn(&Verdict) -> &str| {
-        let widths = report.results.iter().map(|v| escape(text(v)).chars().count());
+        let widths = shown.iter().map(|v| escape(text(v)).chars().count());
         widths.filter(|width| *width <= MAX_COLUMN_WIDTH).fold(4, usize::max)
     };
     let (kinds, names) = (width(|v| v.kind.as_str()), width(|v| &v.name));
@@ -20,8 +34,8 @@ pub fn report(report: &Report, dry_run: bool) -> Vec<String> {
     };
 
     let mut lines = Vec::new();
-    lines.extend((!report.results.is_empty()).then(|| row("KIND", "NAME", "OUTCOME", "DETAIL")));
-    for verdict in &report.results {
+    lines.extend((!shown.is_empty()).then(|| row("KIND", "NAME", "OUTCOME", "DETAIL")));
+    for verdict in &shown {
         lines.push(row(
             verdict.kind.as_str(),
             &escape(&verdict.name),
@@ -32,13 +46,27 @@ pub fn report(report: &Report, dry_run: bool) -> Vec<String> {
             lines.push(format!("    remedy: {}", failure.remedy));
         }
         if dry_run {
-            lines.extend(verdict.changes.iter().map(|c| format!("    {}", change(c))));
+            lines.extend(changes(&verdict.changes).iter().map(|line| format!("    {line}")));
         }
         lines
             .extend(verdict.drift.iter().map(|c| format!("    drift, not written: {}", change(c))));
     }
     lines.push(summary(report, dry_run));
     lines
+}
+
+/// A line for each change. The ownership record and its digest share a short one, which comes last.
+pub fn changes(changes: &[Change]) -> Vec<String> {
+    let record = format!("metadata.annotations[{}]", keys::RECORD);
+    let digest = format!("metadata.labels[{}]", keys::RECORD_DIGEST);
+    let (ours, others): (Vec<_>, _) =
+        changes.iter().partition(|it| it.field == record || it.field == digest);
+    let record = ours.first().map(|Change { from, to, .. }| match (from, to) {
+        (Some(_), Some(_)) => "~ the ownership record".to_owned(),
+        (Some(_), None) => "- the ownership record".to_owned(),
+        (None, _) => "+ the ownership record".to_owned(),
+    });
+    others.into_iter().map(change).chain(record).collect()
 }
 
 /// One change on one line: `+` adds, `-` removes, `~` replaces.
@@ -51,7 +79,8 @@ pub fn change(Change { field, from, to }: &Change) -> String {
 }
 
 fn detail(verdict: &Verdict) -> String {
-    match (&verdict.error, &verdict.reason, verdict.changes.len()) {
+    match (&verdict.error, &verdict.reason, changes(&verdict.changes).len()) {
+        (Some(failure), ..) if verdict.is_unreachable() => failure.cause.clone(),
         (Some(failure), ..) => {
             let hope = if failure.is_retryable() { " (retryable)" } else { "" };
             format!("{}{hope}: {}", failure.step.as_str(), failure.cause)
@@ -65,14 +94,19 @@ fn detail(verdict: &Verdict) -> String {
 
 fn summary(report: &Report, dry_run: bool) -> String {
     let mut counts = BTreeMap::new();
-    for verdict in &report.results {
+    for verdict in report.results.iter().filter(|it| !it.is_unreachable()) {
         *counts.entry(verdict.outcome).or_insert(0) += 1;
     }
     let mut parts: Vec<_> =
         counts.iter().map(|(outcome, count)| format!("{count} {}", outcome.as_str())).collect();
-    parts.extend(
-        (report.remaining > 0).then(|| format!("{} remaining when time ran out", report.remaining)),
-    );
+    let Counts { unreachable, drifting, remaining, .. } = Counts::of(report);
+    let others = [
+        (unreachable, "unreachable"),
+        (drifting, "with drift"),
+        (remaining, "remaining when time ran out"),
+    ];
+    parts
+        .extend(others.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{count} {what}")));
     let counted = if parts.is_empty() { "nothing to do".into() } else { parts.join(", ") };
     if dry_run { format!("{counted} (dry run: nothing was written)") } else { counted }
 }

@@ -11,6 +11,7 @@ use reconciler_host::args::url;
 use reconciler_host::{Access, Admission, LogFlags, ReconcilerFlags, Tokens};
 use url::Url;
 
+use crate::cloudwatch;
 use crate::queue::Outbox;
 use crate::secret::{Doubted, Secret};
 
@@ -49,6 +50,10 @@ pub struct Flags {
     /// The secret that holds the admission tokens
     #[arg(long, value_name = "SECRET", conflicts_with = "admission_token_file")]
     admission_token_secret: Option<String>,
+
+    /// Publish each sweep's counts as CloudWatch metrics in this namespace
+    #[arg(long, value_name = "NAMESPACE")]
+    cloudwatch_namespace: Option<String>,
 
     #[command(flatten)]
     reconciler: ReconcilerFlags,
@@ -94,6 +99,10 @@ impl Flags {
         };
         let tokens = tokens(self.token_secret, self.token_file)?;
         let access = Access { tokens, admission, allow_unauthenticated: false };
-        Ok((Reconciler::new(sources, self.reconciler.options()), access))
+        let mut builder = self.reconciler.builder(sources);
+        if let Some(namespace) = self.cloudwatch_namespace {
+            builder = builder.on_sweep(move |counts| cloudwatch::publish(&namespace, counts));
+        }
+        Ok((builder.build(), access))
     }
 }

@@ -4,6 +4,7 @@
 //! answer that its sender understands. All work ends before the answer, since the sandbox is then
 //! frozen.
 
+mod cloudwatch;
 mod deadline;
 mod errors;
 mod flags;
@@ -14,7 +15,6 @@ mod queue;
 mod secret;
 
 use std::env;
-use std::io::Write;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
@@ -70,5 +70,5 @@ fn first_paragraph(error: &str) -> String {
 
 /// For when there may be no log.
 fn complain(problem: &str) {
-    _ = writeln!(std::io::stderr(), "error: {}", reconciler_host::escape(problem));
+    reconciler_host::print_error(problem);
 }

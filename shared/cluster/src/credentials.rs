@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 use kube::Config;
 use kube::config::{Kubeconfig, KubeconfigError};
+use reconciler_model::names::quoted;
 use reconciler_model::{causes, certificate};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -16,21 +17,49 @@ use crate::{Cluster, proxied};
 
 /// Reads the kubeconfig that `paths` make together. `origin` names it in later errors.
 pub fn from_files(origin: &str, paths: &[PathBuf]) -> Result<Cluster, String> {
+    from_files_in(origin, paths, None)
+}
+
+/// The same, with `context` in place of the current one.
+pub fn from_files_in(
+    origin: &str,
+    paths: &[PathBuf],
+    context: Option<&str>,
+) -> Result<Cluster, String> {
     if paths.iter().any(|path| std::fs::read(path).is_ok_and(|bytes| is_cut_utf16(&bytes))) {
         return Err("it starts as UTF-16 and ends within a character".into());
     }
     let merge = |all: Kubeconfig, path| all.merge(Kubeconfig::read_from(path)?);
-    from_kubeconfig(origin, paths.iter().try_fold(Kubeconfig::default(), merge))
+    from_kubeconfig(origin, choose(paths.iter().try_fold(Kubeconfig::default(), merge), context)?)
 }
 
 /// Reads a kubeconfig that is in no file. `origin` names it in later errors.
 pub fn from_text(origin: &str, text: &str) -> Result<Cluster, String> {
-    from_kubeconfig(origin, Kubeconfig::from_yaml(text))
+    from_text_in(origin, text, None)
+}
+
+/// The same, with `context` in place of the current one.
+pub fn from_text_in(origin: &str, text: &str, context: Option<&str>) -> Result<Cluster, String> {
+    from_kubeconfig(origin, choose(Kubeconfig::from_yaml(text), context)?)
 }
 
 /// Uses the service account of the pod that this runs in.
 pub fn in_cluster(origin: &str) -> Result<Cluster, String> {
     Cluster::new(origin, Config::incluster().map_err(|error| causes(&error))?, None)
+}
+
+type Read = Result<Kubeconfig, KubeconfigError>;
+
+/// Makes `context` the current one.
+fn choose(mut read: Read, context: Option<&str>) -> Result<Read, String> {
+    if let (Ok(file), Some(name)) = (&mut read, context) {
+        if file.contexts.iter().all(|it| it.name != name) {
+            let known = Vec::from_iter(file.contexts.iter().map(|it| quoted(&it.name)));
+            return Err(format!("it has no context {}, only {}", quoted(name), known.join(", ")));
+        }
+        file.current_context = Some(name.to_owned());
+    }
+    Ok(read)
 }
 
 /// kube's reader panics on such a file.

@@ -9,6 +9,7 @@ use crate::problem::{ConfigError, Diagnostic, Problem, diagnostic};
 use crate::rule::{self, Rules};
 use crate::settings::{Global, Settings, Version};
 use crate::shape::{Reader, Shape, section};
+use crate::values::{Embedded, embedded};
 
 /// The most that a ConfigMap can hold.
 const MAX_BYTES: usize = 1 << 20;
@@ -33,13 +34,20 @@ pub fn schema() -> Json {
     schema
 }
 
-pub(crate) fn parse(bytes: &[u8]) -> Result<Config, ConfigError> {
+/// What kind of file is read.
+#[derive(Clone, Copy)]
+pub(crate) enum Form {
+    Config,
+    Values,
+}
+
+pub(crate) fn parse(bytes: &[u8], form: Form) -> Result<Config, ConfigError> {
     let text = decode(bytes).map_err(|Diagnostic { message, hint }| ConfigError {
         errors: vec![Problem { line: None, rule: None, message, hint }],
         warnings: Vec::new(),
     })?;
     let mut reader = Reader::default();
-    let file = read(&text, &mut reader);
+    let file = read(&text, form, &mut reader);
     let Reader { mut errors, mut warnings, .. } = reader;
     for problems in [&mut errors, &mut warnings] {
         problems.sort();
@@ -63,7 +71,7 @@ fn decode(bytes: &[u8]) -> Result<String, Diagnostic> {
     text::decode(bytes).map_err(|why| diagnostic(why, "save it as UTF-8"))
 }
 
-fn read(text: &str, reader: &mut Reader) -> Option<File> {
+fn read(text: &str, form: Form, reader: &mut Reader) -> Option<File> {
     let documents = match reconciler_yaml::documents(text) {
         Ok(documents) => documents,
         // Upstream never looks beyond the first document.
@@ -79,6 +87,14 @@ fn read(text: &str, reader: &mut Reader) -> Option<File> {
         }
     };
     let [first, rest @ ..] = &documents[..] else { return Some(File::default()) };
+    let first = &match form {
+        Form::Config => first.clone(),
+        Form::Values => match embedded(first) {
+            Ok(Embedded::Keys(config)) => config,
+            Ok(Embedded::File(text)) => return read(&text, Form::Config, reader),
+            Err(diagnostic) => return reader.error(first.line, diagnostic),
+        },
+    };
     if let Some(diagnostic) = mistaken_for_config(first, rest) {
         return reader.error(first.line, diagnostic);
     }

@@ -16,8 +16,11 @@ mod shape;
 mod template;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use reconciler_model::Needs;
+
+use crate::file::Form;
 
 pub use facts::Facts;
 pub use file::schema;
@@ -48,7 +51,13 @@ pub struct Config {
 impl Config {
     /// Reads a config from the bytes of its file.
     pub fn parse(bytes: &[u8]) -> Result<Self, ConfigError> {
-        file::parse(bytes)
+        file::parse(bytes, Form::Config)
+    }
+
+    /// Reads the config that the chart makes of a Helm values file. Lines are those of that file,
+    /// except within `configFile`.
+    pub fn parse_values(bytes: &[u8]) -> Result<Self, ConfigError> {
+        file::parse(bytes, Form::Values)
     }
 
     /// The facts that planning with this config depends on.

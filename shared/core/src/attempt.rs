@@ -107,6 +107,7 @@ impl Attempt<'_> {
     }
 
     pub(crate) async fn writer(&self, step: Step) -> Result<Permitted<'_>, Failure> {
+        self.pass.context.lookup.write_ban.clone().map_or(Ok(()), Err)?;
         self.permitted(&self.pass.context.limits.writes, step, self.pass.deadline).await
     }
 
@@ -182,6 +183,12 @@ impl Attempt<'_> {
         let shared = self.pass.context.machines.of(&node.metadata.uid, addresses);
         let result = shared.get(self.window(), fits, read).await;
         Ok(result.unwrap_or_else(|| Err(ReadError::Timeout.reading("its machine")))?.0)
+    }
+
+    /// Whether `failure` is a machine's silence, while an endpoint does answer.
+    pub(crate) async fn is_machine_unreachable(&self, failure: &Failure) -> bool {
+        let Ok(talos) = self.clients.talos() else { return false };
+        ReadError::is_silence(failure) && talos.ping(self.pass.deadline).await.is_ok()
     }
 
     /// What the control plane says of the cluster's network.

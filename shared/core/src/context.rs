@@ -4,16 +4,20 @@ use std::sync::Arc;
 
 use reconciler_model::{Csr, MaskSizes, Network};
 
-use crate::inputs::{Inputs, Sources};
+use crate::inputs::{ExtraSources, Inputs, Sources};
+use crate::installation::Lookup;
 use crate::limits::Limits;
 use crate::machines::Machines;
 use crate::metrics::Metrics;
 use crate::options::Options;
+use crate::reporting::Reporting;
 use crate::shared_read::SharedRead;
 
 pub(crate) struct Context {
     pub(crate) options: Options,
     pub(crate) inputs: Inputs,
+    pub(crate) reporting: Reporting,
+    pub(crate) lookup: Lookup,
     pub(crate) limits: Limits,
     pub(crate) metrics: Metrics,
     pub(crate) machines: Machines,
@@ -23,12 +27,19 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(sources: Sources, options: Options, needs_talos: bool) -> Self {
+    pub(crate) fn new(
+        sources: Sources,
+        extra: ExtraSources,
+        options: Options,
+        needs_talos: bool,
+    ) -> Self {
         let metrics = Metrics::new();
         Self {
-            inputs: Inputs::new(sources, needs_talos, metrics.talos_observer()),
+            inputs: Inputs::new(sources, extra, needs_talos, metrics.talos_observer()),
             limits: Limits::new(options.concurrency),
             options,
+            reporting: Reporting::default(),
+            lookup: Lookup::default(),
             metrics,
             machines: Machines::default(),
             network: SharedRead::default(),

@@ -94,5 +94,8 @@ pub(crate) async fn machine_of(
 ) -> Result<Arc<Machine>, Failure> {
     let config = attempt.config();
     let accept = |machine: &Machine| check_identity(config.reconciler.identity, node, machine);
-    attempt.machine(node, &machine_addresses(config, node)?, config.needs(), accept).await
+    let mut needs = config.needs();
+    needs.system |=
+        attempt.pass.context.lookup.compares_uuids && !node.status.node_info.system_uuid.is_empty();
+    attempt.machine(node, &machine_addresses(config, node)?, needs, accept).await
 }

@@ -9,13 +9,14 @@ use reconciler_model::{
 };
 use reconciler_plan::{
     Explanation, PlanOptions, Scope, check_identity, explain, likely_node_ip, machine_addresses,
-    runs_talos, scope,
+    runs_talos, scope, uuids_agree,
 };
 use reconciler_talos::{Saved, SavedMachine, Talos};
 use tokio::time::Instant;
 
+use crate::config_input::ConfigInput;
 use crate::engine::no_such_node;
-use crate::inputs::live_config;
+use crate::installation::OTHER_UUID;
 use crate::reconciler::Reconciler;
 use crate::source::Source;
 
@@ -28,6 +29,7 @@ impl Reconciler {
         deadline: Instant,
     ) -> Result<Explanation, Failure> {
         let inputs = &self.context.inputs;
+        self.context.lookup.refusal.clone().map_or(Ok(()), Err)?;
         let (config, cluster, talos) =
             (inputs.config().await?, inputs.cluster().await?, inputs.talos().await?);
         let node = talos.connect_during(cluster.until(deadline).node(name.as_str())).await;
@@ -40,6 +42,10 @@ impl Reconciler {
         };
         let mut machine = machine(&config, &talos, &node, deadline).await;
         machine.iter_mut().for_each(|machine| self.options().ipam.add_ranges_to(machine));
+        let is_foreign = machine.as_ref().is_ok_and(|it| uuids_agree(&node, it) == Some(false));
+        if is_foreign && self.context.lookup.compares_uuids {
+            tracing::warn!("{OTHER_UUID}");
+        }
         let options = PlanOptions { cluster_name: talos.cluster_name(), prune };
         let explanation =
             explain(&config, &node, machine.as_ref().map_err(Failure::clone), options);
@@ -85,7 +91,7 @@ pub async fn explain_saved(
     node_ips: &[IpAddr],
 ) -> Result<Explanation, Failure> {
     let config = match config {
-        Some(source) => live_config(source).current().await?,
+        Some(source) => ConfigInput::new(source).live.current().await?,
         None => Arc::default(),
     };
     let unusable = |cause, remedy| Failure::lasting(Step::Load, format!("facts: {cause}"), remedy);

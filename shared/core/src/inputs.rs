@@ -10,6 +10,7 @@ use reconciler_config::Config;
 use reconciler_model::{Failure, Step, text};
 use reconciler_talos::{Observer, Overrides, Talos, Talosconfig, TalosconfigError};
 
+use crate::config_input::ConfigInput;
 use crate::live::Live;
 use crate::source::{File, Source};
 
@@ -25,6 +26,12 @@ pub struct Sources {
     pub overrides: Overrides,
 }
 
+/// What [`Sources`], whose fields are public, cannot take in.
+#[derive(Default)]
+pub(crate) struct ExtraSources {
+    pub(crate) kube_context: Option<String>,
+}
+
 /// Where the credentials for Kubernetes are.
 pub enum Kubeconfig {
     /// In files, merged as kubectl does. They may name other files.
@@ -38,7 +45,12 @@ pub enum Kubeconfig {
 impl Kubeconfig {
     /// Reads the credentials once, for a command that needs nothing else.
     pub async fn open(self) -> Result<Arc<Cluster>, Failure> {
-        match live_cluster(self) {
+        self.open_context(None).await
+    }
+
+    /// The same, with `context` in place of the current one.
+    pub async fn open_context(self, context: Option<String>) -> Result<Arc<Cluster>, Failure> {
+        match live_cluster(self, context) {
             Some(live) => live.current().await,
             None => pod_cluster(),
         }
@@ -81,19 +93,24 @@ impl Clients {
 }
 
 pub(crate) struct Inputs {
-    config: Option<Live<Config>>,
+    config: Option<ConfigInput>,
     /// None in a pod, where kube follows the token by itself.
     cluster: Option<Live<Cluster>>,
     in_cluster: OnceLock<Result<Arc<Cluster>, Failure>>,
     talos: Live<Talos>,
-    needs_talos: bool,
+    pub(crate) needs_talos: bool,
 }
 
 impl Inputs {
-    pub(crate) fn new(sources: Sources, needs_talos: bool, observer: Observer) -> Self {
+    pub(crate) fn new(
+        sources: Sources,
+        extra: ExtraSources,
+        needs_talos: bool,
+        observer: Observer,
+    ) -> Self {
         Self {
-            config: sources.config.map(live_config),
-            cluster: live_cluster(sources.kubeconfig),
+            config: sources.config.map(ConfigInput::new),
+            cluster: live_cluster(sources.kubeconfig, extra.kube_context),
             in_cluster: OnceLock::new(),
             talos: live_talos(sources.talosconfig, sources.overrides, observer),
             needs_talos,
@@ -122,8 +139,21 @@ impl Inputs {
     }
 
     pub(crate) async fn config(&self) -> Result<Arc<Config>, Failure> {
-        let current = OptionFuture::from(self.config.as_ref().map(Live::current));
+        let current = OptionFuture::from(self.config.as_ref().map(|it| it.live.current()));
         current.await.unwrap_or_else(|| Ok(Arc::default()))
+    }
+
+    pub(crate) fn has_config(&self) -> bool {
+        self.config.is_some()
+    }
+
+    pub(crate) fn set_config(&mut self, source: Box<dyn Source>) {
+        self.config = Some(ConfigInput::new(source));
+    }
+
+    /// See [`ConfigInput::in_use`].
+    pub(crate) fn config_in_use(&self) -> Option<(String, String)> {
+        self.config.as_ref()?.in_use()
     }
 
     pub(crate) async fn cluster(&self) -> Result<Arc<Cluster>, Failure> {
@@ -144,17 +174,7 @@ impl Inputs {
     }
 }
 
-pub(crate) fn live_config(source: Box<dyn Source>) -> Live<Config> {
-    let name = source.name();
-    Live::new("config", source, move |bytes| {
-        let config =
-            Config::parse(bytes).map_err(|error| (error.to_string(), "correct the file"))?;
-        config.warnings.iter().for_each(|warning| tracing::warn!("config {name}: {warning}"));
-        Ok(config)
-    })
-}
-
-fn live_cluster(kubeconfig: Kubeconfig) -> Option<Live<Cluster>> {
+fn live_cluster(kubeconfig: Kubeconfig, context: Option<String>) -> Option<Live<Cluster>> {
     let (source, paths): (Box<dyn Source>, _) = match kubeconfig {
         Kubeconfig::Files(paths) => {
             (Box::new(paths.iter().cloned().map(File).collect::<Vec<_>>()), Some(paths))
@@ -164,9 +184,11 @@ fn live_cluster(kubeconfig: Kubeconfig) -> Option<Live<Cluster>> {
     };
     let origin = format!("kubeconfig {}", source.name());
     Some(Live::new("kubeconfig", source, move |bytes| {
+        let context = context.as_deref();
         let cluster = match &paths {
-            Some(paths) => credentials::from_files(&origin, paths),
-            None => text::decode(bytes).and_then(|text| credentials::from_text(&origin, &text)),
+            Some(paths) => credentials::from_files_in(&origin, paths, context),
+            None => text::decode(bytes)
+                .and_then(|text| credentials::from_text_in(&origin, &text, context)),
         };
         cluster.map_err(|cause| (cause, "give a working one with --kubeconfig or KUBECONFIG"))
     }))

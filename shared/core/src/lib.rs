@@ -8,6 +8,8 @@
 //! nothing that correctness depends on: any number of copies may work on one cluster.
 
 mod attempt;
+mod builder;
+mod config_input;
 mod context;
 mod controller;
 mod controllers;
@@ -17,6 +19,7 @@ mod explain;
 mod hints;
 mod inputs;
 mod inspection;
+mod installation;
 mod item;
 mod limits;
 mod live;
@@ -25,17 +28,21 @@ mod metrics;
 mod options;
 pub mod queue;
 mod reconciler;
+mod reporting;
 mod request;
 pub mod retry;
 mod run;
 mod shared_read;
 mod source;
+mod status;
 mod sweep_order;
 mod warning;
 
+pub use builder::Builder;
 pub use doctor::{Diagnosis, Examination};
 pub use explain::explain_saved;
 pub use inputs::{Kubeconfig, Sources};
+pub use installation::InstallationChoice;
 pub use live::Live;
 pub use options::{CsrVerify, Options};
 pub use reconciler::{Enqueued, Reconciler};
@@ -43,3 +50,4 @@ pub use reconciler_plan::ipam::{Allocator, Settings as IpamSettings};
 pub use reconciler_talos::{Overrides, Saved};
 pub use request::{Csrs, Progress, Request, Target};
 pub use source::{File, ReadOnce, Source};
+pub use status::Counts;

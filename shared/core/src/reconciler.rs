@@ -13,10 +13,11 @@ use tokio::time::Instant;
 use crate::context::Context;
 use crate::engine::{Engine, Output, report_of};
 use crate::hints;
-use crate::inputs::Sources;
+use crate::inputs::{ExtraSources, Sources};
 use crate::item::Item;
 use crate::options::Options;
 use crate::queue::{Ticket, WorkQueue};
+use crate::reporting;
 use crate::request::{Csrs, Progress, Request, Target};
 use crate::run::Run;
 use crate::sweep_order::SweepOrder;
@@ -36,7 +37,11 @@ impl Reconciler {
     /// Makes a reconciler. Nothing is read until it is needed.
     pub fn new(sources: Sources, options: Options) -> Self {
         let needs_talos = options.needs_talos();
-        let context = Arc::new(Context::new(sources, options, needs_talos));
+        Self::with_context(Context::new(sources, ExtraSources::default(), options, needs_talos))
+    }
+
+    pub(crate) fn with_context(context: Context) -> Self {
+        let context = Arc::new(context);
         let queue = WorkQueue::new(Engine::new(context.clone(), false));
         Self { context, queue, sweeps: Mutex::default() }
     }
@@ -45,7 +50,28 @@ impl Reconciler {
     /// before any work.
     pub async fn load(&self) -> Result<(), Failure> {
         self.queue.worker().controllers.check_options()?;
-        self.context.inputs.clients().await.map(drop)
+        self.context.inputs.clients().await?;
+        self.context.lookup.refusal.clone().map_or(Ok(()), Err)
+    }
+
+    /// [`Reconciler::load`], for a process that will exit if it fails. An installation first tells
+    /// the waiting Nodes why.
+    pub async fn start(&self) -> Result<(), Failure> {
+        let Err(failure) = self.load().await else { return Ok(()) };
+        let deadline = Instant::now() + Duration::from_mins(1);
+        reporting::warn_waiting_nodes(&self.context, None, &failure, deadline).await;
+        Err(failure)
+    }
+
+    /// Names the API server and the Talos endpoints.
+    pub async fn describe_connections(&self) -> Result<String, Failure> {
+        let clients = self.context.inputs.clients().await?;
+        let mut text = format!("the cluster at {}", clients.cluster.url());
+        if let Ok(talos) = clients.talos() {
+            let endpoints = Vec::from_iter(talos.endpoints().map(ToString::to_string));
+            text += &format!(", with facts from Talos at {}", endpoints.join(", "));
+        }
+        Ok(text)
     }
 
     /// Does what `request` asks. A failure is part of the report, and stops no other object.
@@ -58,6 +84,10 @@ impl Reconciler {
         finished(match &request.target {
             Target::Hinted { nodes, csrs } => Box::pin(run.some(nodes, csrs)).await,
             Target::Named(nodes) => Box::pin(run.some(nodes, &Csrs::NONE)).await,
+            Target::Sweep(selector) if *selector == Selector::default() && !request.dry_run => {
+                let sweep = Box::pin(run.sweep(selector, sweeps));
+                Box::pin(reporting::sweep(&self.context, request.deadline, sweep)).await
+            }
             Target::Sweep(selector) => Box::pin(run.sweep(selector, sweeps)).await,
         })
     }

@@ -7,9 +7,18 @@ use jiff::SignedDuration;
 use reconciler_model::names::is_subdomain;
 use url::Url;
 
+use crate::messages::{logs_json, print_error};
+
 /// Parses the command line and the environment, or exits with status 2.
 pub fn parse<T: Parser>() -> T {
-    T::from_arg_matches(&command::<T>().get_matches()).unwrap_or_else(|error| error.exit())
+    let matches = command::<T>().try_get_matches();
+    matches.and_then(|matches| T::from_arg_matches(&matches)).unwrap_or_else(|error| {
+        if error.use_stderr() && logs_json() {
+            print_error(error.to_string().trim_start_matches("error: ").trim());
+            std::process::exit(error.exit_code());
+        }
+        error.exit()
+    })
 }
 
 /// `T`'s command, in which every flag has a variable, every switch may take `=true` or `=false`,
@@ -65,6 +74,11 @@ pub fn url(text: &str) -> Result<Url, &'static str> {
 pub fn label(name: &str) -> Result<String, &'static str> {
     let is_valid = is_subdomain(name) && !name.contains('.') && name.len() <= 63;
     is_valid.then(|| name.to_owned()).ok_or("use up to 63 lower-case letters, digits and '-'")
+}
+
+/// Parses the name of a Kubernetes object.
+pub fn object_name(name: &str) -> Result<String, &'static str> {
+    is_subdomain(name).then(|| name.to_owned()).ok_or("use lower-case letters, digits, '-' and '.'")
 }
 
 #[cfg(test)]

@@ -9,11 +9,15 @@ use reconciler_model::{Controller, Controllers};
 
 use crate::ControllersFlag;
 use crate::args::label;
+use crate::given::Given;
 
 /// Which controllers run, and how.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Controllers", about = None, long_about = None)]
 pub(crate) struct ControllerFlags {
+    #[command(flatten)]
+    given: Given,
+
     #[command(flatten)]
     controllers: ControllersFlag,
 
@@ -96,6 +100,28 @@ impl ControllerFlags {
             _ => {}
         }
         self.options_for(controllers)
+    }
+
+    /// `installed`, except where a flag was given, which then counts as it does in `own`.
+    pub(crate) fn options_over(&self, own: Options, installed: Options) -> Options {
+        let (given, ours, theirs) = (&self.given, own.ipam, installed.ipam);
+        let ipam = IpamSettings {
+            allocator: given.pick("cidr_allocator_type", ours.allocator, theirs.allocator),
+            pods: given.pick("cluster_cidr", ours.pods, theirs.pods),
+            services: given.pick("service_cluster_ip_range", ours.services, theirs.services),
+            size: ours.size.or(theirs.size),
+            size_ipv4: ours.size_ipv4.or(theirs.size_ipv4),
+            size_ipv6: ours.size_ipv6.or(theirs.size_ipv6),
+            namespace: given.pick("claim_namespace", ours.namespace, theirs.namespace),
+        };
+        let deletions = (own.max_node_deletions, installed.max_node_deletions);
+        Options {
+            controllers: given.pick("controllers", own.controllers, installed.controllers),
+            concurrency: own.concurrency,
+            csr_verify: given.pick("csr_verify", own.csr_verify, installed.csr_verify),
+            ipam,
+            max_node_deletions: given.pick("max_node_deletions", deletions.0, deletions.1),
+        }
     }
 
     fn options_for(&self, controllers: Controllers) -> Options {

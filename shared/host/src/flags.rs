@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use reconciler_core::{
-    File, Kubeconfig, Options, Overrides, ReadOnce, Reconciler, Source, Sources,
+    Builder, File, Kubeconfig, Options, Overrides, ReadOnce, Reconciler, Source, Sources,
 };
 
+use crate::args::{label, object_name};
 use crate::controllers::ControllerFlags;
 
 /// Where Talos mounts the Secret of a `talos.dev` ServiceAccount.
@@ -36,6 +37,18 @@ pub struct ReconcilerFlags {
     #[arg(long, value_name = "LIST")]
     talos_endpoints: Option<String>,
 
+    /// Report an initialised Node whose machine does not answer as skipped, not as failed
+    #[arg(long)]
+    allow_unreachable: bool,
+
+    /// Be an installation: renew this Lease in kube-system after each sweep that worked
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    status_lease: Option<String>,
+
+    /// The ConfigMap from which --cloud-config is mounted, for the status Lease to name
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = namespaced_name)]
+    cloud_config_map: Option<String>,
+
     #[command(flatten)]
     controllers: ControllerFlags,
 }
@@ -49,24 +62,50 @@ pub struct ConfigFlag {
     pub cloud_config: Option<PathBuf>,
 }
 
-/// `--kubeconfig` alone.
+/// `--kubeconfig` and `--context` alone.
 #[derive(Args, Clone, Debug)]
 #[command(about = None, long_about = None)]
 pub struct KubeconfigFlag {
     /// Credentials for Kubernetes [default: $KUBECONFIG, ~/.kube/config, then the pod's]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context to use, instead of its current one
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
 }
 
 impl ReconcilerFlags {
     /// A reconciler that reads the files which the flags and the environment name.
     pub fn reconciler(&self) -> Reconciler {
-        Reconciler::new(self.sources(), self.options())
+        self.builder(self.sources()).build()
+    }
+
+    /// The same before it is built, with other `sources`.
+    pub fn builder(&self, sources: Sources) -> Builder {
+        let builder = Builder::new(sources, self.options())
+            .kube_context(self.kubeconfig.context.clone())
+            .allow_unreachable(self.allow_unreachable);
+        match self.status_lease.clone() {
+            Some(name) => builder.status_lease(name, self.cloud_config_map.clone()),
+            None => builder,
+        }
+    }
+
+    /// Whether these are the flags of an installation, which then looks for no other.
+    pub fn is_installation(&self) -> bool {
+        self.status_lease.is_some()
+    }
+
+    /// An installation's options, except where a flag was given, which then counts as in `own`.
+    pub fn options_over(&self, own: Options, installed: Options) -> Options {
+        self.controllers.options_over(own, installed)
     }
 
     /// The same, for a process that only watches for what the controllers of another need.
     pub fn watcher(&self) -> Reconciler {
-        Reconciler::new(self.sources(), self.controllers.watching())
+        let builder = Builder::new(self.sources(), self.controllers.watching());
+        builder.kube_context(self.kubeconfig.context.clone()).build()
     }
 
     /// The files which the flags and the environment name.
@@ -105,11 +144,17 @@ impl KubeconfigFlag {
             return Kubeconfig::Files(if found.is_empty() { missing } else { found });
         }
         let usual = home().join(".kube/config");
-        if !usual.exists() && is_in_pod() {
+        // A pod's service account has no contexts, so one that is named must not be ignored.
+        if !usual.exists() && is_in_pod() && self.context.is_none() {
             return Kubeconfig::InCluster;
         }
         Kubeconfig::Files(vec![usual])
     }
+}
+
+fn namespaced_name(text: &str) -> Result<String, &'static str> {
+    let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
+    Ok(format!("{}/{}", label(namespace)?, object_name(name)?))
 }
 
 fn file(path: PathBuf) -> Box<dyn Source> {
@@ -125,6 +170,10 @@ fn find_talosconfig() -> PathBuf {
     let usual = path_in("TALOS_HOME").unwrap_or_else(|| home().join(".talos")).join("config");
     let (named, pods) = (path_in("TALOSCONFIG"), PathBuf::from(POD_TALOSCONFIG));
     let found = named.iter().chain([&usual, &pods]).find(|path| path.exists()).cloned();
+    if let Some((named, found)) = named.as_ref().zip(found.as_ref()).filter(|(a, b)| a != b) {
+        let (named, found) = (named.display(), found.display());
+        tracing::warn!("TALOSCONFIG names {named}, which does not exist, so {found} is used");
+    }
     found.or(named).unwrap_or(if is_in_pod() { pods } else { usual })
 }
 

@@ -1,6 +1,7 @@
 //! Logs, on standard error.
 
 use clap::{Args, ValueEnum};
+use reconciler_model::keys::REPORT_LOG;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::MakeWriter;
@@ -31,10 +32,28 @@ enum Format {
 impl LogFlags {
     /// Starts logging to `writer`. Call it once.
     pub fn start(&self, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
+        self.start_with(self.log_level, writer);
+    }
+
+    /// The same for a command that prints its report as a table. Text logs then leave out what the
+    /// table says, since both are read in one place.
+    pub fn start_beside_table(&self, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
+        match self.log_format {
+            Format::Text => self.start_with(LevelFilter::OFF, writer),
+            Format::Json => self.start(writer),
+        }
+    }
+
+    fn start_with(
+        &self,
+        report_level: LevelFilter,
+        writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,
+    ) {
         // Only our own crates: we report libraries' errors ourselves, and at low levels they log
         // headers and bodies, which hold tokens.
         let ours = Targets::new()
-            .with_targets(["talos_reconciler", "reconciler_"].map(|t| (t, self.log_level)));
+            .with_targets(["talos_reconciler", "reconciler_"].map(|t| (t, self.log_level)))
+            .with_target(REPORT_LOG, report_level);
         let registry = tracing_subscriber::registry().with(ours);
         let layer = tracing_subscriber::fmt::layer()
             .with_writer(Escaping(writer))

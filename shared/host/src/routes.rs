@@ -66,6 +66,18 @@ impl Routes {
         Self { handlers, router, may_work_after_answer: false }
     }
 
+    /// `/healthz` and `/metrics` alone, for a process that takes no events over HTTP.
+    pub fn monitoring_only(reconciler: Arc<Reconciler>) -> Self {
+        let access = Access { tokens: None, admission: None, allow_unauthenticated: false };
+        let handlers = Arc::new(Handlers::new(reconciler, Arc::new(access)));
+        let router = Router::new()
+            .route("/healthz", only("GET", get(async || reply::ok())))
+            .route("/metrics", only("GET", get(handlers::metrics)))
+            .fallback(async || reply::not_found())
+            .with_state(handlers.clone());
+        Self { handlers, router, may_work_after_answer: false }
+    }
+
     /// Adds `/readyz` and `/metrics`, which mean something only in a process that stays.
     #[must_use]
     pub fn with_monitoring(self) -> Self {

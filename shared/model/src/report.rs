@@ -70,9 +70,14 @@ impl Verdict {
         Self { reason: Some(reason.into()), ..self }
     }
 
-    /// Whether the object could get further later.
+    /// Whether this is an initialised Node that was skipped because its machine does not answer.
+    pub fn is_unreachable(&self) -> bool {
+        self.outcome == Outcome::Skipped && self.error.is_some()
+    }
+
+    /// Whether the object could get further later. An unreachable Node is left to the sweep.
     pub fn is_worth_retrying(&self) -> bool {
-        self.error.as_ref().is_some_and(Failure::is_retryable)
+        !self.is_unreachable() && self.error.as_ref().is_some_and(Failure::is_retryable)
     }
 }
 
@@ -127,7 +132,7 @@ pub enum Outcome {
     Deleted,
     /// The certificate request could be neither approved nor denied. See the error.
     Pending,
-    /// The object is not ours, or is gone.
+    /// The object is not ours, is gone, or [is unreachable](Verdict::is_unreachable).
     Skipped,
     /// See the error.
     Failed,

@@ -39,10 +39,31 @@ pub fn check_identity(identity: Identity, node: &Node, machine: &Machine) -> Res
     }
 }
 
-/// Firmware without a UUID gives all zeros or all ones, which many machines share.
+/// Whether `machine` has the UUID that the kubelet of `node` reports. `None` if either has none.
+///
+/// Readers of SMBIOS differ in the byte order of the first three groups, so both orders count.
+pub fn uuids_agree(node: &Node, machine: &Machine) -> Option<bool> {
+    let (reported, read) = (&node.status.node_info.system_uuid, &machine.system.uuid);
+    let agree = || same_uuid(reported, read) || same_uuid(reported, &byte_swapped(read));
+    (!is_placeholder(reported) && !is_placeholder(read)).then(agree)
+}
+
+fn byte_swapped(uuid: &str) -> String {
+    let swap = |(index, group): (usize, &str)| match index {
+        0..3 => Vec::from_iter(group.chars()).rchunks(2).flatten().collect(),
+        _ => group.to_owned(),
+    };
+    Vec::from_iter(uuid.split('-').enumerate().map(swap)).join("-")
+}
+
 fn same_uuid(a: &str, b: &str) -> bool {
-    let all = |digit: char| a.chars().all(|c| c == '-' || c.eq_ignore_ascii_case(&digit));
-    a.eq_ignore_ascii_case(b) && !all('0') && !all('f')
+    a.eq_ignore_ascii_case(b) && !is_placeholder(a)
+}
+
+/// Firmware without a UUID gives all zeros or all ones, which many machines share.
+fn is_placeholder(uuid: &str) -> bool {
+    let all = |digit: char| uuid.chars().all(|c| c == '-' || c.eq_ignore_ascii_case(&digit));
+    all('0') || all('f')
 }
 
 #[cfg(test)]
@@ -64,6 +85,21 @@ mod tests {
         assert!(!accepts(Identity::Name, "other", uuid));
         assert!(accepts(Identity::NameOrUuid, "other", uuid));
         assert!(accepts(Identity::None, "other", ""));
+    }
+
+    #[test]
+    fn uuids_agree_in_either_byte_order_and_a_missing_one_says_nothing() {
+        let (mut node, mut machine) = (node("10.0.0.1"), machine("metal", &[]));
+        node.status.node_info.system_uuid = "42010203-0405-0607-0809-0A0B0C0D0E0F".into();
+        for (uuid, expected) in [
+            ("42010203-0405-0607-0809-0a0b0c0d0e0f", Some(true)),
+            ("03020142-0504-0706-0809-0a0b0c0d0e0f", Some(true)),
+            ("42010204-0405-0607-0809-0a0b0c0d0e0f", Some(false)),
+            ("", None),
+        ] {
+            machine.system.uuid = uuid.into();
+            assert_eq!(uuids_agree(&node, &machine), expected, "{uuid}");
+        }
     }
 
     #[test]

@@ -32,7 +32,7 @@ pub use explain::{
     AddressExplanation, Explanation, ExpressionExplanation, RuleExplanation, TermExplanation,
     explain, likely_node_ip,
 };
-pub use identity::check_identity;
+pub use identity::{check_identity, uuids_agree};
 pub use node::{Plan, PlanOptions, plan};
 pub use scope::{Scope, machine_addresses, runs_talos, scope};
 pub use triage::may_need_work;

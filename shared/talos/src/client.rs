@@ -88,7 +88,16 @@ impl Talos {
         let node = Some(address);
         let read =
             |channel| facts::machine(Resources { channel, node, observer: &self.observer }, needs);
-        self.call(read, deadline).await
+        let result = self.call(read, deadline).await;
+        if matches!(result, Err(ReadError::Timeout)) {
+            self.observe_hang();
+        }
+        result
+    }
+
+    /// Calls that are given up never end, so they cannot count themselves as errors.
+    pub(crate) fn observe_hang(&self) {
+        (self.observer)("platformmetadata", None);
     }
 
     /// Reads what the control plane says about the cluster.

@@ -8,6 +8,8 @@ use tonic::{Code, Status};
 
 /// How the cause of a [`ReadError::Endpoint`] starts when the endpoint was reached.
 pub(crate) const REFUSED: &str = "it refuses our credentials";
+const SILENT_MACHINE: &str =
+    "check that the machine is up and that the control plane reaches its port 50000";
 
 /// Why a call failed. The variant says whose fault it is.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,6 +50,12 @@ impl From<Status> for ReadError {
 }
 
 impl ReadError {
+    /// Whether `failure` was made from [`ReadError::Unavailable`] or [`ReadError::Timeout`].
+    /// A [`Failure`] has no field that could keep the variant.
+    pub fn is_silence(failure: &Failure) -> bool {
+        failure.remedy == SILENT_MACHINE
+    }
+
     /// The error as the failure of reading the machine at `address`.
     pub fn at(&self, address: IpAddr) -> Failure {
         self.reading(&format!("the machine at {address}"))
@@ -66,10 +74,7 @@ impl ReadError {
                 "use control plane machines as endpoints, and a talosconfig with the role os:reader",
             ),
             Self::Other(_) => (Retry::Later, "see `talosctl logs apid` on the machine"),
-            Self::Unavailable(_) | Self::Timeout => (
-                Retry::Later,
-                "check that the machine is up and that the control plane reaches its port 50000",
-            ),
+            Self::Unavailable(_) | Self::Timeout => (Retry::Later, SILENT_MACHINE),
         };
         Failure::passing(Step::ReadMachine, format!("cannot read {what}: {self}"), remedy)
             .retried(retry)

@@ -6,6 +6,7 @@
 
 mod channel;
 mod client;
+mod cluster_id;
 mod connection;
 mod control_plane;
 mod endpoint;

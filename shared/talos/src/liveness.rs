@@ -33,7 +33,8 @@ impl Talos {
                 node: Some(address),
                 observer: &self.observer,
             };
-            match timeout(READ_TIMEOUT, facts::machine(from, needs)).await {
+            let read = timeout(READ_TIMEOUT, facts::machine(from, needs)).await;
+            match read.inspect_err(|_| self.observe_hang()) {
                 Err(_) | Ok(Err(ReadError::Unavailable(_) | ReadError::Timeout)) => {
                     version(channel).await.map(|_| None)
                 }

@@ -1,6 +1,7 @@
 //! Each endpoint by itself. In ordinary use, failover hides a bad one until it is the last.
 
 use futures::future::join_all;
+use jiff::Timestamp;
 use reconciler_model::{Failure, Step};
 use talos_proto::specs::ControllerManagerConfig;
 use tokio::time::{Instant, timeout_at};
@@ -12,15 +13,19 @@ use crate::error::REFUSED;
 use crate::resources::Resources;
 use crate::{Endpoint, ReadError, Talos};
 
+/// The last is the endpoint's alert for our certificate, also if that is not valid yet.
+const CLOCK_ERRORS: [&str; 3] = ["certificate expired", "not valid yet", "CertificateExpired"];
+
 impl Talos {
     /// Every endpoint, with its Talos version or with why machines cannot be read through it.
     pub async fn survey(&self, deadline: Instant) -> Vec<(Endpoint, Result<String, Failure>)> {
         let deadline = deadline.min(Instant::now() + READ_TIMEOUT);
+        let is_early = Timestamp::now() < self.not_before();
         let ask = async |client: &EndpointClient| {
             let answer = timeout_at(deadline, client.call(|channel| self.describe(channel))).await;
             (
                 client.endpoint.clone(),
-                judge(&client.endpoint, answer.unwrap_or(Err(ReadError::Timeout))),
+                judge(&client.endpoint, is_early, answer.unwrap_or(Err(ReadError::Timeout))),
             )
         };
         join_all(self.endpoints.iter().map(ask)).await
@@ -34,8 +39,10 @@ impl Talos {
     }
 }
 
+/// `is_early` means that our certificate is not valid yet. The alert that says so is often lost.
 fn judge(
     endpoint: &Endpoint,
+    is_early: bool,
     answer: Result<Option<String>, ReadError>,
 ) -> Result<String, Failure> {
     const UNREACHABLE: &str = "check that the machine is up and that no firewall closes this port \
@@ -54,7 +61,7 @@ fn judge(
                 "check the proxy and its password, or name the endpoint in NO_PROXY"
             } else if cause.contains("not valid for name") {
                 "add this name or address to machine.certSANs, or use one that is there"
-            } else if cause.contains("certificate expired") || cause.contains("not valid yet") {
+            } else if is_early || CLOCK_ERRORS.iter().any(|error| cause.contains(error)) {
                 "set the clocks right, here and on the machine"
             } else if cause.contains("peer certificate") || cause.contains("fatal alert") {
                 "the talosconfig is another cluster's, or older than its CA: make one with \

@@ -73,3 +73,27 @@ async fn the_shipped_schema_is_the_one_that_the_types_give() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_helm_values_file_is_checked_as_the_chart_reads_it() -> Result<()> {
+    let image = "image: {repository: a}\n";
+    for (values, code, words) in [
+        ("", 0, "is valid: 0 rules, 0 warnings"),
+        (include_str!("../../../infra/chart/values.yaml"), 0, "is valid: 0 rules, 0 warnings"),
+        (&format!("{image}transformations:\n- labels: {{a: b}}"), 0, "is valid: 1 rule,"),
+        (
+            &format!("{image}transformations:\n- labels: {{a: '{{{{ .zone }}}}'}}"),
+            2,
+            "line 3, rule 1",
+        ),
+        (&format!("{image}config:\n  reconciler: {{identity: uuid}}"), 2, "line 3"),
+        ("configFile: |\n  transformations:\n  - lables: {}", 2, "did you mean labels?"),
+        ("{configFile: '{}', transformations: [{}]}", 2, "configFile replaces transformations"),
+        ("reconciler: {identity: none}", 2, "goes under `config`"),
+        ("kind: HelmRelease", 2, "give only the values"),
+    ] {
+        let output = check(values, &["--strict", "--values", "ccm-config.yaml"]).await?;
+        assert_mentions(output.exited(code)?.stdout, &[words]);
+    }
+    Ok(())
+}

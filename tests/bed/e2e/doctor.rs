@@ -283,3 +283,15 @@ async fn a_misspelt_config_key_is_a_warning() -> Result<()> {
     doctor(&world.product, "").await?.has("config", "warning", &["clustrName", "clusterName"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_certificate_that_is_not_valid_yet_is_a_clock_problem() -> Result<()> {
+    let world = world().await?;
+    let not_before = Some(SystemTime::now() + DAY);
+    world.issue_talosconfig(Credentials { not_before, ..Credentials::default() })?;
+    let checks = doctor(&world.product, "").await?;
+    checks.has("talosconfig", "warning", &["not valid until", "clocks"]);
+    let endpoint = checks.has("talos-endpoint", "failed", &["clocks"]);
+    assert!(!endpoint.to_string().contains("another cluster"));
+    Ok(())
+}

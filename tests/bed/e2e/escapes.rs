@@ -28,7 +28,7 @@ async fn in_every_format(product: &Product, args: &[&str]) -> Result<Value> {
     let flags = ["--log-level=debug", "--log-format=json", "-o=json"];
     let json = product.run(&[args, &flags].concat()).await?;
     assert_escaped(&json);
-    for line in json.stderr.lines().filter(|line| !line.starts_with("error: ")) {
+    for line in json.stderr.lines() {
         serde_json::from_str::<Value>(line)?;
     }
     json.json()

@@ -23,6 +23,7 @@ mod faults;
 mod http;
 mod identity;
 mod lifecycle;
+mod operating;
 #[cfg(target_os = "linux")]
 mod overload;
 mod ownership;

@@ -161,7 +161,7 @@ async fn a_proxy_that_is_no_url_stops_the_run_and_is_not_quoted() -> Result<()> 
         assert_has_no_password(&output);
         assert_mentions(output.stderr, &words);
     }
-    world.assert_nothing_was_called();
+    assert_eq!((world.writes()?.len(), world.talos.calls()), (0, 0));
     Ok(())
 }
 

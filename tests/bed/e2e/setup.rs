@@ -258,7 +258,11 @@ async fn the_kubeconfig_initialises_a_node_and_can_do_no_more() -> Result<()> {
     world.expect(&world.join().await?, "initialized").await?;
 
     let least = ["nodes [get list patch]", "nodes/status [patch]"];
-    assert_eq!(rights(&world.product, "kube-system").await?, least);
+    let status = [
+        "leases.coordination.k8s.io [list]",
+        "leases.coordination.k8s.io [talos-reconciler-external] [create patch]",
+    ];
+    assert_eq!(rights(&world.product, "kube-system").await?, [status, least].concat());
     assert_eq!(
         rights(&world.product, "default").await?,
         ["events [create get patch]", least[0], least[1]]

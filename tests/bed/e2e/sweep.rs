@@ -17,7 +17,9 @@ async fn a_selector_picks_its_nodes_and_a_second_sweep_only_lists() -> Result<()
 
     let before = world.requests()?.len();
     assert_eq!(outcomes(&sweep().await?), ["unchanged"; 2]);
-    assert_eq!(world.requests()?[before..].iter().map(|it| &it.verb).collect::<Vec<_>>(), ["list"]);
+    let requests = world.requests()?.into_iter().skip(before);
+    let requests = Vec::from_iter(requests.map(|it| format!("{} {}", it.verb, it.resource)));
+    assert_eq!(requests, ["list leases", "list nodes"]);
     Ok(())
 }
 
@@ -63,7 +65,11 @@ async fn all_reaches_the_nodes_beyond_the_first_page() -> Result<()> {
 
     let report = world.reconcile(&["--all"]).await?.exited(0)?.json()?;
     assert_eq!(outcomes(&report), [vec!["skipped"; OTHERS], vec!["initialized"]].concat());
-    let lists: Vec<_> = world.requests()?.into_iter().filter(|it| it.verb == "list").collect();
+    let lists: Vec<_> = world
+        .requests()?
+        .into_iter()
+        .filter(|it| it.verb == "list" && it.resource == "nodes")
+        .collect();
     assert!(lists.len() > 1 && lists.iter().all(|it| it.uri.contains("limit=")), "{lists:?}");
     Ok(())
 }

@@ -23,6 +23,8 @@ pub struct Credentials {
     pub endpoints: Option<Vec<String>>,
     /// When the client certificate expires. `None` means in a year.
     pub not_after: Option<SystemTime>,
+    /// When it starts. `None` means a day ago.
+    pub not_before: Option<SystemTime>,
     /// The context's `cluster` key.
     pub cluster: Option<String>,
     /// The client's role. `None` means `os:reader`.
@@ -57,7 +59,8 @@ impl Authority {
     ) -> Result<String> {
         let role = credentials.role.as_deref().unwrap_or("os:reader");
         let not_after = credentials.not_after.unwrap_or_else(|| from_now(YEAR));
-        let params = params(&[], (DnType::OrganizationName, role), not_after)?;
+        let mut params = params(&[], (DnType::OrganizationName, role), not_after)?;
+        params.not_before = credentials.not_before.map_or(params.not_before, Into::into);
         let (certificate, key) = self.issue(params, ExtendedKeyUsagePurpose::ClientAuth)?;
         let mut context = json!({
             "endpoints": credentials.endpoints.unwrap_or_else(|| vec![default_endpoint]),

@@ -14,12 +14,13 @@ use crate::yaml;
 /// The host in every machine's `cluster.controlPlane.endpoint`.
 pub const CLUSTER_ENDPOINT: &str = "api.example.com";
 
-/// The cluster's pod and service ranges.
+/// The cluster's pod and service ranges, and its ID.
 #[derive(Clone)]
 pub(crate) struct Ranges {
     pub pods: Vec<String>,
     pub services: Vec<String>,
     pub mask_sizes: specs::NodeCidrMaskSizes,
+    pub cluster_id: String,
 }
 
 impl Default for Ranges {
@@ -28,6 +29,7 @@ impl Default for Ranges {
             pods: vec!["10.244.0.0/16".into()],
             services: vec!["10.96.0.0/12".into()],
             mask_sizes: Default::default(),
+            cluster_id: "simulator".into(),
         }
     }
 }
@@ -63,10 +65,11 @@ impl Definition {
     }
 }
 
-static DEFINITIONS: LazyLock<[Definition; 11]> = LazyLock::new(|| {
+static DEFINITIONS: LazyLock<[Definition; 12]> = LazyLock::new(|| {
     [
         Definition::of::<specs::AddressSpec>("AddressSpec"),
         Definition::of::<specs::AddressStatus>("AddressStatus"),
+        Definition::of::<specs::ClusterInfo>("Info"),
         Definition::of::<specs::ControllerManagerConfig>("ControllerManagerConfig"),
         Definition::of::<specs::HostnameStatus>("HostnameStatus"),
         Definition::of::<specs::KubePrismEndpoints>("KubePrismEndpoint"),
@@ -99,6 +102,7 @@ impl Resources {
             node_ip_config(machine, ranges),
             node_ip(machine),
             cluster_endpoint(),
+            cluster_info(ranges),
         ];
         all.extend(machine.control_plane.then(|| controller_manager_config(ranges)));
         for address in &machine.addresses {
@@ -159,6 +163,13 @@ fn node_ip_config(machine: &Machine, ranges: &Ranges) -> Resource {
     single(&spec, &json!({"excludeSubnets": spec.exclude_subnets}))
 }
 
+fn cluster_info(Ranges { cluster_id, .. }: &Ranges) -> Resource {
+    single(
+        &specs::ClusterInfo { cluster_id: cluster_id.clone() },
+        &json!({"clusterId": cluster_id}),
+    )
+}
+
 fn cluster_endpoint() -> Resource {
     let endpoints = vec![specs::KubePrismEndpoint { host: CLUSTER_ENDPOINT.into() }];
     single(
@@ -167,7 +178,7 @@ fn cluster_endpoint() -> Resource {
     )
 }
 
-fn controller_manager_config(Ranges { pods, services, mask_sizes }: &Ranges) -> Resource {
+fn controller_manager_config(Ranges { pods, services, mask_sizes, .. }: &Ranges) -> Resource {
     let spec = specs::ControllerManagerConfig {
         cloud_provider: "external".into(),
         pod_cidrs: pods.clone(),

@@ -68,6 +68,11 @@ impl Simulator {
         self.fleet.edit_ranges(|it| (it.mask_sizes.ipv4, it.mask_sizes.ipv6) = (ipv4, ipv6));
     }
 
+    /// Replaces the cluster's ID, which is otherwise the same for every simulator.
+    pub fn set_cluster_id(&self, id: &str) {
+        self.fleet.edit_ranges(|it| it.cluster_id = id.into());
+    }
+
     /// Replaces the machine that the control plane endpoints run on.
     pub fn set_control_plane(&self, machine: Machine) {
         self.fleet.set_control_plane(machine);

@@ -11,9 +11,11 @@ use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
 use reconciler_model::{Finding, Health};
 use serde_json::json;
+use tokio::time::Instant;
 
 use self::function::Remote;
 use crate::function_url::FunctionUrl;
+use crate::installation::InstallationFlag;
 use crate::output::{Format, OutputFlag, print_json, print_lines};
 
 /// How many names a line of the table has. JSON has all.
@@ -41,12 +43,19 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = duration)]
     stuck_after: Duration,
 
+    /// How long ago a sweep may last have worked
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = duration)]
+    sweep_overdue_after: Duration,
+
     /// The limit for each check
     #[arg(long, value_name = "DURATION", default_value = "35s", value_parser = duration)]
     timeout: Duration,
 
     #[command(flatten)]
     output: OutputFlag,
+
+    #[command(flatten)]
+    installation: InstallationFlag,
 
     #[command(flatten)]
     reconciler: ReconcilerFlags,
@@ -56,7 +65,12 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let Args { token_file, ca_file, relay, stuck_after, timeout: limit, .. } = args;
     let url = args.url.as_deref().map(FunctionUrl::parse).transpose()?;
     let how = Examination { relay, stuck_after, limit };
-    let Diagnosis { mut findings, sample } = args.reconciler.reconciler().examine(how).await;
+    let reconciler = args.installation.reconciler(&args.reconciler, Instant::now() + limit).await;
+    let (Diagnosis { mut findings, sample }, installed) = tokio::join!(
+        reconciler.examine(how),
+        reconciler.examine_installation(how, args.sweep_overdue_after),
+    );
+    findings.extend(installed);
     match url {
         Some(url) => {
             let (token_file, ca_file) = (token_file.map(ReadOnce::new), ca_file.map(ReadOnce::new));

@@ -15,6 +15,7 @@ use reconciler_model::{LinkAddress, NodeName};
 use reconciler_plan::{AddressExplanation, Explanation};
 use tokio::time::Instant;
 
+use crate::installation::InstallationFlag;
 use crate::output::{Format, OutputFlag, print_json, print_lines};
 
 /// Room for the addresses of a machine that has thousands of Services.
@@ -46,13 +47,17 @@ pub struct Args {
     output: OutputFlag,
 
     #[command(flatten)]
+    installation: InstallationFlag,
+
+    #[command(flatten)]
     reconciler: ReconcilerFlags,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
     let explanation = if args.facts.is_empty() {
         let deadline = Instant::now() + args.timeout;
-        args.reconciler.reconciler().explain(&args.node, args.prune, deadline).await?
+        let reconciler = args.installation.reconciler(&args.reconciler, deadline).await;
+        reconciler.explain(&args.node, args.prune, deadline).await?
     } else {
         let mut saved = Saved::default();
         for path in &args.facts {

@@ -2,7 +2,7 @@
 
 use reconciler_plan::{AddressExplanation, Explanation, RuleExplanation, TermExplanation};
 
-use crate::table::change;
+use crate::table::{change, changes};
 
 pub fn explanation(story: &Explanation) -> Vec<String> {
     let mut lines = vec![format!("Node {}", story.node)];
@@ -25,7 +25,7 @@ pub fn explanation(story: &Explanation) -> Vec<String> {
             section(title, vec![cause, format!("remedy: {}", failure.remedy)]);
         }
         (None, None) if story.changes.is_empty() => section("Changes", vec!["none".into()]),
-        (None, None) => section("Changes", story.changes.iter().map(change).collect()),
+        (None, None) => section("Changes", changes(&story.changes)),
     }
     lines
 }

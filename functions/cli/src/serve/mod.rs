@@ -9,13 +9,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use reconciler_core::File;
+use reconciler_core::{File, Reconciler};
 use reconciler_host::{Access, Admission, Background, ReconcilerFlags, Routes, Tokens};
 use tokio::net::TcpListener;
 use tokio::time::Instant;
 
 use self::tls::Tls;
-use crate::signal;
+use crate::{installation, signal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,7 +64,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         None => None,
     };
     let reconciler = Arc::new(args.reconciler.reconciler());
-    reconciler.load().await?;
+    installation::start(&reconciler).await?;
 
     let stop = signal::stop()?;
     let listener = listen(args.listen).await?;
@@ -79,6 +79,16 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         tracing::warn!(unfinished, "some objects are left to the sweep");
     }
     Ok(true)
+}
+
+/// Listens on `address`, and gives the server of `/healthz` and `/metrics`, which has no end.
+pub async fn monitoring(
+    address: String,
+    reconciler: Arc<Reconciler>,
+) -> anyhow::Result<impl Future<Output = Instant>> {
+    let listener = listen(Some(address)).await?;
+    tracing::info!(address = %listener.local_addr()?, "listening");
+    Ok(server::run(listener, None, Routes::monitoring_only(reconciler), std::future::pending()))
 }
 
 async fn load_tokens(path: Option<PathBuf>) -> anyhow::Result<Option<Tokens>> {

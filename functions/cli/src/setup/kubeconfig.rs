@@ -34,7 +34,7 @@ pub struct Args {
 
 /// The outer error is the operator's usage, the inner one the cluster's answer.
 pub async fn fetch(args: &Args) -> anyhow::Result<Result<Printout, Failure>> {
-    let cluster = args.kubeconfig.find().open().await?;
+    let cluster = args.kubeconfig.find().open_context(args.kubeconfig.context.clone()).await?;
     let server = server(&args.server.clone().unwrap_or_else(|| cluster.url().to_string()))?;
     Ok(issued(&cluster, &args.account).await.map(|(token, ca)| {
         let Account { name, namespace } = &args.account;

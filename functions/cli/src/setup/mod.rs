@@ -12,7 +12,7 @@ mod talos;
 use clap::Subcommand;
 
 use self::printout::Printout;
-use crate::output::{print_message, print_verbatim};
+use crate::output::print_verbatim;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -34,14 +34,14 @@ pub async fn run(command: Command) -> anyhow::Result<bool> {
         Command::Kubeconfig(args) => match kubeconfig::fetch(&args).await? {
             Ok(printout) => printout,
             Err(failure) => {
-                print_message(&format!("error: {}; {}", failure.cause, failure.remedy));
+                reconciler_host::print_error(&format!("{}; {}", failure.cause, failure.remedy));
                 return Ok(false);
             }
         },
     };
     print_verbatim(&printout.yaml()?)?;
     for note in printout.notes() {
-        print_message(&format!("note: {note}"));
+        reconciler_host::print_note(note);
     }
     Ok(true)
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use reconciler_host::args::object_name;
 use reconciler_host::{ClaimsFlag, ControllersFlag};
+use reconciler_model::keys::STATUS_NAMESPACE;
 use reconciler_model::rights::{self, Place};
 use serde_json::{Value, json};
 
@@ -20,6 +22,10 @@ pub struct Args {
     /// Add the rights to watch, which `relay` needs
     #[arg(long)]
     relay: bool,
+
+    /// The status Lease that the function may renew
+    #[arg(long, value_name = "NAME", default_value = "talos-reconciler-external", value_parser = object_name)]
+    status_lease: String,
 
     #[command(flatten)]
     controllers: ControllersFlag,
@@ -60,23 +66,40 @@ pub fn objects(args: &Args) -> Printout {
                 json!({"name": format!("{name}-claims"), "namespace": home})
             }
         };
-        let (role, binding) = match home {
-            None => ("ClusterRole", "ClusterRoleBinding"),
-            Some(_) => ("Role", "RoleBinding"),
-        };
-        printout.add(RBAC_V1, role, json!({"metadata": metadata, "rules": rules}));
-        let bound = json!({
-            "metadata": metadata,
-            "roleRef": {"apiGroup": RBAC, "kind": role, "name": metadata["name"]},
-            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
-        });
-        printout.add(RBAC_V1, binding, bound);
+        grant(&mut printout, args, &metadata, &rules);
     }
+    let metadata = json!({"name": format!("{name}-status"), "namespace": STATUS_NAMESPACE});
+    grant(&mut printout, args, &metadata, &status_rules(&args.status_lease));
     printout.note(
         "Apply this, then run `talos-reconciler setup kubeconfig`. The Secret's token lasts until \
          the Secret is deleted.",
     );
     printout
+}
+
+/// Adds a role and its binding.
+fn grant(printout: &mut Printout, args: &Args, metadata: &Value, rules: &[Value]) {
+    let Account { name, namespace } = &args.account;
+    let (role, binding) = match metadata.get("namespace") {
+        None => ("ClusterRole", "ClusterRoleBinding"),
+        Some(_) => ("Role", "RoleBinding"),
+    };
+    printout.add(RBAC_V1, role, json!({"metadata": metadata, "rules": rules}));
+    let bound = json!({
+        "metadata": metadata,
+        "roleRef": {"apiGroup": RBAC, "kind": role, "name": metadata["name"]},
+        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
+    });
+    printout.add(RBAC_V1, binding, bound);
+}
+
+/// The list lets a command that is given these credentials find the installation.
+fn status_rules(lease: &str) -> [Value; 2] {
+    let (groups, resources) = (["coordination.k8s.io"], ["leases"]);
+    [
+        json!({"apiGroups": groups, "resources": resources, "verbs": ["list"]}),
+        json!({"apiGroups": groups, "resources": resources, "resourceNames": [lease], "verbs": ["create", "patch"]}),
+    ]
 }
 
 /// The rules of each role, by its place and namespace.

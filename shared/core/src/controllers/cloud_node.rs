@@ -8,11 +8,14 @@ use reconciler_cluster::Subject;
 use reconciler_config::Config;
 use reconciler_model::names::quoted;
 use reconciler_model::{Failure, Finding, Kind, Needs, Node};
-use reconciler_plan::{Plan, PlanOptions, Scope, duplicate_provider_ids, runs_talos, scope};
+use reconciler_plan::{
+    Plan, PlanOptions, Scope, duplicate_provider_ids, runs_talos, scope, uuids_agree,
+};
 
 use crate::attempt::Attempt;
 use crate::controller::{Action, Controller, NodeController, machine_of};
 use crate::inspection::{Inspection, WHY_STUCK};
+use crate::installation::OTHER_UUID;
 use crate::warning::Warning;
 
 const REREGISTER: &str =
@@ -126,6 +129,9 @@ impl NodeController for CloudNode {
 
 async fn plan_for(attempt: &Attempt<'_>, node: &Node) -> Result<Plan, Failure> {
     let machine = machine_of(attempt, node).await?;
+    if attempt.pass.context.lookup.compares_uuids && uuids_agree(node, &machine) == Some(false) {
+        tracing::warn!(node = node.name(), "{OTHER_UUID}");
+    }
     let cluster_name = attempt.clients.talos()?.cluster_name();
     let options = PlanOptions { cluster_name, prune: attempt.pass.item.prune };
     let planning = || reconciler_plan::plan(attempt.config(), node, &machine, options);

@@ -10,6 +10,8 @@ const POD_LIFETIME: SignedDuration = SignedDuration::from_mins(6 * 60 + 10);
 /// Talos replaces it when an hour is left, and the kubelet passes that on within minutes.
 const POD_NOTICE: SignedDuration = SignedDuration::from_mins(30);
 
+const SET_CLOCKS: &str = "set the clocks right, here and on the machine that issued it";
+
 pub(super) fn kubeconfig(end: Option<Timestamp>, now: Timestamp) -> Finding {
     let Some(end) = end else { return Finding::ok("kubeconfig", "its credentials name no end") };
     let remedy = "replace them; the token of `talos-reconciler setup kubeconfig` does not expire";
@@ -19,6 +21,11 @@ pub(super) fn kubeconfig(end: Option<Timestamp>, now: Timestamp) -> Finding {
 pub(super) fn talosconfig(start: Timestamp, end: Timestamp, now: Timestamp) -> Finding {
     if end == Timestamp::MAX {
         return Finding::ok("talosconfig", "it has no client certificate that could expire");
+    }
+    if now < start {
+        let detail =
+            format!("its certificate is not valid until {start:.0}, and it is {now:.0} here");
+        return Finding::warning("talosconfig", detail, SET_CLOCKS);
     }
     let (what, notice, remedy) = if end.duration_since(start) <= POD_LIFETIME {
         let remedy = "Talos should have renewed it: check that the talos.dev ServiceAccount exists, \
@@ -50,6 +57,7 @@ mod tests {
     fn a_pods_certificate_is_near_its_end_only_when_its_renewal_is_overdue() {
         let minute = |n: i64| Timestamp::from_second(60 * n).unwrap();
         let status = |age, left| talosconfig(minute(0), minute(age + left), minute(age)).status;
+        assert_eq!(status(-1, 361), Health::Warning);
         assert_eq!(status(0, 360), Health::Ok);
         assert_eq!(status(305, 55), Health::Ok);
         assert_eq!(status(340, 20), Health::Warning);

@@ -3,8 +3,11 @@
 //! A failure stops only the checks that depend on it. Start at [`Reconciler::examine`].
 
 mod expiry;
+mod installation;
 mod objects;
 mod rights;
+mod uuids;
+mod workloads;
 
 use std::time::Duration;
 

@@ -9,6 +9,7 @@ mod output;
 
 use std::sync::Arc;
 
+use reconciler_model::keys::REPORT_LOG;
 use reconciler_model::{Kind, Outcome, Verdict};
 use tracing::Instrument;
 
@@ -48,7 +49,8 @@ impl Worker for Engine {
             Key::Csr(name) => (Kind::Csr, name.as_str()),
             Key::CsrList(_) => (Kind::CsrList, ""),
         };
-        let span = tracing::info_span!(parent: &item.span, "object", kind = kind.as_str(), name);
+        // JSON logs give the span's own name as `name`.
+        let span = tracing::info_span!(parent: &item.span, "reconcile", kind = kind.as_str(), object = name);
         let output = async {
             let output = match key {
                 Key::Node(_) => Box::pin(node::run(&pass, controllers, name)).await,
@@ -92,6 +94,7 @@ impl Engine {
         let (outcome, reason, dry_run) = (verdict.outcome.as_str(), &verdict.reason, self.dry_run);
         match (&verdict.error, verdict.outcome) {
             (Some(failure), _) => tracing::warn!(
+                target: REPORT_LOG,
                 outcome,
                 step = failure.step.as_str(),
                 retryable = failure.is_retryable(),
@@ -103,11 +106,13 @@ impl Engine {
                 tracing::debug!(outcome, reason, "done")
             }
             (None, _) => {
-                tracing::info!(outcome, reason, changes = verdict.changes.len(), dry_run, "done")
+                let fields = Vec::from_iter(verdict.changes.iter().map(|it| &*it.field));
+                let (changes, fields) = (fields.len(), fields.join(" "));
+                tracing::info!(outcome, reason, changes, fields, dry_run, "done")
             }
         }
         for drift in &verdict.drift {
-            tracing::info!(field = drift.field, is = drift.from, wanted = drift.to, "drift");
+            tracing::info!(target: REPORT_LOG, field = drift.field, is = drift.from, wanted = drift.to, "drift");
         }
         if !dry_run {
             self.context.metrics.count(verdict);

@@ -15,11 +15,17 @@ use super::output::Output;
 use crate::attempt::{Attempt, Pass};
 use crate::controller::Action;
 use crate::controllers::Registry;
+use crate::reporting::warn_waiting_nodes;
 use crate::warning::Warning;
 
 pub(super) async fn run(pass: &Pass<'_>, controllers: &Registry, name: &str) -> Output {
     let mut job = NodeJob { name, node: None, written: Vec::new() };
     let mut output = job::run(pass, controllers, &mut job).await;
+    if let (Output::Verdict(verdict), None, false) = (&output, job.metadata(), pass.dry_run)
+        && let Some(failure) = &verdict.error
+    {
+        Box::pin(warn_waiting_nodes(pass.context, Some(name), failure, pass.deadline)).await;
+    }
     // Also after a failure: of two Nodes with one providerID, one often has no machine any more.
     if let (Output::Verdict(verdict), Some(metadata)) = (&mut output, job.metadata()) {
         for conflict in &pass.item.conflicts {
@@ -31,7 +37,7 @@ pub(super) async fn run(pass: &Pass<'_>, controllers: &Registry, name: &str) -> 
 
 async fn report(pass: &Pass<'_>, metadata: &Metadata, conflict: &Warning, verdict: &mut Verdict) {
     let message = conflict.to_string();
-    tracing::warn!("{message}");
+    tracing::warn!(target: keys::REPORT_LOG, "{message}");
     if let Ok(attempt) = Attempts::new(pass).begin().await {
         attempt.warn(Subject { kind: Kind::Node, metadata }, conflict.reason, &message).await;
     }
@@ -75,7 +81,12 @@ impl Job for NodeJob<'_> {
             return Ok(Output::Settled);
         }
         match self.node.clone() {
-            Some(node) => Ok(self.run_controllers(attempt, controllers, &node).await?.into()),
+            Some(node) => match self.run_controllers(attempt, controllers, &node).await {
+                Err(failure) if is_excused(attempt, &node, &failure).await => {
+                    Ok(self.unreachable(attempt, &node, failure).await.into())
+                }
+                result => Ok(result?.into()),
+            },
             None if item.must_exist => Err(no_such_node(self.name)),
             None => Ok(self.verdict(Outcome::Skipped).because("it does not exist").into()),
         }
@@ -93,6 +104,18 @@ impl NodeJob<'_> {
         Verdict { changes, ..Verdict::new(Kind::Node, self.name, outcome) }
     }
 
+    /// It is reported as a failure is, but is not tried again.
+    async fn unreachable(
+        &mut self,
+        attempt: &Attempt<'_>,
+        node: &Node,
+        failure: Failure,
+    ) -> Verdict {
+        let subject = Subject { kind: Kind::Node, metadata: &node.metadata };
+        attempt.warn(subject, failure.step.event_reason(), &failure.to_string()).await;
+        Verdict { outcome: Outcome::Skipped, ..self.give_up(failure) }
+    }
+
     async fn run_controllers(
         &mut self,
         attempt: &Attempt<'_>,
@@ -107,7 +130,9 @@ impl NodeJob<'_> {
                 return self.delete(attempt, node, reason).await;
             }
         }
-        plan.warning.iter().for_each(|warning| tracing::warn!("{warning}"));
+        plan.warning
+            .iter()
+            .for_each(|warning| tracing::warn!(target: keys::REPORT_LOG, "{warning}"));
         let is_released = releases(node, &plan.edit);
         self.patch(attempt, node, plan.edit).await?;
         if is_released && !attempt.pass.dry_run {
@@ -173,6 +198,13 @@ impl NodeJob<'_> {
         attempt.announce(subject, "DeletingNode", &format!("deleted: {reason}")).await;
         Ok(self.verdict(Outcome::Deleted).because(reason))
     }
+}
+
+/// Whether `failure` only shows that the machine of an initialised Node is off.
+async fn is_excused(attempt: &Attempt<'_>, node: &Node, failure: &Failure) -> bool {
+    attempt.pass.context.reporting.allows_unreachable
+        && !node.is_uninitialized()
+        && attempt.is_machine_unreachable(failure).await
 }
 
 /// Whether `edit` takes the `uninitialized` taint off `node`.

@@ -155,6 +155,9 @@ async fn a_sources_event_is_acknowledged_and_retried_until_the_machine_is_back()
     eventually("three passes", async || Ok((retries() >= 3).then_some(()))).await?;
     world.talos.set(&member.ip, Fault::None);
     world.api.released(&member.name).await?;
-    assert!(!server.process.stderr().contains("}:object{"), "each pass nests a span in the last");
+    assert!(
+        !server.process.stderr().contains("}:reconcile{"),
+        "each pass nests a span in the last"
+    );
     Ok(())
 }

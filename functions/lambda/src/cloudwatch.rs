@@ -1,0 +1,30 @@
+//! A sweep's counts as CloudWatch metrics. CloudWatch Logs takes them from a line in its embedded
+//! metric format, so they need no call and no right.
+
+use std::io::Write;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use reconciler_core::Counts;
+use serde_json::{Value, json};
+
+pub fn publish(namespace: &str, counts: Counts) {
+    // Without a log there is nowhere to say that this failed.
+    _ = writeln!(std::io::stdout(), "{}", line(namespace, counts, SystemTime::now()));
+}
+
+fn line(namespace: &str, counts: Counts, now: SystemTime) -> Value {
+    let values = [
+        ("Failed", counts.failed),
+        ("Unreachable", counts.unreachable),
+        ("Drifting", counts.drifting),
+        ("Pending", counts.pending),
+        ("Remaining", counts.remaining),
+    ];
+    let metrics = values.map(|(name, _)| json!({"Name": name, "Unit": "Count"}));
+    let mut line = Value::from_iter(values);
+    line["_aws"] = json!({
+        "Timestamp": now.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis(),
+        "CloudWatchMetrics": [{"Namespace": namespace, "Dimensions": [[]], "Metrics": metrics}],
+    });
+    line
+}

@@ -1,0 +1,124 @@
+//! Whether what is installed in the cluster does its work.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use reconciler_cluster::Api;
+use reconciler_model::{Failure, Finding};
+use tokio::time::Instant;
+
+use super::{Examination, uuids, workloads};
+use crate::installation::{Installation, Lookup};
+use crate::reconciler::Reconciler;
+use crate::status::Counts;
+
+const INSTALLATION: &str = "installation";
+const LAST_SWEEP: &str = "last-sweep";
+const NAME_LABEL: &str = "app.kubernetes.io/name";
+const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
+
+impl Reconciler {
+    /// The checks of what [`crate::Builder::build_beside_installation`] found.
+    /// A sweep is overdue when none has worked for `overdue_after`.
+    pub async fn examine_installation(
+        &self,
+        how: Examination,
+        overdue_after: Duration,
+    ) -> Vec<Finding> {
+        let (lookup, now) = (&self.context.lookup, Timestamp::now());
+        let mut findings = describe(lookup);
+        findings.extend(lookup.installations.iter().map(|it| last_sweep(it, now, overdue_after)));
+        // `examine` says why Kubernetes cannot be asked.
+        let cluster = self.context.inputs.cluster().await.ok().filter(|_| lookup.has_answer);
+        let Some(cluster) = cluster else { return findings };
+        let api = cluster.until(Instant::now() + how.limit);
+        let (pairing, workloads) =
+            tokio::join!(uuids::examine(&self.context, api, how), releases(api, lookup, how));
+        findings.extend(pairing);
+        findings.extend(workloads.unwrap_or_else(|it| vec![Finding::of(workloads::PODS, &it)]));
+        findings
+    }
+}
+
+fn describe(lookup: &Lookup) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(lookup.installations.iter().map(|installation| {
+        let name = &installation.lease.name;
+        match &installation.status {
+            Ok(Some(status)) => {
+                let (version, list) = (&status.reconciler_version, status.controllers.join(","));
+                Finding::ok(INSTALLATION, format!("{name} has version {version}, and runs {list}"))
+            }
+            Ok(None) => Finding::ok(INSTALLATION, format!("{name} has a status Lease")),
+            Err(error) => {
+                Finding::warning(INSTALLATION, format!("{name}: {error}"), "use its version here")
+            }
+        }
+    }));
+    if findings.is_empty() {
+        findings.push(match &lookup.refusal {
+            Some(failure) => Finding::of(INSTALLATION, failure),
+            None => Finding::skipped(INSTALLATION, lookup.absence),
+        });
+    } else if let Some(Failure { cause, remedy, .. }) = &lookup.write_ban {
+        findings.push(Finding::warning(INSTALLATION, cause, remedy));
+    }
+    findings
+}
+
+fn last_sweep(installation: &Installation, now: Timestamp, overdue_after: Duration) -> Finding {
+    let (lease, name) = (&installation.lease, &installation.lease.name);
+    let since = lease.renewed.or(lease.created).unwrap_or(now);
+    let age = SignedDuration::from_secs(now.duration_since(since).as_secs().max(0));
+    let is_overdue =
+        now.duration_since(since).try_into().is_ok_and(|it: Duration| it > overdue_after);
+    let detail = match lease.renewed {
+        Some(_) => format!("a sweep of {name} last worked {age:#} ago"),
+        None => format!("no sweep of {name} has worked since it was installed, {age:#} ago"),
+    };
+    let remedy = "see the checks of its workloads, or its log; if it was uninstalled, delete its \
+                  Lease in kube-system";
+    let counts = installation.status().map(|status| status.counts).unwrap_or_default();
+    let Counts { failed, unreachable, drifting, pending, remaining } = counts;
+    let counted = format!(
+        "{detail}: {failed} failed, {unreachable} unreachable, {drifting} drifting, {pending} \
+         pending, {remaining} remaining"
+    );
+    match lease.renewed {
+        _ if is_overdue => Finding::failed(LAST_SWEEP, detail, remedy),
+        None => Finding::warning(LAST_SWEEP, detail, remedy),
+        Some(_) if failed + remaining > 0 => {
+            let remedy = "`talos-reconciler reconcile --all --dry-run` names the objects";
+            Finding::warning(LAST_SWEEP, counted, remedy)
+        }
+        Some(_) => Finding::ok(LAST_SWEEP, counted),
+    }
+}
+
+/// The checks of each Helm release's workloads.
+async fn releases(
+    api: Api<'_>,
+    lookup: &Lookup,
+    how: Examination,
+) -> Result<Vec<Finding>, Failure> {
+    let mut scopes = Vec::new();
+    for (namespace, name) in lookup.installations.iter().filter_map(Installation::config_map) {
+        // The check of the installation says if it cannot be read.
+        let Ok(Some(config)) = api.config_map(namespace, name).await else { continue };
+        let label = |key| Some(format!("{key}={}", config.metadata.labels.get(key)?));
+        if let Some((name, instance)) = label(NAME_LABEL).zip(label(INSTANCE_LABEL)) {
+            scopes.push((Some(namespace), format!("{name},{instance}")));
+        }
+    }
+    if scopes.is_empty() {
+        // An earlier chart made no Lease.
+        scopes.push((None, format!("{NAME_LABEL}=talos-reconciler")));
+    }
+    let mut findings = Vec::new();
+    for (namespace, selector) in scopes {
+        findings.extend(match api.workloads(namespace, &selector).await? {
+            Some(found) => workloads::examine(&found, how.max_wait()),
+            None => vec![Finding::skipped(workloads::PODS, "these credentials may not list them")],
+        });
+    }
+    Ok(findings)
+}
