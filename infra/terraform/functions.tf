@@ -2,7 +2,12 @@
 # concurrency; the sweep and the queue must go on meanwhile.
 
 locals {
-  functions = {
+  # Some regions have no Function URLs, and the module works there as long as nothing needs one.
+  has_url = coalesce(var.function_url, var.audit_webhook || var.admission_webhook)
+
+  functions = { for key, function in local.all_functions : key => function if key != "http" || local.has_url }
+
+  all_functions = {
     http = {
       description = "Answers the Function URL"
       timeout     = 30 # The apiserver waits no longer.
@@ -19,7 +24,14 @@ locals {
 
   # A sweep ends before the next one starts.
   worker_timeout = min(120, var.sweep_minutes * 60 - 5)
+
+  # The function knows these two domains. The provider knows those of the other partitions.
+  aws_endpoints = contains(["amazonaws.com", "amazonaws.com.cn"], data.aws_partition.current.dns_suffix) ? {} : {
+    AWS_ENDPOINT_URL_SECRETS_MANAGER = "https://secretsmanager.${data.aws_region.current.region}.${data.aws_partition.current.dns_suffix}"
+  }
 }
+
+data "aws_partition" "current" {}
 
 resource "aws_lambda_function" "this" {
   for_each = local.functions
@@ -49,6 +61,7 @@ resource "aws_lambda_function" "this" {
         for key in each.value.secrets :
         "TALOS_RECONCILER_${upper(replace(key, "-", "_"))}_SECRET" => aws_secretsmanager_secret.this[key].arn
       },
+      local.aws_endpoints,
       each.value.environment,
       var.environment,
     )
@@ -62,27 +75,4 @@ resource "aws_lambda_function" "this" {
 
   # Lambda checks the role's network rights when it creates the function.
   depends_on = [aws_iam_role_policy.function]
-}
-
-# The apiserver cannot sign requests for IAM, so the URL is public and the function checks a token.
-resource "aws_lambda_function_url" "this" {
-  function_name      = aws_lambda_function.this["http"].function_name
-  authorization_type = "NONE"
-}
-
-# With only one of these two grants, the URL answers 403.
-resource "aws_lambda_permission" "url" {
-  statement_id           = "PublicUrl"
-  function_name          = aws_lambda_function_url.this.function_name
-  principal              = "*"
-  action                 = "lambda:InvokeFunctionUrl"
-  function_url_auth_type = "NONE"
-}
-
-resource "aws_lambda_permission" "invoke_through_url" {
-  statement_id             = "InvokeThroughUrl"
-  function_name            = aws_lambda_function_url.this.function_name
-  principal                = "*"
-  action                   = "lambda:InvokeFunction"
-  invoked_via_function_url = true
 }

@@ -95,6 +95,6 @@ resource "aws_iam_role_policy" "schedule" {
 
   policy = jsonencode({
     Version   = "2012-10-17"
-    Statement = [{ Effect = "Allow", Action = "lambda:InvokeFunction", Resource = aws_lambda_function.this["worker"].arn }]
+    Statement = [{ Effect = "Allow", Action = "lambda:InvokeFunction", Resource = [for function in aws_lambda_function.this : function.arn] }]
   })
 }

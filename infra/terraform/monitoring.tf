@@ -1,5 +1,6 @@
+# The logs of a function outlive it.
 resource "aws_cloudwatch_log_group" "function" {
-  for_each = local.functions
+  for_each = local.all_functions
 
   name              = "/aws/lambda/${var.name}-${each.key}"
   retention_in_days = var.log_retention_days

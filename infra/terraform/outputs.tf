@@ -1,5 +1,5 @@
 locals {
-  url = trimsuffix(aws_lambda_function_url.this.function_url, "/")
+  url = one([for it in aws_lambda_function_url.this : trimsuffix(it.function_url, "/")])
 }
 
 module "patches" {
@@ -28,7 +28,7 @@ output "firewall_patches" {
 }
 
 output "url" {
-  description = "The Function URL."
+  description = "The Function URL, or null if there is none."
   value       = local.url
 }
 
@@ -62,6 +62,14 @@ output "worker_function" {
 output "queue_url" {
   description = "The queue of hints, for `talos-reconciler relay --to-sqs`."
   value       = aws_sqs_queue.hints.url
+}
+
+output "queue_sender_policy" {
+  description = "The IAM policy, as JSON, for whoever sends to the queue."
+  value = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [{ Effect = "Allow", Action = "sqs:SendMessage", Resource = aws_sqs_queue.hints.arn }]
+  })
 }
 
 output "security_group_id" {

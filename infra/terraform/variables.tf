@@ -104,6 +104,17 @@ variable "admission_webhook" {
   default     = false
 }
 
+variable "function_url" {
+  description = "Whether to make the Function URL and its function. By default, they are made if either webhook is on. Set it for `relay --to`."
+  type        = bool
+  default     = null
+
+  validation {
+    condition     = var.function_url != false || !(var.audit_webhook || var.admission_webhook)
+    error_message = "The webhooks need the URL: set audit_webhook and admission_webhook to false too."
+  }
+}
+
 variable "talos_version" {
   description = "The Talos version that the machine config was generated for, such as 1.12."
   type        = string

@@ -28,6 +28,11 @@ impl FunctionUrl {
         self.0.scheme() == "https"
     }
 
+    /// Whether it is an AWS Lambda Function URL, such as `https://ID.lambda-url.REGION.on.aws`.
+    pub fn is_lambda(&self) -> bool {
+        self.0.domain().and_then(|host| host.split('.').nth(1)) == Some("lambda-url")
+    }
+
     /// The URL of `route`, which starts with `/`.
     pub fn route(&self, route: &str) -> Url {
         let mut url = self.0.clone();

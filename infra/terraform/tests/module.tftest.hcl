@@ -12,6 +12,9 @@ mock_provider "aws" {
   mock_resource "aws_lambda_function_url" {
     defaults = { function_url = "https://function.example.com/" }
   }
+  mock_data "aws_partition" {
+    defaults = { dns_suffix = "amazonaws.com" }
+  }
   mock_data "aws_subnet" {
     defaults = { cidr_block = "10.200.0.0/26", ipv6_cidr_block = "2001:db8:200::/64" }
   }
@@ -119,6 +122,64 @@ run "with_endpoints_the_functions_reach_the_control_plane_and_those_alone" {
   }
 }
 
+run "the_public_function_is_called_daily_and_does_not_sweep" {
+  assert {
+    condition     = aws_scheduler_schedule.keep_active[0].schedule_expression == "rate(1 day)" && jsondecode(aws_scheduler_schedule.keep_active[0].target[0].input) == { detail-type = "Keep Active" }
+    error_message = "The function can become inactive."
+  }
+  assert {
+    condition     = length(jsondecode(aws_iam_role_policy.schedule.policy).Statement[0].Resource) == 2
+    error_message = "The schedules may not call both functions."
+  }
+}
+
+run "without_a_webhook_there_is_no_url_and_a_relay_can_send_to_the_queue" {
+  variables {
+    audit_webhook = false
+  }
+
+  assert {
+    condition     = output.url == null && keys(aws_lambda_function.this) == ["worker"] && keys(aws_iam_role.function) == ["worker"]
+    error_message = "The public function is still there."
+  }
+  assert {
+    condition     = length(aws_lambda_function_url.this) + length(aws_lambda_permission.url) + length(aws_lambda_permission.invoke_through_url) + length(aws_scheduler_schedule.keep_active) == 0
+    error_message = "A part of the URL is still there."
+  }
+  assert {
+    condition     = jsondecode(output.queue_sender_policy).Statement == [{ Effect = "Allow", Action = "sqs:SendMessage", Resource = aws_sqs_queue.hints.arn }]
+    error_message = "A sender may do more or less than send to the queue."
+  }
+}
+
+run "the_url_can_be_had_without_a_webhook" {
+  variables {
+    audit_webhook = false
+    function_url  = true
+  }
+
+  assert {
+    condition     = output.url == "https://function.example.com"
+    error_message = "There is no URL."
+  }
+}
+
+run "in_another_partition_the_functions_are_told_its_endpoint" {
+  override_data {
+    target = data.aws_partition.current
+    values = { dns_suffix = "amazonaws.eu" }
+  }
+  override_data {
+    target = data.aws_region.current
+    values = { region = "eusc-de-east-1" }
+  }
+
+  assert {
+    condition     = aws_lambda_function.this["worker"].environment[0].variables.AWS_ENDPOINT_URL_SECRETS_MANAGER == "https://secretsmanager.eusc-de-east-1.amazonaws.eu"
+    error_message = "The function would look for its secrets in another partition."
+  }
+}
+
 run "mistakes_are_refused" {
   command = plan
 
@@ -127,7 +188,8 @@ run "mistakes_are_refused" {
     control_plane_cidrs  = ["10.0.1.5"]
     sweep_minutes        = 0.5
     reserved_concurrency = { worker = 2 }
+    function_url         = false
   }
 
-  expect_failures = [var.controllers, var.control_plane_cidrs, var.sweep_minutes, var.reserved_concurrency]
+  expect_failures = [var.controllers, var.control_plane_cidrs, var.sweep_minutes, var.reserved_concurrency, var.function_url]
 }

@@ -10,7 +10,7 @@ use test_bed::programs::{self, Program, TALOSCTL, TOFU};
 use test_bed::{Output, Process, Product, Scratch};
 
 const MODULE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../infra/terraform");
-const URL: &str = "https://function.example.com";
+const URL: &str = "https://example.lambda-url.eu-west-1.on.aws";
 const TOKEN: &str = "0123456789abcdef";
 const EVERY_CONTROLLER: &str = "cloud-node,node-csr-approval,node-ipam-controller";
 

@@ -216,10 +216,16 @@ impl Patch {
         self.main["machine"]["files"] = json!([file]);
 
         // The default waits up to 30 s for a batch to fill. A short wait still gathers a burst.
+        let max_wait = match extent {
+            AuditLog::Whole => "1s",
+            // Each batch occupies a copy of the function, and few are reserved.
+            AuditLog::Narrow if hook.url.is_lambda() => "100ms",
+            AuditLog::Narrow => "10ms",
+        };
         let args = json!({
             "audit-webhook-config-file": WEBHOOK_KUBECONFIG,
             "audit-webhook-mode": "batch",
-            "audit-webhook-batch-max-wait": if extent == AuditLog::Narrow { "10ms" } else { "1s" },
+            "audit-webhook-batch-max-wait": max_wait,
             "audit-webhook-batch-throttle-enable": (extent == AuditLog::Whole).to_string(),
         });
         self.extra_args(["cluster", "apiServer"], "KubeAPIServerConfig", args);

@@ -47,12 +47,13 @@ locals {
   kubelet            = { extraArgs = { rotate-server-certificates = "true" } }
   controller_manager = { extraArgs = { allocate-node-cidrs = "false" } }
 
-  # By default, the apiserver waits up to 30 s for a batch to fill.
+  # By default, the apiserver waits up to 30 s for a batch to fill. Each batch occupies a copy of the
+  # function, so with a much shorter wait than this a burst of Nodes uses up the reserved copies.
   apiserver = {
     extraArgs = {
       audit-webhook-config-file           = local.webhook_path
       audit-webhook-mode                  = "batch"
-      audit-webhook-batch-max-wait        = "10ms"
+      audit-webhook-batch-max-wait        = "100ms"
       audit-webhook-batch-throttle-enable = "false"
     }
   }

@@ -12,6 +12,9 @@ mock_provider "aws" {
   mock_resource "aws_lambda_function_url" {
     defaults = { function_url = "https://function.example.com/" }
   }
+  mock_data "aws_partition" {
+    defaults = { dns_suffix = "amazonaws.com" }
+  }
   mock_data "aws_subnet" {
     defaults = { cidr_block = "10.200.0.0/26" }
   }
