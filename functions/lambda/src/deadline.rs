@@ -9,11 +9,17 @@ const LONGEST: Duration = Duration::from_secs(900);
 /// The most that is kept back for sending the answer.
 const MARGIN: Duration = Duration::from_millis(500);
 
+/// AWS's emulator can count its deadlines from the machine's boot, which gives a date in the 1970s.
+/// This is 2001, in Unix milliseconds.
+const MIN_REAL_DEADLINE: u64 = 1_000_000_000_000;
+
 /// The time for work, given Lambda's `deadline` in Unix milliseconds.
 pub fn time_left(deadline: u64, now: SystemTime) -> Duration {
     let now = now.duration_since(UNIX_EPOCH).unwrap_or_default();
-    // Lambda never hands out an invocation that is over, but emulators give a date in 1970.
-    let left = Duration::from_millis(deadline).checked_sub(now).unwrap_or(WORK_TIME).min(LONGEST);
+    let left = match deadline {
+        ..MIN_REAL_DEADLINE => WORK_TIME,
+        _ => Duration::from_millis(deadline).saturating_sub(now).min(LONGEST),
+    };
     left - MARGIN.min(left / 10)
 }
 
@@ -25,7 +31,7 @@ mod tests {
     fn work_ends_before_the_deadline_and_nonsense_still_leaves_time() {
         let now = 1_800_000_000_000;
         let left = |deadline| time_left(deadline, UNIX_EPOCH + Duration::from_millis(now));
-        let deadlines = [now + 1000, now + 60_000, 600_000, u64::MAX];
-        assert_eq!(deadlines.map(|at| left(at).as_millis()), [900, 59_500, 24_500, 899_500]);
+        let deadlines = [now - 1, now + 1000, now + 60_000, 600_000, u64::MAX];
+        assert_eq!(deadlines.map(|at| left(at).as_millis()), [0, 900, 59_500, 24_500, 899_500]);
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use lambda_runtime::Diagnostic;
 use reconciler_core::Reconciler;
 use reconciler_host::{Routes, WORK_TIME, request_for};
 use reconciler_model::{Hint, Report};
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -38,7 +38,7 @@ impl Function {
     /// Answers `payload` within `time`.
     pub async fn invoke(
         &self,
-        payload: Box<RawValue>,
+        payload: Bytes,
         request_id: &str,
         time: Duration,
     ) -> Result<Value, Diagnostic> {
@@ -51,8 +51,8 @@ impl Function {
         answer.instrument(tracing::info_span!("invocation", request_id)).await
     }
 
-    async fn answer(&self, raw: Box<RawValue>, time: Duration) -> Result<Value, Diagnostic> {
-        let (started, payload) = (Instant::now(), payload::decode(raw.get()));
+    async fn answer(&self, raw: Bytes, time: Duration) -> Result<Value, Diagnostic> {
+        let (started, payload) = (Instant::now(), payload::decode(&raw));
         drop(raw);
         let deadline = started + time;
         Ok(match payload.map_err(errors::bad_payload)? {

@@ -14,13 +14,15 @@ mod payload;
 mod queue;
 mod secret;
 
+use std::cell::Cell;
 use std::env;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
+use bytes::Bytes;
 use clap::FromArgMatches;
-use lambda_runtime::{Diagnostic, LambdaEvent, Runtime, service_fn};
-use serde_json::value::RawValue;
+use lambda_runtime::tower::util::MapRequestLayer;
+use lambda_runtime::{Diagnostic, LambdaEvent, LambdaInvocation, Runtime, service_fn};
 
 use crate::flags::Flags;
 use crate::function::Function;
@@ -51,12 +53,19 @@ async fn main() -> ExitCode {
         Err(problem) => Err(problem),
     };
     let function = function.inspect_err(|problem| complain(problem));
-    let invoke = async |event: LambdaEvent<Box<RawValue>>| -> Result<_, Diagnostic> {
+    // The runtime would refuse a payload that is not JSON with an error type of its own. So it gets
+    // `null` to parse, and the bytes go around it. Invocations come one at a time.
+    let payload = Cell::new(Bytes::new());
+    let keep_payload = MapRequestLayer::new(|mut invocation: LambdaInvocation| {
+        payload.set(std::mem::replace(&mut invocation.body, Bytes::from_static(b"null")));
+        invocation
+    });
+    let invoke = async |event: LambdaEvent<()>| -> Result<_, Diagnostic> {
         let function = function.as_ref().map_err(errors::bad_settings)?;
         let time = deadline::time_left(event.context.deadline, SystemTime::now());
-        function.invoke(event.payload, &event.context.request_id, time).await
+        function.invoke(payload.take(), &event.context.request_id, time).await
     };
-    if let Err(error) = Runtime::new(service_fn(&invoke)).run().await {
+    if let Err(error) = Runtime::new(service_fn(&invoke)).layer(keep_payload).run().await {
         complain(&format!("the Lambda runtime API failed: {error}"));
     }
     ExitCode::FAILURE

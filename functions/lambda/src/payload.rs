@@ -44,10 +44,9 @@ struct RecordKeys {
     event_source: Option<String>,
 }
 
-pub fn decode(json: &str) -> Result<Payload, String> {
-    if !json.starts_with('{') {
-        return Err(format!("{EXPECTED}: the payload is not a JSON object"));
-    }
+pub fn decode(bytes: &[u8]) -> Result<Payload, String> {
+    let json = str::from_utf8(bytes.trim_ascii_start()).ok().filter(|json| json.starts_with('{'));
+    let json = json.ok_or_else(|| format!("{EXPECTED}: the payload is not a JSON object"))?;
     let keys: Keys = serde_json::from_str(json).map_err(|error| format!("{EXPECTED}: {error}"))?;
     let is_sqs = |record: &RecordKeys| record.event_source.as_deref() == Some("aws:sqs");
     let http = |request| Ok(Payload::Http(Box::new(request)));
@@ -94,7 +93,7 @@ mod tests {
     #[test]
     fn a_header_that_is_refused_is_not_quoted() {
         let json = r#"{"httpMethod": "POST", "headers": {"authorization": "Bearer s3cret\n"}}"#;
-        let error = decode(json).err().unwrap();
+        let error = decode(json.as_bytes()).err().unwrap();
         assert!(error.contains("version 1.0") && !error.contains("s3cret"), "{error}");
     }
 
@@ -112,7 +111,7 @@ mod tests {
             r#"{"detail-type": "Scheduled Event"}"#,
             r#"{"nodes": ["a"], "dryRun": true}"#,
         ];
-        assert_eq!(samples.map(|sample| decode(sample).err()), [const { None }; 6]);
-        test_fuzz::fuzz(&samples, |input| decode(&String::from_utf8_lossy(input)).is_ok());
+        assert_eq!(samples.map(|sample| decode(sample.as_bytes()).err()), [const { None }; 6]);
+        test_fuzz::fuzz(&samples, |input| decode(input).is_ok());
     }
 }

@@ -20,7 +20,7 @@ use crate::{Listener, Process, Product, Webhook, binary, unique};
 pub type Answer = Result<Value, Value>;
 
 struct Invocation {
-    payload: String,
+    payload: Vec<u8>,
     deadline: SystemTime,
     answer: oneshot::Sender<Answer>,
 }
@@ -51,7 +51,7 @@ impl Product {
     pub async fn lambda_at(&self, bootstrap: &Path) -> Result<Lambda> {
         let (sender, waiting) = mpsc::unbounded_channel();
         let state = Arc::new(Mutex::new(RuntimeApi { waiting, running: None }));
-        let api = Listener::start(None, move |request| {
+        let api = Listener::with_any_body(None, move |request| {
             let state = state.clone();
             async move { state.lock().await.answer(&request).await }
         })
@@ -69,7 +69,7 @@ impl Product {
 }
 
 impl RuntimeApi {
-    async fn answer(&mut self, request: &Request<Bytes>) -> Result<Response<String>> {
+    async fn answer(&mut self, request: &Request<Bytes>) -> Result<Response<Vec<u8>>> {
         let path = request.uri().path().trim_start_matches("/2018-06-01/runtime/invocation/");
         if path == "next" {
             let Some(next) = self.waiting.recv().await else { bail!("the sandbox is over") };
@@ -88,19 +88,23 @@ impl RuntimeApi {
             Some("/error") => Err(body),
             _ => bail!("there is no {path}"),
         });
-        Ok(Response::builder().status(202).body(String::new())?)
+        Ok(Response::builder().status(202).body(Vec::new())?)
     }
 }
 
 impl Invoker {
-    fn send(&self, payload: &Value, deadline: SystemTime) -> Result<oneshot::Receiver<Answer>> {
+    fn send(&self, payload: Vec<u8>, deadline: SystemTime) -> Result<oneshot::Receiver<Answer>> {
         let (answer, answered) = oneshot::channel();
-        let invocation = Invocation { payload: payload.to_string(), deadline, answer };
+        let invocation = Invocation { payload, deadline, answer };
         self.0.send(invocation).map_err(|_| anyhow!("the sandbox is over"))?;
         Ok(answered)
     }
 
     async fn invoke(&self, payload: &Value, deadline: SystemTime) -> Result<Answer> {
+        self.invoke_raw(payload.to_string().into(), deadline).await
+    }
+
+    async fn invoke_raw(&self, payload: Vec<u8>, deadline: SystemTime) -> Result<Answer> {
         let answered = self.send(payload, deadline)?;
         Ok(timeout(PATIENCE, answered).await.context("the function did not answer")??)
     }
@@ -112,9 +116,14 @@ impl Lambda {
         self.invoker.invoke(payload, deadline).await.with_context(|| self.process.stderr())
     }
 
+    /// Invokes the function with a payload that need not be JSON, as AWS's emulator allows.
+    pub async fn invoke_raw(&self, payload: &[u8]) -> Result<Answer> {
+        self.invoker.invoke_raw(payload.into(), in_a_minute()).await
+    }
+
     /// Queues an invocation whose answer nobody waits for.
     pub fn send(&self, payload: &Value) -> Result<()> {
-        self.invoker.send(payload, in_a_minute()).map(drop)
+        self.invoker.send(payload.to_string().into(), in_a_minute()).map(drop)
     }
 
     /// Invokes the function, and expects a response.

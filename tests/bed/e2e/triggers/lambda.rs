@@ -101,6 +101,8 @@ async fn a_schedule_a_call_and_a_message_each_sweep_and_other_events_do_nothing(
     let world = fenced().await?;
     let (lambda, all) = (world.product.lambda().await?, json!({"all": true}));
     lambda.invoke(&event_bridge("EC2 Instance State-change Notification")).await?;
+    // The Terraform module's daily call.
+    lambda.invoke(&json!({"detail-type": "Keep Active"})).await?;
     world.assert_nothing_was_called();
     for payload in [event_bridge("Scheduled Event"), sqs(&[&all]), all] {
         let member = world.join().await?;
@@ -148,6 +150,20 @@ async fn an_unknown_payload_is_told_what_was_expected_and_the_function_goes_on()
 }
 
 #[tokio::test]
+async fn a_payload_that_is_not_json_is_a_bad_payload_too() -> Result<()> {
+    let world = World::new().await?;
+    let lambda = world.product.lambda().await?;
+    for payload in [&b""[..], b"hello", b"{", b"{\"a\": \"\xff\"}", b"{\"all\": true} and more"] {
+        let error = lambda.invoke_raw(payload).await?.err().context("it was taken")?;
+        assert_eq!(error["errorType"], "BadPayload", "{error}");
+    }
+    let padded = lambda.invoke_raw(b"\n {\"detail-type\": \"Keep Active\"}\n").await?;
+    assert!(padded.is_ok(), "{padded:?}");
+    world.assert_nothing_was_called();
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_bad_setting_fails_each_invocation_by_name() -> Result<()> {
     let mut world = World::new().await?;
     world.product.set("TALOS_RECONCILER_CONTROLLERS", "cloudnode");
@@ -168,6 +184,17 @@ async fn an_emulators_deadline_in_1970_still_leaves_time() -> Result<()> {
     let deadline = UNIX_EPOCH + Duration::from_secs(600);
     let answer = lambda.invoke_until(&json!({"nodes": [member.name]}), deadline).await?;
     assert!(answer.is_ok() && world.node(&member).await?.is_released(), "{answer:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_invocation_whose_deadline_has_passed_gets_no_more_time() -> Result<()> {
+    let world = World::new().await?;
+    let (member, lambda) = (world.join().await?, world.product.lambda().await?);
+    let call = json!({"nodes": [member.name]});
+    let error = lambda.invoke_until(&call, SystemTime::now()).await?.err().context("it ran")?;
+    assert_eq!(error["errorType"], "TimeRanOut", "{error}");
+    assert_eq!(world.writes()?, [""; 0]);
     Ok(())
 }
 
