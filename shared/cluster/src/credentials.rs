@@ -13,6 +13,8 @@ use reconciler_model::{causes, certificate};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
+use crate::normalize::normalize;
+use crate::renewal::Provider;
 use crate::{Cluster, proxied};
 
 /// Reads the kubeconfig that `paths` make together. `origin` names it in later errors.
@@ -29,7 +31,7 @@ pub fn from_files_in(
     if paths.iter().any(|path| std::fs::read(path).is_ok_and(|bytes| is_cut_utf16(&bytes))) {
         return Err("it starts as UTF-16 and ends within a character".into());
     }
-    let merge = |all: Kubeconfig, path| all.merge(Kubeconfig::read_from(path)?);
+    let merge = |all: Kubeconfig, path| all.merge(normalize(Kubeconfig::read_from(path)?));
     from_kubeconfig(origin, choose(paths.iter().try_fold(Kubeconfig::default(), merge), context)?)
 }
 
@@ -40,7 +42,7 @@ pub fn from_text(origin: &str, text: &str) -> Result<Cluster, String> {
 
 /// The same, with `context` in place of the current one.
 pub fn from_text_in(origin: &str, text: &str, context: Option<&str>) -> Result<Cluster, String> {
-    from_kubeconfig(origin, choose(Kubeconfig::from_yaml(text), context)?)
+    from_kubeconfig(origin, choose(Kubeconfig::from_yaml(text).map(normalize), context)?)
 }
 
 /// Uses the service account of the pod that this runs in.
@@ -83,21 +85,29 @@ fn from_kubeconfig(
         }
         error => causes(&error),
     })?;
+    if !matches!(config.cluster_url.scheme_str(), Some("https" | "http")) {
+        return Err("its server must start with https://, as in https://10.0.1.10:6443".into());
+    }
     proxied::choose(&mut config, proxy_url.as_deref())?;
+    let provider = Provider::take(&mut config.auth_info);
     let not_after = not_after(&config)?;
     if let Some(end) = not_after.filter(|end| *end < Timestamp::now()) {
         return Err(format!("its credentials expired at {end}"));
     }
-    Cluster::new(origin, config, not_after)
+    let cluster = Cluster::new(origin, config, not_after)?;
+    Ok(match provider {
+        Some(provider) => cluster.with_provider(provider),
+        None => cluster,
+    })
 }
 
 /// When the credentials end, where they say so themselves.
 fn not_after(config: &Config) -> Result<Option<Timestamp>, String> {
     let user = &config.auth_info;
     let pem = match (&user.client_certificate_data, &user.client_certificate) {
-        (Some(data), _) => BASE64_STANDARD
-            .decode(data.split_whitespace().collect::<String>())
-            .map_err(|_| "client-certificate-data is not base64")?,
+        (Some(data), _) => {
+            BASE64_STANDARD.decode(data).map_err(|_| "client-certificate-data is not base64")?
+        }
         (None, Some(path)) => std::fs::read(path).map_err(|error| format!("{path}: {error}"))?,
         (None, None) => {
             return Ok(user.token.as_ref().and_then(|token| token_end(token.expose_secret())));

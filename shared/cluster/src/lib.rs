@@ -15,12 +15,16 @@ mod events;
 mod node_cache;
 mod node_lease;
 mod nodes;
+mod normalize;
+mod plugin;
 mod proxied;
 mod raw_object;
 mod redact;
 mod release;
+mod renewal;
 mod status_lease;
 mod throttle;
+mod tls;
 mod token_secret;
 mod watch;
 

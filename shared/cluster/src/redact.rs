@@ -1,54 +1,76 @@
-//! Keeps credentials out of errors and logs.
+//! Makes kube's client, with errors that name the cause and hold no credential.
 //!
-//! kube's errors quote what a credential plugin printed, which can be the token. They are replaced
-//! inside the client, so that no request, list or watch can pass one on.
+//! Errors are replaced inside the client, so that no request, list or watch can pass one on.
 
-use std::io::IsTerminal;
+use std::fmt::Display;
 
+use http::HeaderValue;
 use kube::client::{AuthError, RustlsTlsError};
-use kube::config::ExecInteractiveMode;
+use kube::config::AuthInfo;
 use reconciler_model::causes;
+use secrecy::ExposeSecret;
 use tower::BoxError;
 use tower::util::MapErrLayer;
 
-/// A client whose errors hold no credential, whether a plugin fails now or at a later refresh.
-pub(crate) fn client(mut config: kube::Config) -> Result<kube::Client, String> {
-    // An interactive plugin writes to our standard error. Unless that is a terminal, it is the log.
-    if let Some(plugin) = &mut config.auth_info.exec
-        && !std::io::stderr().is_terminal()
-    {
-        plugin.interactive_mode = Some(ExecInteractiveMode::Never);
-    }
-    let builder = crate::proxied::builder(config).map_err(describe)?;
+use crate::tls;
+
+/// A client whose errors hold no credential, now or at a later refresh.
+pub(crate) fn client(config: kube::Config) -> Result<kube::Client, String> {
+    let (user, authorities) = (config.auth_info.clone(), config.root_cert.clone());
+    check_tokens(&user)?;
+    let builder = crate::proxied::builder(config).map_err(|error| describe(error, &user))?;
+    let redact = move |error| redact(error, authorities.as_deref().unwrap_or_default());
     Ok(builder.with_layer(&MapErrLayer::new(redact)).build())
 }
 
-fn describe(error: kube::Error) -> String {
+/// kube panics on a token that cannot go in a header.
+fn check_tokens(user: &AuthInfo) -> Result<(), String> {
+    let id_token = user.auth_provider.as_ref().and_then(|it| Some(&**it.config.get("id-token")?));
+    let mut tokens = user.token.iter().map(ExposeSecret::expose_secret).chain(id_token);
+    if tokens.any(|token| HeaderValue::from_str(token).is_err()) {
+        return Err("its token has a line break or another control character".into());
+    }
+    Ok(())
+}
+
+fn describe(error: kube::Error, user: &AuthInfo) -> String {
     match error {
         kube::Error::Auth(error) => describe_auth(&error),
         // It quotes the line at fault, which is the whole key if its line breaks were lost.
         kube::Error::RustlsTls(RustlsTlsError::InvalidIdentityPem(_)) => {
             "its client certificate or key is not valid PEM".into()
         }
+        kube::Error::RustlsTls(RustlsTlsError::InvalidPrivateKey(error)) => {
+            tls::explain_key_pair(user, &error)
+        }
         error => causes(&error),
     }
 }
 
-fn redact(error: BoxError) -> BoxError {
-    match error.downcast::<AuthError>() {
-        Ok(error) => describe_auth(&error).into(),
-        Err(error) => error,
+fn redact(error: BoxError, authorities: &[Vec<u8>]) -> BoxError {
+    if let Some(error) = error.downcast_ref::<AuthError>() {
+        return describe_auth(error).into();
+    }
+    match tls::explain_handshake(&*error, authorities) {
+        Some(explanation) => format!("{} ({explanation})", causes(&*error)).into(),
+        None => error,
     }
 }
 
+/// kube runs the command of an `auth-provider`, and its errors quote what that printed.
 fn describe_auth(error: &AuthError) -> String {
-    let problem = match error {
-        AuthError::AuthExecRun { out, .. } => format!("failed with {}", out.status),
-        AuthError::AuthExecParse(_) | AuthError::ParseTokenKey(_) => {
-            "printed no ExecCredential".into()
+    match error {
+        AuthError::AuthExecRun { out, .. } => {
+            describe_plugin(format!("failed with {}", out.status))
         }
-        AuthError::MalformedTokenExpirationDate(_) => "printed an invalid expiry time".into(),
-        error => return causes(error),
-    };
-    format!("the kubeconfig's credential plugin {problem} (run it by hand to see its output)")
+        AuthError::ParseTokenKey(_) => describe_plugin("printed no token"),
+        AuthError::MalformedTokenExpirationDate(_) => {
+            describe_plugin("printed an invalid expiry time")
+        }
+        error => causes(error),
+    }
+}
+
+pub(crate) fn describe_plugin(problem: impl Display) -> String {
+    format!("the credential plugin {problem} (run it by hand to see its output)")
 }

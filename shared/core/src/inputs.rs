@@ -51,7 +51,7 @@ impl Kubeconfig {
     /// The same, with `context` in place of the current one.
     pub async fn open_context(self, context: Option<String>) -> Result<Arc<Cluster>, Failure> {
         match live_cluster(self, context) {
-            Some(live) => live.current().await,
+            Some(live) => authenticated(&live).await,
             None => pod_cluster(),
         }
     }
@@ -158,7 +158,7 @@ impl Inputs {
 
     pub(crate) async fn cluster(&self) -> Result<Arc<Cluster>, Failure> {
         match &self.cluster {
-            Some(live) => live.current().await,
+            Some(live) => authenticated(live).await,
             None => self.in_cluster.get_or_init(pod_cluster).clone(),
         }
     }
@@ -192,6 +192,12 @@ fn live_cluster(kubeconfig: Kubeconfig, context: Option<String>) -> Option<Live<
         };
         cluster.map_err(|cause| (cause, "give a working one with --kubeconfig or KUBECONFIG"))
     }))
+}
+
+async fn authenticated(live: &Live<Cluster>) -> Result<Arc<Cluster>, Failure> {
+    let cluster = live.current().await?;
+    cluster.authenticate().await?;
+    Ok(cluster)
 }
 
 fn pod_cluster() -> Result<Arc<Cluster>, Failure> {

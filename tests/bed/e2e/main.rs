@@ -22,6 +22,7 @@ mod failover;
 mod faults;
 mod http;
 mod identity;
+mod kubeconfigs;
 mod lifecycle;
 mod operating;
 #[cfg(target_os = "linux")]

@@ -37,7 +37,8 @@ impl Authority {
         self.0.pem()
     }
 
-    pub(crate) fn key(&self) -> String {
+    /// The authority's private key.
+    pub fn key(&self) -> String {
         self.0.key().serialize_pem()
     }
 

@@ -27,7 +27,7 @@ fn use_plugin(product: &Product) -> Result<String> {
     let mut config: Value =
         serde_json::from_slice(&std::fs::read(product.home.join("kubeconfig"))?)?;
     let user = &mut config["users"][0]["user"];
-    let end = Timestamp::now() + SignedDuration::from_secs(30);
+    let end = Timestamp::now() + SignedDuration::from_secs(5);
     let status = json!({"token": user["token"], "expirationTimestamp": end.to_string()});
     *user = json!({"exec": {"apiVersion": VERSION, "command": "/bin/sh", "args": ["plugin"]}});
     product.home.write("kubeconfig", config.to_string())?;

@@ -44,6 +44,8 @@ pub const HELM: Program = Program { name: "helm", packages: &["kubernetes-helm=4
 pub const TOFU: Program = Program { name: "tofu", packages: &["opentofu=1.11"] };
 /// Pushes and pulls images, and serves a registry.
 pub const CRANE: Program = Program { name: "crane", packages: &["crane=0.21"] };
+/// Makes the certificates that rcgen cannot.
+pub const OPENSSL: Program = Program { name: "openssl", packages: &["openssl"] };
 /// Packs the Lambda function.
 pub const ZIP: Program = Program { name: "zip", packages: &["zip"] };
 /// Unpacks it.
