@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use reconciler_aws::{Aws, Queue};
+use reconciler_aws::Queue;
 use reconciler_core::File;
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::{duration, url};
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "to")]
     ca_file: Option<PathBuf>,
 
-    /// Send CloudEvents to this SQS queue, with the credentials in the AWS_* variables
+    /// Send CloudEvents to this SQS queue, with AWS's usual credentials
     #[arg(long, value_name = "URL", value_parser = url)]
     to_sqs: Option<Url>,
 
@@ -60,7 +60,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
             Function::new(url, args.token_file.map(File), args.ca_file.map(File)).await?,
         )),
         (None, Some(url)) => {
-            let queue = Aws::from_env().and_then(|aws| Queue::new(aws.into(), url));
+            let queue = Queue::with_default_chain(url).await;
             Destination::Queue(Box::new(queue.map_err(|cause| anyhow!("--to-sqs: {cause}"))?))
         }
         (None, None) => {

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// For each of two attempts. Both fit in the 10 s that Lambda allows a start.
-const TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What differs from one service to another.
 pub(crate) struct Service {
@@ -140,15 +140,17 @@ impl Aws {
     }
 
     fn client(&self) -> Result<&Client, String> {
-        // No connection is kept: calls are rare, and one that a freeze has killed would hang.
-        let builder = || {
-            Client::builder().pool_max_idle_per_host(0).redirect(Policy::none()).timeout(TIMEOUT)
-        };
-        // Without the system's certificates, an endpoint with plain http can still be reached.
-        let build = || builder().build().or_else(|_| builder().tls_certs_only([]).build());
-        let client = self.client.get_or_init(|| build().map_err(|error| causes(&error)));
-        client.as_ref().map_err(Clone::clone)
+        self.client.get_or_init(http_client).as_ref().map_err(Clone::clone)
     }
+}
+
+pub(crate) fn http_client() -> Result<Client, String> {
+    // No connection is kept: calls are rare, and one that a freeze has killed would hang.
+    let builder =
+        || Client::builder().pool_max_idle_per_host(0).redirect(Policy::none()).timeout(TIMEOUT);
+    // Without the system's certificates, an endpoint with plain http can still be reached.
+    let client = builder().build().or_else(|_| builder().tls_certs_only([]).build());
+    client.map_err(|error| causes(&error))
 }
 
 async fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Fault> {

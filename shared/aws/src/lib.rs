@@ -1,10 +1,13 @@
 //! The two calls that we make to AWS: reading a secret, and sending a message.
 //!
-//! The SDK would double the binary for them. Credentials, region and endpoints come from its usual
-//! variables and from nowhere else, so instance metadata is never asked.
+//! On Lambda, the SDK would double the binary for them. So [`Aws`] signs its own calls, and takes
+//! credentials, region and endpoints from the usual variables alone. A relay needs the SDK's whole
+//! chain of credentials, and gets it with the feature `sdk`.
 
 mod client;
 mod queue;
+#[cfg(feature = "sdk")]
+mod sdk;
 mod secrets;
 
 pub use client::Aws;

@@ -1,5 +1,6 @@
 //! SQS.
 
+use std::pin::Pin;
 use std::sync::Arc;
 
 use reqwest::Url;
@@ -18,33 +19,60 @@ const SQS: Service = Service {
 /// A queue, standard or FIFO.
 #[derive(Clone)]
 pub struct Queue {
-    aws: Arc<Aws>,
-    url: Url,
-    endpoint: Endpoint,
+    pub(crate) url: Url,
+    /// A trait object, so that a binary which never makes the SDK's sender links none of the SDK.
+    pub(crate) sender: Arc<dyn Sender>,
+}
+
+pub(crate) struct Message {
+    pub(crate) body: String,
+    /// For a FIFO queue, both the group and the deduplication ID.
+    pub(crate) fifo_id: Option<String>,
+}
+
+pub(crate) type Sending<'a> = Pin<Box<dyn Future<Output = Result<(), String>> + Send + 'a>>;
+
+/// A way to call `SendMessage`.
+pub(crate) trait Sender: Send + Sync {
+    fn send<'a>(&'a self, queue: &'a Url, message: Message) -> Sending<'a>;
 }
 
 impl Queue {
-    /// The queue at `url`.
+    /// The queue at `url`, reached with the keys in the environment.
     pub fn new(aws: Arc<Aws>, url: Url) -> Result<Self, String> {
         let endpoint = Endpoint::find(&SQS, region(&url), url.join("/").ok())?;
-        Ok(Self { aws, url, endpoint })
+        Ok(Self { url, sender: Arc::new(EnvSender { aws, endpoint }) })
     }
 
     /// Sends one message.
     pub async fn send(&self, body: &Value) -> Result<(), String> {
-        let mut input = json!({"QueueUrl": self.url.as_str(), "MessageBody": body.to_string()});
-        if self.url.path().ends_with(".fifo") {
-            // A group of its own, so that a message that fails holds up no other.
-            let id = json!(format!("{:032x}", fastrand::u128(..)));
-            input["MessageGroupId"] = id.clone();
-            input["MessageDeduplicationId"] = id;
+        // A group of its own, so that a message that fails holds up no other.
+        let is_fifo = self.url.path().ends_with(".fifo");
+        let fifo_id = is_fifo.then(|| format!("{:032x}", fastrand::u128(..)));
+        self.sender.send(&self.url, Message { body: body.to_string(), fifo_id }).await
+    }
+}
+
+struct EnvSender {
+    aws: Arc<Aws>,
+    endpoint: Endpoint,
+}
+
+impl Sender for EnvSender {
+    fn send<'a>(&'a self, queue: &'a Url, message: Message) -> Sending<'a> {
+        let mut input = json!({"QueueUrl": queue.as_str(), "MessageBody": message.body});
+        if let Some(id) = message.fifo_id {
+            (input["MessageGroupId"], input["MessageDeduplicationId"]) = (json!(id), json!(id));
         }
-        self.aws.call::<IgnoredAny>(&self.endpoint, "AmazonSQS.SendMessage", &input).await.map(drop)
+        Box::pin(async move {
+            let sent = self.aws.call::<IgnoredAny>(&self.endpoint, "AmazonSQS.SendMessage", &input);
+            sent.await.map(drop)
+        })
     }
 }
 
 /// The region in a host such as `sqs.eu-west-1.amazonaws.com`.
-fn region(url: &Url) -> Option<&str> {
+pub(crate) fn region(url: &Url) -> Option<&str> {
     let (region, domain) = url.domain()?.strip_prefix("sqs.")?.split_once('.')?;
     domain.starts_with("amazonaws.").then_some(region)
 }

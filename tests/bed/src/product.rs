@@ -42,6 +42,8 @@ impl Product {
     pub fn command(&self, name: &str) -> Result<Command> {
         let mut command = Command::new(binary(name)?);
         command.current_dir(self.home.path()).envs(&self.env);
+        // AWS's SDK would otherwise ask an address that is not on loopback.
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
         Ok(command)
     }
 

@@ -2,6 +2,7 @@
 
 pub mod admission;
 mod alike;
+mod aws_credentials;
 mod knative;
 mod lambda;
 pub mod payloads;

@@ -1,0 +1,73 @@
+//! Gives the SDK the HTTP client that we have anyway. Its own would turn on features of hyper that
+//! the Lambda binary, which is built with this one, would then carry.
+
+use std::time::Duration;
+
+use aws_config::{BehaviorVersion, ConfigLoader};
+use aws_smithy_runtime_api::client::http::{
+    HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector,
+};
+use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
+use aws_smithy_runtime_api::client::result::ConnectorError;
+use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
+use reqwest::Client;
+
+use crate::client::{TIMEOUT, http_client};
+
+#[derive(Clone, Debug)]
+pub(super) struct Http(Client);
+
+impl Http {
+    pub(super) fn new() -> Result<Self, String> {
+        http_client().map(Self)
+    }
+
+    /// A loader of the SDK's settings, whose calls all go through this client.
+    pub(super) fn loader(&self) -> ConfigLoader {
+        aws_config::defaults(BehaviorVersion::latest()).http_client(self.clone())
+    }
+}
+
+impl HttpClient for Http {
+    fn http_connector(
+        &self,
+        settings: &HttpConnectorSettings,
+        _: &RuntimeComponents,
+    ) -> SharedHttpConnector {
+        // The SDK asks for less time only where it may be waiting for no one: instance metadata.
+        let timeout = settings.read_timeout().unwrap_or(TIMEOUT);
+        SharedHttpConnector::new(Connector { client: self.0.clone(), timeout })
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Connector {
+    client: Client,
+    timeout: Duration,
+}
+
+impl HttpConnector for Connector {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        HttpConnectorFuture::new(self.clone().send(request))
+    }
+}
+
+impl Connector {
+    async fn send(self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
+        let request = request.try_into_http1x().map_err(|it| ConnectorError::user(it.into()))?;
+        // None of these calls streams its body.
+        let request = request.map(|body| body.bytes().unwrap_or_default().to_vec());
+        let mut request = reqwest::Request::try_from(request).map_err(failed)?;
+        *request.timeout_mut() = Some(self.timeout);
+        let response = self.client.execute(request).await.map_err(failed)?;
+        let (status, headers) = (response.status().into(), response.headers().clone().try_into());
+        let mut answer = HttpResponse::new(status, response.bytes().await.map_err(failed)?.into());
+        *answer.headers_mut() = headers.map_err(|it| ConnectorError::io(Box::new(it)))?;
+        Ok(answer)
+    }
+}
+
+fn failed(error: reqwest::Error) -> ConnectorError {
+    let kind = if error.is_timeout() { ConnectorError::timeout } else { ConnectorError::io };
+    kind(error.into())
+}

@@ -1,0 +1,183 @@
+//! Sends to SQS through AWS's SDK, for a relay: it runs for months, and on any kind of host.
+
+mod http;
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use aws_config::{ConfigLoader, Region, SdkConfig};
+use aws_credential_types::provider::ProvideCredentials;
+use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_sqs::Client;
+use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sqs::operation::send_message::SendMessageError;
+use reconciler_model::causes;
+use reqwest::Url;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use self::http::Http;
+use crate::Queue;
+use crate::queue::{Message, Sender, Sending, region};
+
+/// For the first credentials. A `credential_process` has no limit of its own.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+/// So that many deliveries which fail together ask for credentials once.
+const MIN_RELOAD_GAP: Duration = Duration::from_secs(2);
+
+impl Queue {
+    /// The queue at `url`, reached with the credentials and the endpoint that AWS's own tools would
+    /// use. That may be a profile, a web identity, or the container's or the instance's role.
+    pub async fn with_default_chain(url: Url) -> Result<Self, String> {
+        let http = Http::new()?;
+        let config = load(http.loader(), &url).await;
+        check_credentials(&config).await?;
+        config.region().ok_or("AWS_REGION is not set, and the profile has no region")?;
+        let loaded = Loaded { client: Client::new(&config), at: Instant::now(), is_doubted: false };
+        Ok(Self { url, sender: Arc::new(SdkSender { http, loaded: loaded.into() }) })
+    }
+}
+
+async fn load(loader: ConfigLoader, queue: &Url) -> SdkConfig {
+    if let Some(region) = region(queue) {
+        return loader.region(Region::new(region.to_owned())).load().await;
+    }
+    // Any other host, such as a VPC endpoint's, is itself the endpoint unless one is configured.
+    let config = loader.load().await;
+    let endpoint = config.endpoint_url().map(str::to_owned);
+    let endpoint = endpoint.unwrap_or_else(|| queue.origin().ascii_serialization());
+    config.into_builder().endpoint_url(endpoint).build()
+}
+
+async fn check_credentials(config: &SdkConfig) -> Result<(), String> {
+    let provider = config.credentials_provider().ok_or("there is no source of AWS credentials")?;
+    match timeout(START_TIMEOUT, provider.provide_credentials()).await {
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(error @ CredentialsError::CredentialsNotLoaded(_))) => Err(format!(
+            "there are no AWS credentials; set AWS_PROFILE or AWS_ACCESS_KEY_ID, or run with a \
+             role: {}",
+            redacted(&error)
+        )),
+        Ok(Err(error)) => Err(format!("cannot get AWS credentials: {}", redacted(&error))),
+        Err(_) => Err(format!("the AWS credentials did not arrive within {START_TIMEOUT:?}")),
+    }
+}
+
+struct SdkSender {
+    http: Http,
+    loaded: Mutex<Loaded>,
+}
+
+struct Loaded {
+    client: Client,
+    at: Instant,
+    is_doubted: bool,
+}
+
+impl SdkSender {
+    /// The SDK renews credentials that say when they end. It reads the profile only once, so keys
+    /// that another program replaces there need a new client.
+    async fn client(&self, queue: &Url) -> Client {
+        let mut loaded = self.loaded.lock().await;
+        if loaded.is_doubted && loaded.at.elapsed() > MIN_RELOAD_GAP {
+            let client = Client::new(&load(self.http.loader(), queue).await);
+            *loaded = Loaded { client, at: Instant::now(), is_doubted: false };
+        }
+        loaded.client.clone()
+    }
+}
+
+impl Sender for SdkSender {
+    fn send<'a>(&'a self, queue: &'a Url, message: Message) -> Sending<'a> {
+        Box::pin(async move {
+            let Err(error) = send(&self.client(queue).await, queue, message).await else {
+                return Ok(());
+            };
+            self.loaded.lock().await.is_doubted |= !is_outage(&error);
+            Err(format!("sqs: {}", describe(&error)))
+        })
+    }
+}
+
+type SendError = Box<SdkError<SendMessageError>>;
+
+async fn send(client: &Client, queue: &Url, message: Message) -> Result<(), SendError> {
+    let request = client
+        .send_message()
+        .queue_url(queue.as_str())
+        .message_body(message.body)
+        .set_message_group_id(message.fifo_id.clone())
+        .set_message_deduplication_id(message.fifo_id);
+    request.send().await.map(drop).map_err(Box::new)
+}
+
+/// The credentials in hand are then worth keeping, for their source may be down too.
+fn is_outage(error: &SendError) -> bool {
+    match &**error {
+        SdkError::DispatchFailure(failure) => failure.is_io() || failure.is_timeout(),
+        error => error.raw_response().is_some_and(|it| it.status().is_server_error()),
+    }
+}
+
+fn describe(error: &SendError) -> String {
+    let Some(response) = error.raw_response() else { return redacted(error) };
+    // After its first line, a complaint about a signature quotes the request's session token.
+    let message = error.message().and_then(|message| message.lines().next());
+    let message: String = message.unwrap_or_default().chars().take(500).collect();
+    let (status, code) = (response.status().as_u16(), error.code().unwrap_or_default());
+    let hint = match code {
+        "ExpiredToken" | "ExpiredTokenException" => " (keys in variables cannot be renewed)",
+        _ => "",
+    };
+    format!("answered {status} {code} {message}{hint}").trim_end().to_owned()
+}
+
+/// The causes of `error`, up to where the SDK starts to quote what may hold a key: the output of a
+/// `credential_process`, or STS's complaint about a signature.
+fn redacted(error: &dyn Error) -> String {
+    let mut text = causes(error);
+    for start in [". Stderr:", ": invalid JSON", " The Canonical String"] {
+        text.truncate(text.find(start).unwrap_or(text.len()));
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_config::BehaviorVersion;
+    use aws_credential_types::Credentials;
+    use aws_sdk_sqs::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
+
+    use super::*;
+
+    /// Where messages for a queue at `host` would go. Nothing is sent.
+    async fn endpoint(host: &str, fips: bool) -> String {
+        let queue = format!("https://{host}/123456789012/hints").parse().unwrap();
+        let loader = aws_config::defaults(BehaviorVersion::latest())
+            .empty_test_environment()
+            .credentials_provider(Credentials::new("id", "key", None, None, "test"))
+            .region("eu-west-1")
+            .use_fips(fips);
+        let config = load(loader, &queue).await;
+        let params = Params::builder()
+            .region(config.region().unwrap().as_ref())
+            .set_use_fips(config.use_fips())
+            .set_endpoint(config.endpoint_url().map(str::to_owned));
+        let endpoint = DefaultResolver::new().resolve_endpoint(&params.build().unwrap()).await;
+        endpoint.unwrap().url().trim_start_matches("https://").to_owned()
+    }
+
+    #[tokio::test]
+    async fn the_endpoint_follows_the_queues_partition_and_fips() {
+        for host in [
+            "sqs.cn-north-1.amazonaws.com.cn",
+            "sqs.eusc-de-east-1.amazonaws.eu",
+            "vpce-1.sqs.eu-west-1.vpce.amazonaws.com",
+        ] {
+            assert_eq!(endpoint(host, false).await, host);
+        }
+        let fips = endpoint("sqs.us-east-2.amazonaws.com", true).await;
+        assert_eq!(fips, "sqs-fips.us-east-2.amazonaws.com");
+    }
+}
