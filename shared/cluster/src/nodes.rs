@@ -27,6 +27,7 @@ impl Api<'_> {
     }
 
     /// What `keep` takes from each Node that there is.
+    #[deprecated(note = "use `NodeCache`")]
     pub async fn all_nodes<T>(self, keep: fn(Node) -> T) -> Result<Vec<T>, Failure> {
         self.list(NODES, ListParams::default(), |node| Some(keep(node))).await
     }

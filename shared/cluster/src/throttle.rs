@@ -1,5 +1,5 @@
 //! `Retry-After`. It is remembered by path, so that a caller's own retries honour it too, and so
-//! that one throttled object delays no other.
+//! that requests for other objects go on. A write keeps its permit while it waits.
 
 use std::collections::HashMap;
 use std::time::Duration;

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use reconciler_cluster::{Api, Subject};
 use reconciler_config::Config;
 use reconciler_model::{Csr, Failure, Machine, MaskSizes, Needs, Network, Node, Retry, Step};
+use reconciler_plan::{needs_cluster_ranges, use_cluster_ranges};
 use reconciler_talos::ReadError;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
@@ -172,7 +173,7 @@ impl Attempt<'_> {
         let read = async {
             let find = talos.find(addresses, all_needs, &accept, self.pass.deadline);
             let mut machine = self.within_talos_limit(find).await??;
-            self.options().ipam.add_ranges_to(&mut machine);
+            self.correct_ranges(&mut machine).await?;
             Ok((Arc::new(machine), all_needs))
         };
         // Controllers differ in what they take as proof, so each judges a shared machine itself.
@@ -189,6 +190,15 @@ impl Attempt<'_> {
     pub(crate) async fn is_machine_unreachable(&self, failure: &Failure) -> bool {
         let Ok(talos) = self.clients.talos() else { return false };
         ReadError::is_silence(failure) && talos.ping(self.pass.deadline).await.is_ok()
+    }
+
+    /// Gives `machine` the true pod and service ranges: the control plane's and the flags'.
+    async fn correct_ranges(&self, machine: &mut Machine) -> Result<(), Failure> {
+        if needs_cluster_ranges(self.config(), machine) {
+            use_cluster_ranges(machine, &self.network().await?);
+        }
+        self.options().ipam.add_ranges_to(machine);
+        Ok(())
     }
 
     /// What the control plane says of the cluster's network.

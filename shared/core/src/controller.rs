@@ -55,7 +55,7 @@ pub(crate) trait NodeController: Controller {
     }
 
     /// What is wrong between Nodes. Only a sweep and `doctor` see them all.
-    fn conflicts(&self, _nodes: &[&Node]) -> Vec<Warning> {
+    fn conflicts(&self, _config: &Config, _nodes: &[Node]) -> Vec<Warning> {
         Vec::new()
     }
 

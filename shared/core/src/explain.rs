@@ -9,7 +9,7 @@ use reconciler_model::{
 };
 use reconciler_plan::{
     Explanation, PlanOptions, Scope, check_identity, explain, likely_node_ip, machine_addresses,
-    runs_talos, scope, uuids_agree,
+    needs_cluster_ranges, runs_talos, scope, use_cluster_ranges, uuids_agree,
 };
 use reconciler_talos::{Saved, SavedMachine, Talos};
 use tokio::time::Instant;
@@ -41,10 +41,14 @@ impl Reconciler {
             }
         };
         let mut machine = machine(&config, &talos, &node, deadline).await;
-        machine.iter_mut().for_each(|machine| self.options().ipam.add_ranges_to(machine));
-        let is_foreign = machine.as_ref().is_ok_and(|it| uuids_agree(&node, it) == Some(false));
-        if is_foreign && self.context.lookup.compares_uuids {
-            tracing::warn!("{OTHER_UUID}");
+        if let Ok(machine) = &mut machine {
+            if needs_cluster_ranges(&config, machine) {
+                use_cluster_ranges(machine, &talos.network(deadline).await.unwrap_or_default());
+            }
+            self.options().ipam.add_ranges_to(machine);
+            if self.context.lookup.compares_uuids && uuids_agree(&node, machine) == Some(false) {
+                tracing::warn!("{OTHER_UUID}");
+            }
         }
         let options = PlanOptions { cluster_name: talos.cluster_name(), prune };
         let explanation =

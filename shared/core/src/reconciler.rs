@@ -102,6 +102,7 @@ impl Reconciler {
     }
 
     /// [`Reconciler::handle`], for hints in their older form.
+    #[deprecated(note = "use `handle`")]
     pub async fn follow(&self, hints: &Hints, deadline: Instant) -> Report {
         self.handle(&hints.to_set(), deadline).await
     }

@@ -22,7 +22,7 @@ impl<T> Default for SharedRead<T> {
 impl<T: Clone> SharedRead<T> {
     /// The result of a read that began after `since` and `fits`, or else of `read`.
     ///
-    /// A failure need only have ended after `since`: all who waited for a silent server get it at
+    /// A failure that may pass need only have ended after `since`: all who waited for a silent server get it at
     /// once. `None` means that another's read was still running at the deadline.
     pub(crate) async fn get(
         &self,
@@ -31,7 +31,8 @@ impl<T: Clone> SharedRead<T> {
         read: impl Future<Output = Result<T, Failure>>,
     ) -> Option<Result<T, Failure>> {
         let mut last = timeout_at(deadline, self.0.lock()).await.ok()?;
-        let is_fresh = |it: &&Read<T>| since <= if it.result.is_ok() { it.began } else { it.ended };
+        let may_pass = |it: &Read<T>| it.result.as_ref().is_err_and(Failure::is_retryable);
+        let is_fresh = |it: &&Read<T>| since <= if may_pass(it) { it.ended } else { it.began };
         if let Some(last) = last.as_ref().filter(is_fresh).filter(|last| fits(&last.result)) {
             return Some(last.result.clone());
         }

@@ -25,7 +25,7 @@ pub struct Access {
 
 /// What the host allows one request.
 #[derive(Clone, Copy)]
-pub(crate) struct Limits {
+pub(crate) struct Timing {
     pub(crate) deadline: Instant,
     pub(crate) may_work_after_answer: bool,
 }
@@ -37,7 +37,7 @@ pub(crate) struct HasToken(pub(crate) bool);
 /// Refuses a caller without a token, unless the route `is_open`.
 pub(crate) async fn authenticate(
     State((access, is_open)): State<(Arc<Access>, bool)>,
-    Extension(limits): Extension<Limits>,
+    Extension(limits): Extension<Timing>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, Reply> {

@@ -15,7 +15,7 @@ use reconciler_events::cloudevents::{self, Delivery};
 use reconciler_model::{Hint, Selector};
 use tokio::time::Instant;
 
-use crate::access::{Access, HasToken, Limits};
+use crate::access::{Access, HasToken, Timing};
 use crate::background;
 use crate::body::Bodies;
 use crate::reply::{self, Reply};
@@ -44,7 +44,7 @@ pub fn request_for(call: Call, deadline: Instant) -> Request {
 
 pub(crate) async fn audit(
     State(this): Shared,
-    Extension(Limits { deadline, .. }): Extension<Limits>,
+    Extension(Timing { deadline, .. }): Extension<Timing>,
     body: Body,
 ) -> Result<Reply, Reply> {
     let body = this.bodies.read(body, deadline).await?;
@@ -55,7 +55,7 @@ pub(crate) async fn audit(
 
 pub(crate) async fn events(
     State(this): Shared,
-    Extension(Limits { deadline, may_work_after_answer }): Extension<Limits>,
+    Extension(Timing { deadline, may_work_after_answer }): Extension<Timing>,
     Extension(HasToken(has_token)): Extension<HasToken>,
     headers: HeaderMap,
     body: Body,
@@ -83,7 +83,7 @@ pub(crate) async fn events(
 
 pub(crate) async fn reconcile(
     State(this): Shared,
-    Extension(Limits { deadline, .. }): Extension<Limits>,
+    Extension(Timing { deadline, .. }): Extension<Timing>,
     body: Body,
 ) -> Result<Reply, Reply> {
     let body = this.bodies.read(body, deadline).await?;
@@ -95,7 +95,7 @@ pub(crate) async fn reconcile(
 
 pub(crate) async fn admission(
     State(this): Shared,
-    Extension(Limits { deadline, .. }): Extension<Limits>,
+    Extension(Timing { deadline, .. }): Extension<Timing>,
     uri: Uri,
     body: Body,
 ) -> Result<Reply, Reply> {

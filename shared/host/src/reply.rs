@@ -23,7 +23,7 @@ pub(crate) fn json(status: StatusCode, body: &Value) -> Reply {
 /// A refusal, as JSON.
 pub fn error(status: StatusCode, message: impl ToString) -> Reply {
     let mut reply = unlogged_error(status, message);
-    reply.extensions_mut().insert(Refusal);
+    reply.extensions_mut().insert(Logged);
     reply
 }
 
@@ -33,10 +33,10 @@ fn unlogged_error(status: StatusCode, message: impl ToString) -> Reply {
 
 /// Marks an answer that is worth a line in the log: a sender's request was not worked on.
 #[derive(Clone)]
-struct Refusal;
+struct Logged;
 
-pub(crate) fn is_refusal(reply: &Reply) -> bool {
-    reply.extensions().get::<Refusal>().is_some()
+pub(crate) fn is_logged(reply: &Reply) -> bool {
+    reply.extensions().get::<Logged>().is_some()
 }
 
 pub(crate) fn malformed(problem: Malformed) -> Reply {

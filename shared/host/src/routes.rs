@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use tower::limit::GlobalConcurrencyLimitLayer;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use crate::access::{Access, Limits, authenticate};
+use crate::access::{Access, Timing, authenticate};
 use crate::handlers::{self, Handlers};
 use crate::reply::{self, Reply};
 use crate::tokens::Tokens;
@@ -110,8 +110,8 @@ impl Routes {
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
         let uri = request.uri().clone();
-        let limits = Limits { deadline, may_work_after_answer: self.may_work_after_answer };
-        request.extensions_mut().insert(limits);
+        let timing = Timing { deadline, may_work_after_answer: self.may_work_after_answer };
+        request.extensions_mut().insert(timing);
         let Ok(response) = self.router.clone().oneshot(request.map(Body::new)).await;
         // Every handler gives a `Reply`, so the body is text and is whole.
         let (mut head, body) = response.into_parts();
@@ -119,7 +119,7 @@ impl Routes {
         head.headers.remove(http::header::CONTENT_LENGTH);
         let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
         let reply = Reply::from_parts(head, String::from_utf8_lossy(&body).into_owned());
-        if reply::is_refusal(&reply) {
+        if reply::is_logged(&reply) {
             // The rest of that path is a token, which no log may show.
             let path =
                 if uri.path().starts_with("/admission/") { "/admission" } else { uri.path() };

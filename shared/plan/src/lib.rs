@@ -5,6 +5,7 @@
 //! what to write. [`explain`] tells why.
 
 mod addresses;
+mod cluster_ranges;
 mod conflicts;
 pub mod csr;
 mod dns;
@@ -27,6 +28,7 @@ mod scope;
 mod taints;
 mod triage;
 
+pub use cluster_ranges::{needs_cluster_ranges, use_cluster_ranges};
 pub use conflicts::{Conflict, duplicate_provider_ids, overlapping_pod_cidrs};
 pub use explain::{
     AddressExplanation, Explanation, ExpressionExplanation, RuleExplanation, TermExplanation,

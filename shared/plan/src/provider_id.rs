@@ -148,7 +148,9 @@ fn reported_problem(platform: &Platform) -> Option<&'static str> {
 fn is_incomplete(id: &str) -> bool {
     let id = id.to_ascii_lowercase();
     id.is_empty()
-        || id.ends_with(['/', ':'])
+        || id.ends_with('/')
+        // An IPv6 address may end in two colons.
+        || (id.ends_with(':') && !id.ends_with("::"))
         || PLACEHOLDER_UUIDS.iter().any(|uuid| id.ends_with(uuid))
 }
 

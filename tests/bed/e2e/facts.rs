@@ -135,3 +135,25 @@ async fn a_beta_zone_is_copied_to_the_stable_label() -> Result<()> {
     assert_eq!(world.node(&member).await?.label(ZONE), Some("a"));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_network_that_is_only_kept_from_the_node_ip_still_gives_the_external_ip() -> Result<()> {
+    let world = World::new().await?;
+    let kept_out = |it| Machine { not_for_node_ip: vec!["203.0.113.0/24".into()], ..aws(it) };
+    let member = world.join_as(kept_out).await?;
+    let explanation = world.product.run(&["explain", &member.name]).await?.exited(0)?;
+    assert!(!explanation.stdout.contains("pod or service ranges"), "{explanation:?}");
+    world.expect(&member, "initialized").await?;
+    assert!(world.node(&member).await?.addresses().contains(&"ExternalIP=203.0.113.30".into()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_address_that_ends_in_colons_makes_a_whole_id() -> Result<()> {
+    let (world, name, ip) = (World::new().await?, test_bed::unique("node"), "2001:db8:1:2::");
+    world.talos.add(ip, Machine::metal(&name, &[&format!("{ip}/64")]));
+    world.cluster.kubelet(&name, ip)?.register().await?;
+    world.reconcile(&[&name]).await?.exited(0)?;
+    assert_eq!(world.api.node(&name).await?.provider_id(), Some("talos://metal/2001:db8:1:2::"));
+    Ok(())
+}

@@ -21,6 +21,8 @@ pub struct Machine {
     pub hostname: Option<String>,
     /// Whether it has the resources that only control plane machines have.
     pub control_plane: bool,
+    /// The ranges that `nodeIP.validSubnets` excludes.
+    pub not_for_node_ip: Vec<String>,
     /// What the platform's metadata service told it.
     #[serde(with = "yaml::Platform")]
     pub platform: PlatformMetadata,

@@ -158,7 +158,8 @@ fn node_ip(machine: &Machine) -> Resource {
 fn node_ip_config(machine: &Machine, ranges: &Ranges) -> Resource {
     let vips = machine.vips.iter().map(|vip| vip.ip.to_string());
     let pods = machine.pod_cidrs.as_ref().unwrap_or(&ranges.pods);
-    let excluded = pods.iter().chain(&ranges.services).cloned().chain(vips);
+    let excluded =
+        pods.iter().chain(&ranges.services).chain(&machine.not_for_node_ip).cloned().chain(vips);
     let spec = specs::NodeIpConfig { exclude_subnets: excluded.collect() };
     single(&spec, &json!({"excludeSubnets": spec.exclude_subnets}))
 }

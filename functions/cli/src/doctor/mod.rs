@@ -19,7 +19,7 @@ use crate::installation::InstallationFlag;
 use crate::output::{Format, OutputFlag, print_json, print_lines};
 
 /// How many names a line of the table has. JSON has all.
-const MOST_NAMES: usize = 10;
+const MAX_NAMES: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -101,7 +101,7 @@ fn table(findings: &[Finding]) -> Vec<String> {
 }
 
 fn names(objects: &[String]) -> String {
-    match objects.split_at(objects.len().min(MOST_NAMES)) {
+    match objects.split_at(objects.len().min(MAX_NAMES)) {
         ([], _) => String::new(),
         (shown, []) => format!(": {}", shown.join(", ")),
         (shown, more) => format!(": {} and {} more", shown.join(", "), more.len()),

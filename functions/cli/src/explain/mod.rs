@@ -19,7 +19,7 @@ use crate::installation::InstallationFlag;
 use crate::output::{Format, OutputFlag, print_json, print_lines};
 
 /// Room for the addresses of a machine that has thousands of Services.
-const MOST_BYTES: u64 = 16 << 20;
+const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -97,7 +97,7 @@ fn add_peers(explanation: &mut Explanation, peers: Vec<LinkAddress>) {
 
 fn read(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
-    let length = std::fs::File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(length as u64 <= MOST_BYTES, "it is larger than the limit of 16 MiB");
+    let length = std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(length as u64 <= MAX_BYTES, "it is larger than the limit of 16 MiB");
     reconciler_model::text::decode(&bytes).map_err(anyhow::Error::msg)
 }

@@ -17,7 +17,7 @@ use super::Printout;
 use super::inputs::Account;
 
 /// How long kube-controller-manager has to fill in a Secret that was only just applied.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -84,9 +84,9 @@ fn server(text: &str) -> anyhow::Result<String> {
 /// The account's token, and the cluster's authority.
 async fn issued(cluster: &Cluster, account: &Account) -> Result<(String, String), Failure> {
     let Account { name, namespace } = account;
-    let give_up = Instant::now() + PATIENCE;
+    let give_up = Instant::now() + TOKEN_TIMEOUT;
     let (problem, remedy) = loop {
-        let api = cluster.until(Instant::now() + PATIENCE);
+        let api = cluster.until(Instant::now() + TOKEN_TIMEOUT);
         let secret = api.token_secret(namespace, name).await.map_err(|failure| {
             let remedy = "use an administrator's kubeconfig: it must be able to read that Secret";
             if failure.is_retryable() {
@@ -97,7 +97,7 @@ async fn issued(cluster: &Cluster, account: &Account) -> Result<(String, String)
         });
         match secret? {
             TokenSecret::Issued { token, ca } => return Ok((token, ca)),
-            TokenSecret::Empty if Instant::now() < give_up => sleep(PATIENCE / 50).await,
+            TokenSecret::Empty if Instant::now() < give_up => sleep(TOKEN_TIMEOUT / 50).await,
             TokenSecret::Empty => {
                 break ("has no token yet", "check that kube-controller-manager runs".to_owned());
             }

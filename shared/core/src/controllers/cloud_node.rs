@@ -7,14 +7,14 @@ use futures::{FutureExt, StreamExt, stream};
 use reconciler_cluster::Subject;
 use reconciler_config::Config;
 use reconciler_model::names::quoted;
-use reconciler_model::{Failure, Finding, Kind, Needs, Node};
+use reconciler_model::{Failure, Finding, Kind, Needs, Node, Retry};
 use reconciler_plan::{
     Plan, PlanOptions, Scope, duplicate_provider_ids, runs_talos, scope, uuids_agree,
 };
 
 use crate::attempt::Attempt;
 use crate::controller::{Action, Controller, NodeController, machine_of};
-use crate::inspection::{Inspection, WHY_STUCK};
+use crate::inspection::{Inspection, WHY_STUCK, selected};
 use crate::installation::OTHER_UUID;
 use crate::warning::Warning;
 
@@ -41,7 +41,9 @@ impl NodeController for CloudNode {
         async move {
             // It is the first controller to edit, so the plan is still empty.
             *plan = plan_for(attempt, node).await?;
-            if let Some((held, new)) = plan.replaced_provider_id() {
+            if let Some((held, new)) = plan.replaced_provider_id()
+                && attempt.retry != Some(Retry::Conflict)
+            {
                 let (held, new) = (quoted(held), quoted(new));
                 let message =
                     format!("its providerID is {held}, and its machine's is {new}: {REREGISTER}");
@@ -115,14 +117,16 @@ impl NodeController for CloudNode {
         .boxed()
     }
 
-    fn conflicts(&self, nodes: &[&Node]) -> Vec<Warning> {
+    fn conflicts(&self, config: &Config, nodes: &[Node]) -> Vec<Warning> {
         let remedy = "delete the Node that is left over; if all are in use, correct the rule or \
                       the metadata that gives the ID, and register them again";
-        let warnings = duplicate_provider_ids(nodes).into_iter().filter_map(|conflict| {
-            let detail = format!("several Nodes have the providerID {}", quoted(conflict.shared));
-            let finding = Finding::warning("provider-id", detail, remedy);
-            Warning::about("DuplicateProviderID", finding, conflict.nodes)
-        });
+        let warnings =
+            duplicate_provider_ids(&selected(config, nodes)).into_iter().filter_map(|conflict| {
+                let detail =
+                    format!("several Nodes have the providerID {}", quoted(conflict.shared));
+                let finding = Finding::warning("provider-id", detail, remedy);
+                Warning::about("DuplicateProviderID", finding, conflict.nodes)
+            });
         warnings.collect()
     }
 }

@@ -9,7 +9,6 @@ use reconciler_config::Config;
 use reconciler_model::{Controller as Name, Failure, Needs, Node};
 
 use crate::controller::{Controller, CsrController, NodeController};
-use crate::inspection::selected;
 use crate::machines::union;
 use crate::options::Options;
 use crate::warning::Warning;
@@ -42,10 +41,9 @@ impl Registry {
         self.all().filter_map(|controller| controller.needs(config)).reduce(union)
     }
 
-    /// What is wrong between those of `nodes` that `config` selects.
+    /// What is wrong between `nodes`.
     pub(crate) fn conflicts(&self, config: &Config, nodes: &[Node]) -> Vec<Warning> {
-        let selected = selected(config, nodes);
-        self.nodes.iter().flat_map(|controller| controller.conflicts(&selected)).collect()
+        self.nodes.iter().flat_map(|controller| controller.conflicts(config, nodes)).collect()
     }
 
     pub(crate) fn check_options(&self) -> Result<(), Failure> {

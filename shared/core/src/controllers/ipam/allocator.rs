@@ -108,6 +108,9 @@ impl Allocator {
         let mut locked = self.lock(attempt).await?;
         // A dry run keeps its first ledger, which remembers what it would have given out.
         locked.take_if(|it| !dry_run && !it.ended.elapsed().is_ok_and(|age| age < CACHE_TTL));
+        // A watch is only sure to reach the Node's own last change, which in a sweep is long past.
+        let is_swept = attempt.pass.item.listed.is_some();
+        locked.take_if(|it| !dry_run && is_swept && it.began < attempt.since);
         let choices = loop {
             let cache = match locked.take() {
                 Some(cache) => cache,

@@ -106,14 +106,16 @@ impl NodeController for Ipam {
         Vec::from_iter(nodes.about(Finding::failed("pod-cidrs", detail, WHY_STUCK), is_stuck))
     }
 
-    fn conflicts(&self, nodes: &[&Node]) -> Vec<Warning> {
+    /// Nodes that the config leaves out count too: another allocator may serve them.
+    fn conflicts(&self, _: &Config, nodes: &[Node]) -> Vec<Warning> {
         let remedy = "drain and delete all but one of these Nodes, and restart their kubelets; \
                       check that no other allocator is running";
-        let warnings = overlapping_pod_cidrs(nodes).into_iter().filter_map(|conflict| {
-            let detail = format!("pod CIDRs overlap in {}", conflict.shared);
-            let finding = Finding::warning("pod-cidrs", detail, remedy);
-            Warning::about("CIDROverlap", finding, conflict.nodes)
-        });
+        let warnings =
+            overlapping_pod_cidrs(&Vec::from_iter(nodes)).into_iter().filter_map(|conflict| {
+                let detail = format!("pod CIDRs overlap in {}", conflict.shared);
+                let finding = Finding::warning("pod-cidrs", detail, remedy);
+                Warning::about("CIDROverlap", finding, conflict.nodes)
+            });
         warnings.collect()
     }
 

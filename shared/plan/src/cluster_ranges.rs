@@ -1,0 +1,24 @@
+//! Telling the pod and service ranges from others that a machine keeps its node IP out of.
+//!
+//! A machine has one list for both. Its user may have put the public network there, so that the
+//! public address is not the InternalIP. That address is still its ExternalIP.
+
+use reconciler_config::Config;
+use reconciler_model::{Machine, Network};
+
+use crate::links::{contains, is_public, is_routable};
+
+/// Whether that list holds an address that we might publish, so that the control plane must be asked.
+pub fn needs_cluster_ranges(config: &Config, machine: &Machine) -> bool {
+    let included = &config.reconciler.external_ip.include_cidrs;
+    let ips = machine.addresses.iter().map(|address| address.ip());
+    ips.filter(|ip| contains(&machine.excluded_ranges, *ip) && !machine.vips.contains(ip))
+        .any(|ip| is_routable(ip) && (is_public(ip) || contains(included, ip)))
+}
+
+/// Puts the cluster's ranges in place of the machine's list, if they are known.
+pub fn use_cluster_ranges(machine: &mut Machine, Network { pods, services, .. }: &Network) {
+    if !pods.is_empty() && !services.is_empty() {
+        machine.excluded_ranges = pods.iter().chain(services).copied().collect();
+    }
+}
