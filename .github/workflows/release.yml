@@ -19,6 +19,7 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: rustup target add "$(uname -m)-unknown-linux-musl"
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
@@ -41,6 +42,7 @@ jobs:
     timeout-minutes: 10
     permissions:
       contents: write
+      packages: write
     steps:
       - uses: actions/checkout@v5
         with:
@@ -53,3 +55,11 @@ jobs:
       - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes dist/*
         env:
           GH_TOKEN: ${{ github.token }}
+      - name: Publish the chart as an OCI artifact
+        if: vars.CHART_REPOSITORY != ''
+        run: |
+          helm registry login "${REPOSITORY%%/*}" --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
+          helm push "dist/talos-reconciler-${GITHUB_REF_NAME#v}.tgz" "oci://$REPOSITORY"
+        env:
+          REPOSITORY: ${{ vars.CHART_REPOSITORY }}
+          TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}

@@ -57,6 +57,22 @@ config:
 # `--set-file configFile=ccm-config.yaml`.
 configFile: ""
 
+wake:
+  # -- Has a new Node start the reconciler, which then scales itself back to zero.
+  # It is off in any case without `cloud-node`, with a relay, and before Kubernetes 1.30.
+  enabled: true
+  # -- How many pods a wake-up starts. They go to different control planes, so that one may be sick.
+  replicas: 2
+  # -- How long they stay after the last work.
+  idleSeconds: 30
+  # -- A label selector for the Nodes that may wake it, besides `reconciler.nodeSelector`.
+  nodeSelector: ""
+  # -- The names of Nodes that must not wake it. `talos-reconciler doctor` suggests them.
+  excludeNodes: []
+kubePrism:
+  # -- KubePrism's port on every machine, or 0 if it is off.
+  port: 7445
+
 bootstrap:
   # -- Runs one sweep at each install and upgrade.
   enabled: true
@@ -64,7 +80,8 @@ sweep:
   # -- Runs the sweep as a CronJob.
   enabled: true
   # -- Its schedule.
-  schedule: "* * * * *"
+  # @default -- every 5 minutes with the wake trigger, else every minute
+  schedule: ""
   # -- The limit for one sweep, the bootstrap Job's included.
   timeoutSeconds: 120
 

@@ -71,7 +71,7 @@ rules:
     verbs: [patch]
   - apiGroups: ["certificates.k8s.io"]
     resources: [signers]
-    resourceNames: [kubernetes.io/kubelet-serving]
+    resourceNames: ["kubernetes.io/kubelet-serving"]
     verbs: [approve]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -175,14 +175,6 @@ spec:
         - name: talos-reconciler
           image: "registry.example.com/talos-reconciler:0.1.0"
           imagePullPolicy: IfNotPresent
-          args:
-            - relay
-            - --controllers=cloud-node,node-csr-approval
-            - --csr-verify=talos
-            - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
-            - --talosconfig=/var/run/secrets/talos.dev/config
-            - --log-format=text
-            - --log-level=info
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:
@@ -192,6 +184,14 @@ spec:
             runAsNonRoot: true
             seccompProfile:
               type: RuntimeDefault
+          args:
+            - relay
+            - --controllers=cloud-node,node-csr-approval
+            - --csr-verify=talos
+            - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
+            - --talosconfig=/var/run/secrets/talos.dev/config
+            - --log-format=text
+            - --log-level=info
           resources:
             requests:
               cpu: 10m
@@ -204,11 +204,17 @@ spec:
               value: "127.0.0.1"
             - name: KUBERNETES_SERVICE_PORT
               value: "6443"
-            # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
-            - name: TALOS_ENDPOINTS
+            # If that API server is down, KubePrism leads to another.
+            - name: TALOS_RECONCILER_KUBEPRISM_PORT
+              value: "7445"
+            - name: POD_IP
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIP
+            # The pod's address comes from its Node, and so is stale if the machine's has changed.
+            # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
+            - name: TALOS_ENDPOINTS
+              value: "$(POD_IP),127.0.0.1#talos.default"
       serviceAccountName: "talos-reconciler"
       enableServiceLinks: false
       volumes:
@@ -222,7 +228,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: "talos-reconciler-bootstrap-ebda73ea"
+  name: "talos-reconciler-bootstrap-5cccd515"
   namespace: "kube-system"
   labels:
     app.kubernetes.io/name: "talos-reconciler"
@@ -249,6 +255,8 @@ spec:
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
         - {key: node.kubernetes.io/not-ready, operator: Exists}
         - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+        # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
+        - {key: node.kubernetes.io/unschedulable, operator: Exists}
         - effect: NoSchedule
           key: node-role.kubernetes.io/control-plane
           operator: Exists
@@ -262,6 +270,15 @@ spec:
         - name: talos-reconciler
           image: "registry.example.com/talos-reconciler:0.1.0"
           imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            seccompProfile:
+              type: RuntimeDefault
           args:
             - reconcile
             - --all
@@ -272,15 +289,6 @@ spec:
             - --talosconfig=/var/run/secrets/talos.dev/config
             - --log-format=text
             - --log-level=info
-          securityContext:
-            allowPrivilegeEscalation: false
-            capabilities:
-              drop:
-              - ALL
-            readOnlyRootFilesystem: true
-            runAsNonRoot: true
-            seccompProfile:
-              type: RuntimeDefault
           resources:
             requests:
               cpu: 10m
@@ -293,11 +301,17 @@ spec:
               value: "127.0.0.1"
             - name: KUBERNETES_SERVICE_PORT
               value: "6443"
-            # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
-            - name: TALOS_ENDPOINTS
+            # If that API server is down, KubePrism leads to another.
+            - name: TALOS_RECONCILER_KUBEPRISM_PORT
+              value: "7445"
+            - name: POD_IP
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIP
+            # The pod's address comes from its Node, and so is stale if the machine's has changed.
+            # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
+            - name: TALOS_ENDPOINTS
+              value: "$(POD_IP),127.0.0.1#talos.default"
       serviceAccountName: "talos-reconciler"
       enableServiceLinks: false
       volumes:
@@ -322,7 +336,8 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   schedule: "* * * * *"
-  concurrencyPolicy: Forbid
+  # A pod that cannot start must not block the next. While it waits, the next goes to another Node.
+  concurrencyPolicy: Allow
   startingDeadlineSeconds: 60
   successfulJobsHistoryLimit: 1
   failedJobsHistoryLimit: 1
@@ -330,7 +345,7 @@ spec:
     spec:
       # The next sweep is the retry, so a Node that keeps failing leaves one failed pod.
       backoffLimit: 0
-      # A minute more than the sweep's own limit. A pod that cannot start must not block the next.
+      # Only a pod that cannot start lasts this long: past the next two sweeps, by default.
       activeDeadlineSeconds: 180
       template:
         metadata:
@@ -351,6 +366,8 @@ spec:
             - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
             - {key: node.kubernetes.io/not-ready, operator: Exists}
             - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+            # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
+            - {key: node.kubernetes.io/unschedulable, operator: Exists}
             - effect: NoSchedule
               key: node-role.kubernetes.io/control-plane
               operator: Exists
@@ -364,6 +381,15 @@ spec:
             - name: talos-reconciler
               image: "registry.example.com/talos-reconciler:0.1.0"
               imagePullPolicy: IfNotPresent
+              securityContext:
+                allowPrivilegeEscalation: false
+                capabilities:
+                  drop:
+                  - ALL
+                readOnlyRootFilesystem: true
+                runAsNonRoot: true
+                seccompProfile:
+                  type: RuntimeDefault
               args:
                 - reconcile
                 - --all
@@ -374,15 +400,6 @@ spec:
                 - --talosconfig=/var/run/secrets/talos.dev/config
                 - --log-format=text
                 - --log-level=info
-              securityContext:
-                allowPrivilegeEscalation: false
-                capabilities:
-                  drop:
-                  - ALL
-                readOnlyRootFilesystem: true
-                runAsNonRoot: true
-                seccompProfile:
-                  type: RuntimeDefault
               resources:
                 requests:
                   cpu: 10m
@@ -395,11 +412,17 @@ spec:
                   value: "127.0.0.1"
                 - name: KUBERNETES_SERVICE_PORT
                   value: "6443"
-                # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
-                - name: TALOS_ENDPOINTS
+                # If that API server is down, KubePrism leads to another.
+                - name: TALOS_RECONCILER_KUBEPRISM_PORT
+                  value: "7445"
+                - name: POD_IP
                   valueFrom:
                     fieldRef:
                       fieldPath: status.podIP
+                # The pod's address comes from its Node, and so is stale if the machine's has changed.
+                # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
+                - name: TALOS_ENDPOINTS
+                  value: "$(POD_IP),127.0.0.1#talos.default"
           serviceAccountName: "talos-reconciler"
           enableServiceLinks: false
           volumes:
@@ -412,3 +435,13 @@ spec:
           # A sweep may be cut at any point. With a grace period, a pod on a dead machine never ends, and
           # neither does its Job, which holds up every later sweep.
           terminationGracePeriodSeconds: 0
+          topologySpreadConstraints:
+            - topologyKey: kubernetes.io/hostname
+              maxSkew: 1
+              whenUnsatisfiable: DoNotSchedule
+              nodeTaintsPolicy: Honor
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: "talos-reconciler"
+                  app.kubernetes.io/instance: "talos-reconciler"
+                  app.kubernetes.io/component: sweep

@@ -24,6 +24,16 @@ spec:
   roles: ["os:reader"]
 ---
 apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "talos-reconciler-wake"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "talos-reconciler"
+    app.kubernetes.io/instance: "talos-reconciler"
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
 kind: ConfigMap
 metadata:
   name: "talos-reconciler"
@@ -59,19 +69,19 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, patch]
+    verbs: [get, list, patch, watch]
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
   - apiGroups: ["certificates.k8s.io"]
     resources: [certificatesigningrequests]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: ["certificates.k8s.io"]
     resources: [certificatesigningrequests/approval]
     verbs: [patch]
   - apiGroups: ["certificates.k8s.io"]
     resources: [signers]
-    resourceNames: [kubernetes.io/kubelet-serving]
+    resourceNames: ["kubernetes.io/kubelet-serving"]
     verbs: [approve]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -98,12 +108,60 @@ metadata:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
     app.kubernetes.io/version: 0.1.0
+  name: talos-reconciler-on-demand
+  namespace: kube-system
+rules:
+  - apiGroups: ["apps"]
+    resources: [deployments/scale]
+    resourceNames: ["talos-reconciler-on-demand"]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: talos-reconciler
+    app.kubernetes.io/name: talos-reconciler
+    app.kubernetes.io/version: 0.1.0
   name: talos-reconciler:kube-system:events
   namespace: default
 rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: talos-reconciler
+    app.kubernetes.io/name: talos-reconciler
+    app.kubernetes.io/version: 0.1.0
+  name: talos-reconciler-wake
+  namespace: kube-system
+rules:
+  - apiGroups: ["apps"]
+    resources: [deployments/scale]
+    resourceNames: ["talos-reconciler-on-demand"]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: talos-reconciler
+    app.kubernetes.io/name: talos-reconciler
+    app.kubernetes.io/version: 0.1.0
+  name: talos-reconciler-on-demand
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "talos-reconciler-on-demand"
+subjects:
+  - kind: ServiceAccount
+    name: "talos-reconciler"
+    namespace: "kube-system"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -123,17 +181,241 @@ subjects:
     name: "talos-reconciler"
     namespace: "kube-system"
 ---
-apiVersion: batch/v1
-kind: Job
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
 metadata:
-  name: "talos-reconciler-bootstrap-ebda73ea"
+  labels:
+    app.kubernetes.io/instance: talos-reconciler
+    app.kubernetes.io/name: talos-reconciler
+    app.kubernetes.io/version: 0.1.0
+  name: talos-reconciler-wake
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "talos-reconciler-wake"
+subjects:
+  - kind: ServiceAccount
+    name: "talos-reconciler-wake"
+    namespace: "kube-system"
+---
+# Its pods run on workers, so they get no Talos credential, no config and no right on Nodes.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: "talos-reconciler-wake"
   namespace: "kube-system"
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
     app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: wake
+spec:
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 100%
+  revisionHistoryLimit: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "talos-reconciler"
+      app.kubernetes.io/instance: "talos-reconciler"
+      app.kubernetes.io/component: wake
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: wake
+        app.kubernetes.io/instance: talos-reconciler
+        app.kubernetes.io/name: talos-reconciler
+      annotations:
+        checksum/config: 76b1770c6fbad3c42820f96bd5b251c9c6fae818f94816e1d03d81bcf4c907fc
+    spec:
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              # Only we set the platform label: a kubelet can neither set nor remove it.
+              - matchExpressions:
+                  - key: node.cloudprovider.kubernetes.io/platform
+                    operator: DoesNotExist
+                  - key: kubernetes.io/os
+                    operator: NotIn
+                    values:
+                    - windows
+      tolerations:
+        - operator: Exists
+      priorityClassName: "system-cluster-critical"
+      serviceAccountName: "talos-reconciler-wake"
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 0
+      hostNetwork: true
+      dnsPolicy: Default
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+      containers:
+        - name: talos-reconciler
+          image: "registry.example.com/talos-reconciler:0.1.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            seccompProfile:
+              type: RuntimeDefault
+          args:
+            - wake
+            - "talos-reconciler-on-demand"
+            - --replicas=2
+            - --log-format=text
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          # The address of the `kubernetes` Service is the fallback.
+          env:
+            - name: KUBERNETES_SERVICE_HOST
+              value: "127.0.0.1"
+            - name: KUBERNETES_SERVICE_PORT
+              value: "7445"
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: "talos-reconciler-on-demand"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "talos-reconciler"
+    app.kubernetes.io/instance: "talos-reconciler"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: on-demand
+spec:
+  # There is no `replicas`, so Helm, Flux and Argo CD leave it to the wake pods and to this one.
+  strategy:
+    type: Recreate
+  revisionHistoryLimit: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: "talos-reconciler"
+      app.kubernetes.io/instance: "talos-reconciler"
+      app.kubernetes.io/component: on-demand
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: on-demand
+        app.kubernetes.io/instance: talos-reconciler
+        app.kubernetes.io/name: talos-reconciler
+      annotations:
+        checksum/config: 76b1770c6fbad3c42820f96bd5b251c9c6fae818f94816e1d03d81bcf4c907fc
+    spec:
+      restartPolicy: Always
+      priorityClassName: "system-cluster-critical"
+      hostNetwork: true
+      dnsPolicy: Default
+      nodeSelector:
+        node-role.kubernetes.io/control-plane: ""
+      tolerations:
+        - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+        - {key: node.kubernetes.io/not-ready, operator: Exists}
+        - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+        # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
+        - {key: node.kubernetes.io/unschedulable, operator: Exists}
+        - effect: NoSchedule
+          key: node-role.kubernetes.io/control-plane
+          operator: Exists
+        - key: node.cilium.io/agent-not-ready
+          operator: Exists
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+      containers:
+        - name: talos-reconciler
+          image: "registry.example.com/talos-reconciler:0.1.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            seccompProfile:
+              type: RuntimeDefault
+          args:
+            - relay
+            - --scale-to-zero=talos-reconciler-on-demand
+            - --idle-timeout=30s
+            - --controllers=cloud-node,node-csr-approval
+            - --csr-verify=talos
+            - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
+            - --talosconfig=/var/run/secrets/talos.dev/config
+            - --log-format=text
+            - --log-level=info
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          volumeMounts:
+            - {name: config, mountPath: /etc/talos-reconciler, readOnly: true}
+            - {name: talos, mountPath: /var/run/secrets/talos.dev, readOnly: true}
+          env:
+            - name: KUBERNETES_SERVICE_HOST
+              value: "127.0.0.1"
+            - name: KUBERNETES_SERVICE_PORT
+              value: "6443"
+            # If that API server is down, KubePrism leads to another.
+            - name: TALOS_RECONCILER_KUBEPRISM_PORT
+              value: "7445"
+            - name: POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+            # The pod's address comes from its Node, and so is stale if the machine's has changed.
+            # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
+            - name: TALOS_ENDPOINTS
+              value: "$(POD_IP),127.0.0.1#talos.default"
+      serviceAccountName: "talos-reconciler"
+      enableServiceLinks: false
+      volumes:
+        - name: config
+          configMap:
+            name: "talos-reconciler"
+        - name: talos
+          secret:
+            secretName: "talos-reconciler-talos"
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: DoNotSchedule
+          nodeTaintsPolicy: Honor
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: "talos-reconciler"
+              app.kubernetes.io/instance: "talos-reconciler"
+              app.kubernetes.io/component: on-demand
+      # With a grace period, a pod on a dead machine would never go.
+      terminationGracePeriodSeconds: 0
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: "talos-reconciler-bootstrap-5cccd515"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: "talos-reconciler"
+    app.kubernetes.io/instance: "talos-reconciler"
+    app.kubernetes.io/version: "0.1.0"
+  # The Job deletes itself, and Argo CD and Flux must not take that for drift.
+  annotations:
+    argocd.argoproj.io/hook: Sync
+    helm.toolkit.fluxcd.io/driftDetection: disabled
 spec:
   backoffLimit: 6
+  ttlSecondsAfterFinished: 60
   template:
     metadata:
       labels:
@@ -153,6 +435,8 @@ spec:
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
         - {key: node.kubernetes.io/not-ready, operator: Exists}
         - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+        # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
+        - {key: node.kubernetes.io/unschedulable, operator: Exists}
         - effect: NoSchedule
           key: node-role.kubernetes.io/control-plane
           operator: Exists
@@ -166,6 +450,15 @@ spec:
         - name: talos-reconciler
           image: "registry.example.com/talos-reconciler:0.1.0"
           imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            seccompProfile:
+              type: RuntimeDefault
           args:
             - reconcile
             - --all
@@ -176,15 +469,6 @@ spec:
             - --talosconfig=/var/run/secrets/talos.dev/config
             - --log-format=text
             - --log-level=info
-          securityContext:
-            allowPrivilegeEscalation: false
-            capabilities:
-              drop:
-              - ALL
-            readOnlyRootFilesystem: true
-            runAsNonRoot: true
-            seccompProfile:
-              type: RuntimeDefault
           resources:
             requests:
               cpu: 10m
@@ -197,11 +481,17 @@ spec:
               value: "127.0.0.1"
             - name: KUBERNETES_SERVICE_PORT
               value: "6443"
-            # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
-            - name: TALOS_ENDPOINTS
+            # If that API server is down, KubePrism leads to another.
+            - name: TALOS_RECONCILER_KUBEPRISM_PORT
+              value: "7445"
+            - name: POD_IP
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIP
+            # The pod's address comes from its Node, and so is stale if the machine's has changed.
+            # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
+            - name: TALOS_ENDPOINTS
+              value: "$(POD_IP),127.0.0.1#talos.default"
       serviceAccountName: "talos-reconciler"
       enableServiceLinks: false
       volumes:
@@ -225,17 +515,18 @@ metadata:
     app.kubernetes.io/instance: "talos-reconciler"
     app.kubernetes.io/version: "0.1.0"
 spec:
-  schedule: "* * * * *"
-  concurrencyPolicy: Forbid
+  schedule: "*/5 * * * *"
+  # A pod that cannot start must not block the next. While it waits, the next goes to another Node.
+  concurrencyPolicy: Allow
   startingDeadlineSeconds: 60
-  successfulJobsHistoryLimit: 1
+  successfulJobsHistoryLimit: 0
   failedJobsHistoryLimit: 1
   jobTemplate:
     spec:
       # The next sweep is the retry, so a Node that keeps failing leaves one failed pod.
       backoffLimit: 0
-      # A minute more than the sweep's own limit. A pod that cannot start must not block the next.
-      activeDeadlineSeconds: 180
+      # Only a pod that cannot start lasts this long: past the next two sweeps, by default.
+      activeDeadlineSeconds: 660
       template:
         metadata:
           labels:
@@ -255,6 +546,8 @@ spec:
             - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
             - {key: node.kubernetes.io/not-ready, operator: Exists}
             - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+            # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
+            - {key: node.kubernetes.io/unschedulable, operator: Exists}
             - effect: NoSchedule
               key: node-role.kubernetes.io/control-plane
               operator: Exists
@@ -268,6 +561,15 @@ spec:
             - name: talos-reconciler
               image: "registry.example.com/talos-reconciler:0.1.0"
               imagePullPolicy: IfNotPresent
+              securityContext:
+                allowPrivilegeEscalation: false
+                capabilities:
+                  drop:
+                  - ALL
+                readOnlyRootFilesystem: true
+                runAsNonRoot: true
+                seccompProfile:
+                  type: RuntimeDefault
               args:
                 - reconcile
                 - --all
@@ -278,15 +580,6 @@ spec:
                 - --talosconfig=/var/run/secrets/talos.dev/config
                 - --log-format=text
                 - --log-level=info
-              securityContext:
-                allowPrivilegeEscalation: false
-                capabilities:
-                  drop:
-                  - ALL
-                readOnlyRootFilesystem: true
-                runAsNonRoot: true
-                seccompProfile:
-                  type: RuntimeDefault
               resources:
                 requests:
                   cpu: 10m
@@ -299,11 +592,17 @@ spec:
                   value: "127.0.0.1"
                 - name: KUBERNETES_SERVICE_PORT
                   value: "6443"
-                # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
-                - name: TALOS_ENDPOINTS
+                # If that API server is down, KubePrism leads to another.
+                - name: TALOS_RECONCILER_KUBEPRISM_PORT
+                  value: "7445"
+                - name: POD_IP
                   valueFrom:
                     fieldRef:
                       fieldPath: status.podIP
+                # The pod's address comes from its Node, and so is stale if the machine's has changed.
+                # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
+                - name: TALOS_ENDPOINTS
+                  value: "$(POD_IP),127.0.0.1#talos.default"
           serviceAccountName: "talos-reconciler"
           enableServiceLinks: false
           volumes:
@@ -316,3 +615,50 @@ spec:
           # A sweep may be cut at any point. With a grace period, a pod on a dead machine never ends, and
           # neither does its Job, which holds up every later sweep.
           terminationGracePeriodSeconds: 0
+          topologySpreadConstraints:
+            - topologyKey: kubernetes.io/hostname
+              maxSkew: 1
+              whenUnsatisfiable: DoNotSchedule
+              nodeTaintsPolicy: Honor
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/name: "talos-reconciler"
+                  app.kubernetes.io/instance: "talos-reconciler"
+                  app.kubernetes.io/component: sweep
+---
+# RBAC cannot limit the number. Without this, a worker could stop the reconciler, or start thousands.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "talos-reconciler-wake.kube-system"
+  labels:
+    app.kubernetes.io/name: "talos-reconciler"
+    app.kubernetes.io/instance: "talos-reconciler"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apps]
+        apiVersions: ["*"]
+        resources: [deployments/scale]
+        resourceNames: ["talos-reconciler-on-demand"]
+        operations: [UPDATE]
+  matchConditions:
+    - name: wake-pod
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:talos-reconciler-wake"
+  validations:
+    - expression: has(object.spec.replicas) && object.spec.replicas == 2
+      message: a wake pod may only scale to 2
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "talos-reconciler-wake.kube-system"
+  labels:
+    app.kubernetes.io/name: "talos-reconciler"
+    app.kubernetes.io/instance: "talos-reconciler"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: "talos-reconciler-wake.kube-system"
+  validationActions: [Deny]

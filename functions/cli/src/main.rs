@@ -17,6 +17,7 @@ mod serve;
 mod setup;
 mod signal;
 mod table;
+mod wake;
 
 use std::process::ExitCode;
 
@@ -49,6 +50,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Watch the cluster, and pass on what may need work or reconcile it in place
     Relay(relay::Args),
+    /// Scale a Deployment up, again and again: the chart runs this on a Node that is not initialised
+    Wake(wake::Args),
     /// Check a config, with no cluster
     Check(check::Args),
     /// Show why a Node gets what it gets
@@ -74,6 +77,7 @@ async fn main() -> ExitCode {
         Command::Setup(command) => setup::run(command).await,
         Command::Doctor(args) => doctor::run(args).await,
         Command::Relay(args) => relay::run(args).await,
+        Command::Wake(args) => wake::run(args).await,
         Command::Check(args) => check::run(args).await,
         Command::Explain(args) => explain::run(args).await,
         Command::Completions(args) => completions::run(&args),

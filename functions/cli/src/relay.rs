@@ -9,7 +9,8 @@ use reconciler_aws::Queue;
 use reconciler_core::File;
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::{duration, url};
-use reconciler_relay::{Destination, Function};
+use reconciler_model::NodeName;
+use reconciler_relay::{Destination, Function, run_on_demand};
 use tokio::time::sleep;
 use url::Url;
 
@@ -40,6 +41,14 @@ pub struct Args {
     /// Serve /metrics and /healthz here, as HOST:PORT or :PORT
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<String>,
+
+    /// Also sweep at the start, and scale this Deployment to zero when idle
+    #[arg(long, value_name = "DEPLOYMENT", conflicts_with_all = ["to", "to_sqs"])]
+    scale_to_zero: Option<NodeName>,
+
+    /// How long without new work counts as idle, for --scale-to-zero
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    idle_timeout: Duration,
 
     #[command(flatten)]
     reconciler: ReconcilerFlags,
@@ -78,6 +87,9 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
             () = sleep(args.time.unwrap_or(Duration::MAX)) => {}
         }
     };
-    reconciler_relay::run(&reconciler, &destination, stop).await;
+    match &args.scale_to_zero {
+        Some(name) => run_on_demand(&reconciler, name.as_str(), args.idle_timeout, stop).await,
+        None => reconciler_relay::run(&reconciler, &destination, stop).await,
+    }
     Ok(true)
 }

@@ -1,17 +1,26 @@
-{{/* What all containers share. Takes (list $ ARGS), where ARGS are the command and its own flags. */}}
-{{- define "reconciler.container" -}}
-{{- $ := first . }}
-{{- $controllers := include "reconciler.controllers" $ | fromJsonArray }}
-{{- $extra := include "reconciler.extraArgs" $ | fromJson }}
-{{- $repository := required "image.repository is needed: push the image to a registry of yours, as docs/install/artifacts.md shows" $.Values.image.repository }}
+{{/* What every container has, the wake pod's too. */}}
+{{- define "reconciler.containerBase" -}}
+{{- $repository := required "image.repository is needed: push the image to a registry of yours, as docs/install/artifacts.md shows" .Values.image.repository }}
 {{- if hasSuffix "talos-cloud-controller-manager" (toString $repository) }}
   {{- fail "image.repository names upstream's image; give the one to which you pushed talos-reconciler" }}
 {{- end }}
 {{- /* toJson writes a number in full, where printing it would give an exponent. */}}
-{{- $tag := $.Values.image.tag | default $.Chart.AppVersion | toJson | trimAll "\"" -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion | toJson | trimAll "\"" -}}
 name: talos-reconciler
 image: {{ print $repository ":" $tag | quote }}
-imagePullPolicy: {{ $.Values.image.pullPolicy }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- with .Values.securityContext }}
+securityContext:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* A container that reconciles. Takes (list $ ARGS), where ARGS are the command and its own flags. */}}
+{{- define "reconciler.container" -}}
+{{- $ := first . }}
+{{- $controllers := include "reconciler.controllers" $ | fromJsonArray }}
+{{- $extra := include "reconciler.extraArgs" $ | fromJson }}
+{{- include "reconciler.containerBase" $ }}
 args:
   {{- toYaml (last .) | nindent 2 }}
   - --controllers={{ join "," $controllers }}
@@ -33,10 +42,6 @@ args:
   {{- range $extra.dropped }}
   # {{ . }} is left out: only upstream has that flag.
   {{- end }}
-{{- with $.Values.securityContext }}
-securityContext:
-  {{- toYaml . | nindent 2 }}
-{{- end }}
 {{- with $.Values.resources }}
 resources:
   {{- toYaml . | nindent 2 }}
@@ -104,6 +109,10 @@ spec:
     - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
     - {key: node.kubernetes.io/not-ready, operator: Exists}
     - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+    {{- if ne (index . 1) "relay" }}
+    # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
+    - {key: node.kubernetes.io/unschedulable, operator: Exists}
+    {{- end }}
     {{- with $.Values.tolerations }}
     {{- toYaml . | nindent 4 }}
     {{- end }}
@@ -119,11 +128,25 @@ spec:
           value: {{ $.Values.daemonSet.k8s.serviceHost | default "127.0.0.1" | quote }}
         - name: KUBERNETES_SERVICE_PORT
           value: {{ $.Values.daemonSet.k8s.servicePort | quote }}
-        # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
-        - name: TALOS_ENDPOINTS
+        {{- with int (include "reconciler.kubePrismPort" $) }}
+        # If that API server is down, KubePrism leads to another.
+        - name: TALOS_RECONCILER_KUBEPRISM_PORT
+          value: {{ quote . }}
+        {{- end }}
+        - name: POD_IP
           valueFrom:
             fieldRef:
               fieldPath: status.podIP
+        {{- if $.Values.talosconfigSecret }}
+        - name: NODE_NAME
+          valueFrom:
+            fieldRef:
+              fieldPath: spec.nodeName
+        {{- end }}
+        # The pod's address comes from its Node, and so is stale if the machine's has changed.
+        # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
+        - name: TALOS_ENDPOINTS
+          value: "$(POD_IP),127.0.0.1#{{ empty $.Values.talosconfigSecret | ternary "talos.default" "$(NODE_NAME)" }}"
       {{- end }}
   {{- include "reconciler.podBase" $ | nindent 2 }}
 {{- end }}
@@ -135,4 +158,22 @@ spec:
   # A sweep may be cut at any point. With a grace period, a pod on a dead machine never ends, and
   # neither does its Job, which holds up every later sweep.
   terminationGracePeriodSeconds: 0
+{{- end }}
+
+{{/*
+The field of a pod spec that puts a component's pods on different Nodes. We must tolerate `not-ready`,
+so the scheduler does not avoid a Node that cannot start them. Takes (list $ COMPONENT).
+*/}}
+{{- define "reconciler.spread" -}}
+topologySpreadConstraints:
+  - topologyKey: kubernetes.io/hostname
+    maxSkew: 1
+    whenUnsatisfiable: DoNotSchedule
+    {{- if semverCompare ">=1.26.0-0" (first .).Capabilities.KubeVersion.Version }}
+    nodeTaintsPolicy: Honor
+    {{- end }}
+    labelSelector:
+      matchLabels:
+        {{- include "reconciler.selectorLabels" (first .) | nindent 8 }}
+        app.kubernetes.io/component: {{ last . }}
 {{- end }}

@@ -18,7 +18,7 @@ rules:
   - apiGroups: [{{ quote .group }}]
     resources: [{{ .resource }}]
     {{- with .name }}
-    resourceNames: [{{ . }}]
+    resourceNames: [{{ quote . }}]
     {{- end }}
     verbs: [{{ .verbs | uniq | sortAlpha | join ", " }}]
   {{- end }}

@@ -60,6 +60,23 @@
 {{- end }}
 {{- end }}
 
+{{/* Whether the wake trigger is on. Its admission policy needs Kubernetes 1.30. */}}
+{{- define "reconciler.wakes" -}}
+{{- $initialises := has "cloud-node" (include "reconciler.controllers" . | fromJsonArray) }}
+{{- $isPossible := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- $isWanted := dig "enabled" true (.Values.wake | default dict) }}
+{{- if and $isWanted $initialises $isPossible (not (include "reconciler.relayKind" .)) }}true{{ end }}
+{{- end }}
+
+{{- define "reconciler.schedule" -}}
+{{- .Values.sweep.schedule | default (empty (include "reconciler.wakes" .) | ternary "* * * * *" "*/5 * * * *") }}
+{{- end }}
+
+{{/* KubePrism's port, or 0. */}}
+{{- define "reconciler.kubePrismPort" -}}
+{{- dig "port" 7445 (.Values.kubePrism | default dict) | int }}
+{{- end }}
+
 {{/* extraArgs as JSON: `kept` are the arguments to pass, `dropped` the flags that only upstream has. */}}
 {{- define "reconciler.extraArgs" -}}
 {{- $upstreamOnly := list

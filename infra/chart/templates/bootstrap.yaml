@@ -10,8 +10,17 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   {{- include "reconciler.metadata" (list . (print "-bootstrap-" $digest)) | nindent 2 }}
+  {{- if include "reconciler.wakes" . }}
+  # The Job deletes itself, and Argo CD and Flux must not take that for drift.
+  annotations:
+    argocd.argoproj.io/hook: Sync
+    helm.toolkit.fluxcd.io/driftDetection: disabled
+  {{- end }}
 spec:
   backoffLimit: 6
+  {{- if include "reconciler.wakes" . }}
+  ttlSecondsAfterFinished: 60
+  {{- end }}
   template:
     {{- $pod | nindent 4 }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{- /* A test holds this to shared/model/src/rights.rs, for every choice of controllers. */}}
 {{- $controllers := include "reconciler.controllers" . | fromJsonArray }}
-{{- $watch := empty (include "reconciler.relayKind" .) | ternary list (list "watch") }}
+{{- $watch := empty (print (include "reconciler.relayKind" .) (include "reconciler.wakes" .)) | ternary list (list "watch") }}
 {{- $name := include "reconciler.roleName" . }}
 {{- $to := dict "root" . "account" (include "reconciler.serviceAccount" .) }}
 

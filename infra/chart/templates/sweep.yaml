@@ -1,20 +1,23 @@
 {{- if .Values.sweep.enabled }}
+{{- $wakes := not (empty (include "reconciler.wakes" .)) }}
 apiVersion: batch/v1
 kind: CronJob
 metadata:
   {{- include "reconciler.metadata" (list . "-sweep") | nindent 2 }}
 spec:
-  schedule: {{ .Values.sweep.schedule | quote }}
-  concurrencyPolicy: Forbid
+  schedule: {{ include "reconciler.schedule" . | quote }}
+  # A pod that cannot start must not block the next. While it waits, the next goes to another Node.
+  concurrencyPolicy: Allow
   startingDeadlineSeconds: 60
-  successfulJobsHistoryLimit: 1
+  successfulJobsHistoryLimit: {{ $wakes | ternary 0 1 }}
   failedJobsHistoryLimit: 1
   jobTemplate:
     spec:
       # The next sweep is the retry, so a Node that keeps failing leaves one failed pod.
       backoffLimit: 0
-      # A minute more than the sweep's own limit. A pod that cannot start must not block the next.
-      activeDeadlineSeconds: {{ add .Values.sweep.timeoutSeconds 60 }}
+      # Only a pod that cannot start lasts this long: past the next two sweeps, by default.
+      activeDeadlineSeconds: {{ add .Values.sweep.timeoutSeconds ($wakes | ternary 540 60) }}
       template:
         {{- include "reconciler.sweepPod" (list . "sweep" "Never") | nindent 8 }}
+          {{- include "reconciler.spread" (list . "sweep") | nindent 10 }}
 {{- end }}

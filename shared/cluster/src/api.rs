@@ -184,7 +184,16 @@ impl Api<'_> {
                 }
                 sleep_until(not_before).await;
             }
-            let response = self.round_trip(step, request.clone(), silence).await?;
+            let failovers = self.cluster.failovers();
+            let response = self.round_trip(step, request.clone(), silence).await;
+            // An API server that has lost its etcd still answers.
+            let is_sick = |response: &http::Response<_>| {
+                response.status().is_server_error() && self.cluster.has_fallbacks()
+            };
+            if response.as_ref().map_or(true, is_sick) {
+                self.cluster.fail_over(failovers);
+            }
+            let response = response?;
             match retry_after(&response) {
                 Some(delay) => throttle.set(request.uri(), delay, self.refused(step, &response)),
                 None => return Ok(response),
@@ -228,7 +237,6 @@ impl Api<'_> {
     }
 
     fn unreachable(self, step: Step, cause: &str) -> ApiError {
-        self.cluster.reconnect();
         let cause = format!("cannot reach the API server at {}: {cause}", self.cluster.route());
         let remedy =
             format!("check that it is up, and the server and the CA in {}", self.cluster.origin);

@@ -1,6 +1,8 @@
 //! The connections to one API server.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -19,6 +21,10 @@ pub struct Cluster {
     /// Shared with the watches, which outlive any one call.
     pub(crate) client: Arc<Mutex<kube::Client>>,
     pub(crate) throttle: Throttle,
+    /// The ways to the same API server: the config's own, and then those to fall back on.
+    servers: Vec<http::Uri>,
+    /// How often we have moved on to the next of them.
+    failovers: AtomicUsize,
 }
 
 impl Cluster {
@@ -33,7 +39,9 @@ impl Cluster {
         config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
         let client = redact::client(config.clone())?;
         let (client, throttle) = (Arc::new(client.into()), Throttle::default());
-        Ok(Self { origin: origin.to_owned(), config, not_after, renewal: None, client, throttle })
+        let (origin, servers) = (origin.to_owned(), vec![config.cluster_url.clone()]);
+        let (renewal, failovers) = Default::default();
+        Ok(Self { origin, config, not_after, renewal, client, throttle, servers, failovers })
     }
 
     /// Takes the credentials from `provider`, which is first asked when they are needed.
@@ -54,6 +62,31 @@ impl Cluster {
         })
     }
 
+    pub(crate) fn with_fallbacks(mut self, servers: impl Iterator<Item = http::Uri>) -> Self {
+        self.servers.extend(servers.filter(|server| *server != self.config.cluster_url));
+        self
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        &self.config.default_namespace
+    }
+
+    /// Which server is in use. Take it before a request, for [`Cluster::fail_over`].
+    pub(crate) fn failovers(&self) -> usize {
+        self.failovers.load(Relaxed)
+    }
+
+    /// Reconnects after a request has failed, to the next server if there is one. Of requests that
+    /// fail together only the first moves on, or a good server would be passed over.
+    pub(crate) fn fail_over(&self, failovers: usize) {
+        _ = self.failovers.compare_exchange(failovers, failovers + 1, Relaxed, Relaxed);
+        self.reconnect();
+    }
+
+    pub(crate) fn has_fallbacks(&self) -> bool {
+        self.servers.len() > 1
+    }
+
     /// The client itself, for requests that have no end, such as a watch.
     pub fn client(&self) -> kube::Client {
         self.client.lock().clone()
@@ -61,7 +94,7 @@ impl Cluster {
 
     /// The API server's URL.
     pub fn url(&self) -> &http::Uri {
-        &self.config.cluster_url
+        &self.servers[self.failovers() % self.servers.len()]
     }
 
     /// The API server's URL, and the proxy on the way to it.
@@ -80,7 +113,9 @@ impl Cluster {
         if let Some(renewal) = &self.renewal {
             return renewal.reconnect();
         }
-        match redact::client(self.config.clone()) {
+        let mut config = self.config.clone();
+        config.cluster_url = self.url().clone();
+        match redact::client(config) {
             Ok(client) => *self.client.lock() = client,
             Err(error) => tracing::warn!("{}: {error}", self.origin),
         }

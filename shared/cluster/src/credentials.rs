@@ -47,7 +47,21 @@ pub fn from_text_in(origin: &str, text: &str, context: Option<&str>) -> Result<C
 
 /// Uses the service account of the pod that this runs in.
 pub fn in_cluster(origin: &str) -> Result<Cluster, String> {
-    Cluster::new(origin, Config::incluster().map_err(|error| causes(&error))?, None)
+    let cluster = Cluster::new(origin, Config::incluster().map_err(|error| causes(&error))?, None)?;
+    Ok(cluster.with_fallbacks(fallback_servers()?.into_iter()))
+}
+
+/// KubePrism if its port is given, and the `kubernetes` Service. The kubelet gives the address of
+/// that Service in a second variable, which stays when a pod overrides `KUBERNETES_SERVICE_HOST`.
+fn fallback_servers() -> Result<Vec<http::Uri>, String> {
+    let read = |name: &str, to_url: fn(String) -> String| {
+        let value = std::env::var(name).ok().filter(|value| !value.is_empty())?;
+        let url = to_url(value).parse().ok().filter(|url: &http::Uri| url.port().is_some());
+        Some(url.ok_or_else(|| format!("{name} has no valid port")))
+    };
+    let prism = read("TALOS_RECONCILER_KUBEPRISM_PORT", |port| format!("https://127.0.0.1:{port}"));
+    let service = read("KUBERNETES_PORT", |address| address.replacen("tcp:", "https:", 1));
+    prism.into_iter().chain(service).collect()
 }
 
 type Read = Result<Kubeconfig, KubeconfigError>;

@@ -82,6 +82,7 @@ pub struct Watch<T> {
 
 struct Watcher {
     client: Arc<Mutex<kube::Client>>,
+    failovers: usize,
     events: BoxStream<'static, watcher::Result<Event<RawObject>>>,
 }
 
@@ -102,7 +103,7 @@ impl<T: Collection> Watch<T> {
                 // The version is too old, as after the API server's restart. The watcher lists again.
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
                 Err(error) => {
-                    cluster.reconnect();
+                    cluster.fail_over(watcher.failovers);
                     return Err(to_failure(error, &cluster.origin));
                 }
             }
@@ -117,7 +118,8 @@ impl Watcher {
         let api = kube::Api::all_with(guarded(cluster.client.clone()), &T::PATH);
         let config = watcher::Config { field_selector: T::fields(), ..Default::default() };
         let config = config.timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
-        Self { client: cluster.client.clone(), events: watcher::watcher(api, config).boxed() }
+        let events = watcher::watcher(api, config).boxed();
+        Self { client: cluster.client.clone(), failovers: cluster.failovers(), events }
     }
 }
 

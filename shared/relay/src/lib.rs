@@ -9,24 +9,19 @@
 mod destination;
 mod forwarder;
 mod function;
+mod in_place;
+mod on_demand;
 mod watches;
-
-use std::time::Duration;
 
 use reconciler_core::Reconciler;
 use reconciler_core::queue::WorkQueue;
-use reconciler_model::Hint;
-use tokio::time::Instant;
 
 pub use crate::destination::Destination;
 use crate::forwarder::Forwarder;
 pub use crate::function::{Answer, Function};
+use crate::in_place::{DRAIN_TIME, enqueue};
+pub use crate::on_demand::run_on_demand;
 use crate::watches::{Change, watch};
-
-/// How long a stop waits for the work under way.
-const DRAIN_TIME: Duration = Duration::from_secs(5);
-/// An object is tried until it is settled. Ten years stand for that.
-const RETRY_TIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// Relays until `stop`. Failures are logged and tried again, without end.
 pub async fn run(reconciler: &Reconciler, to: &Destination, stop: impl Future<Output = ()>) {
@@ -53,18 +48,8 @@ async fn forward(reconciler: &Reconciler, to: Forwarder, stop: impl Future<Outpu
 }
 
 async fn reconcile(reconciler: &Reconciler, stop: impl Future<Output = ()>) -> usize {
-    let tell = |change| {
-        let hint = match change {
-            // Its certificate requests come by their own watch.
-            Change::MayNeedWork(Hint::UnsettledNode(name)) => Hint::ChangedNode(name),
-            Change::MayNeedWork(hint) => hint,
-            // A retry reads the object, and ends there.
-            Change::Settled(_) => return,
-        };
-        reconciler.enqueue([&hint], Instant::now() + RETRY_TIME);
-    };
     tokio::select! {
-        () = watch(reconciler, tell) => {}
+        () = watch(reconciler, |change| enqueue(reconciler, change)) => {}
         () = stop => {}
     }
     reconciler.drain(DRAIN_TIME).await

@@ -55,7 +55,7 @@ impl EndpointClient {
         let transport = tonic::transport::Endpoint::from_shared(format!("https://{endpoint}"))
             .map_err(|_| TalosconfigError::BadEndpoint(endpoint.to_string()))?
             .connect_timeout(CONNECT_TIMEOUT)
-            .tls_config(config.tls.clone().domain_name(&endpoint.host))
+            .tls_config(config.tls.clone().domain_name(endpoint.server_name()))
             .map_err(|error| TalosconfigError::Tls(causes(&error)))?;
         let proxy = Proxy::choose(config.proxy_url.as_deref(), transport.uri())
             .map_err(|error| TalosconfigError::BadField(error.setting))?;

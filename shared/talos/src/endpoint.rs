@@ -9,14 +9,21 @@ const HTTPS_PORT: u16 = 443;
 /// Where a Talos API listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
-    /// The name that the server's certificate must have. IPv6 is without brackets.
+    /// IPv6 is without brackets.
     pub(crate) host: String,
     port: u16,
+    /// The name that the server's certificate must have, if that is not `host`.
+    server_name: Option<String>,
 }
 
 impl Endpoint {
     /// Reads `host`, `host:port`, a bare IPv6 address, `[v6]:port`, or any of them after `https://`.
+    /// A `#NAME` at the end is the name to expect in the server's certificate.
     pub fn parse(text: &str) -> Option<Self> {
+        let (text, server_name) = match text.trim().split_once('#') {
+            Some((text, name)) => (text, Some(is_name(name).then(|| name.to_owned())?)),
+            None => (text, None),
+        };
         let (authority, default_port) = match text.trim().split_once("://") {
             None => (text.trim(), API_PORT),
             Some(("https", rest)) => (rest.split('/').next()?, HTTPS_PORT),
@@ -29,15 +36,22 @@ impl Endpoint {
             _ => (authority, default_port),
         };
         let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
-        let is_name = host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
-        let is_valid = (is_name && !host.is_empty()) || host.parse::<Ipv6Addr>().is_ok();
-        is_valid.then(|| Self { host: host.to_owned(), port })
+        let is_valid = is_name(host) || host.parse::<Ipv6Addr>().is_ok();
+        is_valid.then(|| Self { host: host.to_owned(), port, server_name })
     }
+
+    pub(crate) fn server_name(&self) -> &str {
+        self.server_name.as_deref().unwrap_or(&self.host)
+    }
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
 }
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
+        let Self { host, port, .. } = self;
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
@@ -63,10 +77,20 @@ mod tests {
     }
 
     #[test]
+    fn the_certificate_may_have_another_name_than_the_host() {
+        let endpoint = Endpoint::parse("[::1]:6000#talos.default").unwrap();
+        assert_eq!(
+            (&*endpoint.to_string(), endpoint.server_name()),
+            ("[::1]:6000", "talos.default")
+        );
+    }
+
+    #[test]
     fn anything_else_is_no_endpoint() {
-        for text in
-            ["", ":1", "a:", "a:0", "a:70000", "a b", "a/b", "http://a", "[a", "a:b:c", "u@a"]
-        {
+        for text in [
+            "", ":1", "a:", "a:0", "a:70000", "a b", "a/b", "http://a", "[a", "a:b:c", "u@a", "a#",
+            "#a", "a#b#c",
+        ] {
             assert_eq!(Endpoint::parse(text), None, "{text}");
         }
     }

@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
-use test_bed::programs::{self, CRANE, UNZIP, ZIP};
+use test_bed::programs::{self, CRANE, HELM, UNZIP, ZIP};
 use test_bed::{Authority, Output, Process, Scratch, binary, free_address};
 use tokio::sync::OnceCell;
 
@@ -78,6 +78,38 @@ async fn the_image_survives_a_registry_and_its_entrypoint_initialises_a_node() -
     assert_eq!(trusted, fs::read(artifact("bundle.pem").await?)?);
     let entrypoint = config["config"]["Entrypoint"][0].as_str().context("no entrypoint")?;
     assert_initialises(&root.join(&format!(".{entrypoint}"))).await
+}
+
+#[tokio::test]
+async fn the_chart_survives_a_registry() -> Result<()> {
+    let (files, address) = (Scratch::new()?, free_address()?.to_string());
+    let serve = ["registry", "serve", "--address", &address];
+    let mut registry = Process::spawn(Command::new(programs::find(&CRANE).await?).args(serve))?;
+    registry.ready(async |_| tokio::net::TcpStream::connect(&address).await.ok()).await?;
+    let program = programs::find(&HELM).await?;
+    let helm = async |args: &[&str]| {
+        let mut command = Command::new(&program);
+        run(command.env("HOME", files.path()).current_dir(files.path()).args(args)).await?.exited(0)
+    };
+
+    let (version, repository) = (env!("CARGO_PKG_VERSION"), format!("oci://{address}/charts"));
+    helm(&["package", concat!(env!("CARGO_MANIFEST_DIR"), "/../../infra/chart")]).await?;
+    helm(&["push", &format!("talos-reconciler-{version}.tgz"), &repository, "--plain-http"])
+        .await?;
+    let chart = format!("{repository}/talos-reconciler");
+    let template =
+        ["template", &chart, "--version", version, "--plain-http", "--set=image.repository=a"];
+    assert_mentions(helm(&template).await?.stdout, &[&format!("a:{version}")]);
+    Ok(())
+}
+
+/// Static glibc can crash here.
+#[tokio::test]
+async fn the_command_looks_a_name_up() -> Result<()> {
+    let mut world = World::new().await?;
+    let endpoint = format!("localhost:{}", world.talos.endpoint().port());
+    world.product.set("TALOS_ENDPOINTS", endpoint);
+    world.expect(&world.join().await?, "initialized").await.map(drop)
 }
 
 async fn untar(archive: &str, into: &Scratch) -> Result<Output> {

@@ -19,7 +19,7 @@ const IPAM: &str = "--controllers=*,node-ipam-controller --allocate-node-cidrs";
 pub struct Checks(Vec<Value>);
 
 impl Checks {
-    fn all(&self, check: &str, status: &str) -> Vec<&Value> {
+    pub fn all(&self, check: &str, status: &str) -> Vec<&Value> {
         self.0.iter().filter(|it| it["check"] == check && it["status"] == status).collect()
     }
 

@@ -120,6 +120,7 @@ impl Cluster {
         command.args([
             format!("--controllers={}", controllers.join(",")),
             format!("--service-account-private-key-file={}", self.files.join("tokens.key")),
+            format!("--root-ca-file={}", self.files.join("ca.crt")),
             format!("--cluster-signing-cert-file={}", self.files.join("ca.crt")),
             format!(
                 "--cluster-signing-key-file={}",
@@ -134,6 +135,11 @@ impl Cluster {
         command.arg(format!("--kubeconfig={}", self.admin_kubeconfig()?));
         command.args(["--secure-port=0", "--leader-elect=false"]);
         Ok(command)
+    }
+
+    /// Where the apiserver listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     /// The apiserver's URL.
@@ -221,7 +227,7 @@ fn apiserver_flags(
     address: SocketAddr,
 ) -> Result<Vec<String>> {
     let serving = authority.server()?;
-    let token_key = new_key()?;
+    let (token_key, client) = (new_key()?, authority.client("apiserver", Some("system:masters"))?);
     Ok(vec![
         format!("--bind-address={}", address.ip()),
         format!("--advertise-address={}", address.ip()),
@@ -238,6 +244,10 @@ fn apiserver_flags(
             files.write("tokens.key", token_key.serialize_pem())?
         ),
         format!("--service-account-issuer=https://{address}"),
+        format!("--kubelet-certificate-authority={}", files.join("ca.crt")),
+        format!("--kubelet-client-certificate={}", files.write("client.crt", client.certificate)?),
+        format!("--kubelet-client-key={}", files.write("client.key", client.key)?),
+        "--kubelet-preferred-address-types=InternalIP".into(),
         "--service-cluster-ip-range=10.96.0.0/12".into(),
         "--authorization-mode=Node,RBAC".into(),
         "--enable-admission-plugins=NodeRestriction".into(),

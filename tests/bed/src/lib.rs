@@ -9,6 +9,7 @@ mod audit;
 mod binaries;
 mod cases;
 mod cluster;
+mod crd;
 mod forward_proxy;
 mod kubelet;
 mod lambda;

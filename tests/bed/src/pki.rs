@@ -42,9 +42,10 @@ impl Authority {
         self.0.key().serialize_pem()
     }
 
-    /// A serving certificate for `127.0.0.1` and `localhost`.
+    /// A serving certificate for `127.0.0.1`, `localhost` and the `kubernetes` Service.
     pub fn server(&self) -> Result<KeyPair> {
-        let mut params = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
+        let names = ["127.0.0.1", "localhost", "10.96.0.1"];
+        let mut params = CertificateParams::new(names.map(str::to_owned))?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         self.issue(&params)
     }

@@ -23,7 +23,13 @@ pub struct Wire {
 impl Wire {
     /// A way to `server`.
     pub async fn to(server: SocketAddr) -> Result<Self> {
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        Self::from(std::net::TcpListener::bind("127.0.0.1:0")?, server)
+    }
+
+    /// The same, from a socket of the caller's.
+    pub fn from(listener: std::net::TcpListener, server: SocketAddr) -> Result<Self> {
+        listener.set_nonblocking(true)?;
+        let listener = TcpListener::from_std(listener)?;
         let (address, connections) = (listener.local_addr()?, Arc::<AtomicUsize>::default());
         let cuts = watch::Sender::new(());
         let (count, cut) = (connections.clone(), cuts.clone());
@@ -54,6 +60,9 @@ async fn forward(
     mut cut: watch::Receiver<()>,
 ) -> Result<()> {
     let mut server = TcpStream::connect(server).await?;
+    // Or each small write waits for the acknowledgement of the last.
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
     tokio::select! {
         biased;
         _ = cut.changed() => std::future::pending().await,

@@ -67,11 +67,12 @@ pub fn talosconfig(bytes: &[u8]) -> bool {
     config.and_then(|config| Talos::new(config, Arc::new(|_, _| ()))).is_ok()
 }
 
-/// A Talos endpoint. What is printed reads back as the same, and is a URL's authority.
+/// A Talos endpoint. It prints as its address, which reads back as the same and is a URL's authority.
 pub fn endpoint(bytes: &[u8]) -> bool {
     let Some(endpoint) = Endpoint::parse(&String::from_utf8_lossy(bytes)) else { return false };
-    assert!(endpoint.to_string().parse::<http::uri::Authority>().is_ok());
-    assert_eq!(Endpoint::parse(&endpoint.to_string()), Some(endpoint));
+    let address = endpoint.to_string();
+    assert!(address.parse::<http::uri::Authority>().is_ok());
+    assert_eq!(Endpoint::parse(&address).map(|it| it.to_string()), Some(address));
     true
 }
 

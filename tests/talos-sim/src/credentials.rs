@@ -42,10 +42,8 @@ impl Authority {
     }
 
     /// A fresh server certificate, and the demand for a client's.
-    pub fn server_tls(&self) -> Result<ServerTlsConfig> {
-        // The last reaches loopback too, but is not exempt from `HTTPS_PROXY`.
-        let names = ["127.0.0.1", "localhost", "0.0.0.0"];
-        let params = params(&names, (DnType::CommonName, "endpoint"), from_now(DAY))?;
+    pub fn server_tls(&self, names: &[&str]) -> Result<ServerTlsConfig> {
+        let params = params(names, (DnType::CommonName, "endpoint"), from_now(DAY))?;
         let (certificate, key) = self.issue(params, ExtendedKeyUsagePurpose::ServerAuth)?;
         Ok(ServerTlsConfig::new()
             .identity(Identity::from_pem(certificate, key.serialize_pem()))

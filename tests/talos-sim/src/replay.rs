@@ -74,7 +74,7 @@ impl Replay {
         let incoming = TcpIncoming::bind((Ipv4Addr::LOCALHOST, 0).into())?.with_nodelay(Some(true));
         let address = incoming.local_addr()?;
         let service = tower::service_fn(move |request| respond(script.clone(), request));
-        let server = Server::builder().tls_config(authority.server_tls()?)?;
+        let server = Server::builder().tls_config(authority.server_tls(&["127.0.0.1"])?)?;
         let mut task = JoinSet::new();
         task.spawn(server.serve_with_incoming(service, incoming));
         Ok(Self { address, authority, _server: task })

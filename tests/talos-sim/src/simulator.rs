@@ -19,6 +19,7 @@ pub struct Simulator {
     fleet: Arc<Fleet>,
     authority: Mutex<Authority>,
     endpoints: Mutex<Vec<Endpoint>>,
+    server_names: Mutex<Vec<&'static str>>,
 }
 
 impl Simulator {
@@ -28,6 +29,8 @@ impl Simulator {
             fleet: Arc::new(Fleet::new()),
             authority: Mutex::new(Authority::new()?),
             endpoints: Mutex::default(),
+            // The last reaches loopback too, but is not exempt from `HTTPS_PROXY`.
+            server_names: Mutex::new(vec!["127.0.0.1", "localhost", "0.0.0.0"]),
         };
         simulator.open(Api::new(simulator.fleet.clone(), Role::ControlPlane))?;
         Ok(simulator)
@@ -139,6 +142,16 @@ impl Simulator {
     /// Replaces the certificate authority: connections close, and earlier talosconfigs are refused.
     pub fn rotate_ca(&self) {
         *lock(&self.authority) = Authority::new().expect("cannot make a certificate authority");
+        self.renew_certificates();
+    }
+
+    /// Replaces the names in the endpoints' certificates. Connections close.
+    pub fn set_server_names(&self, names: &[&'static str]) {
+        *lock(&self.server_names) = names.to_vec();
+        self.renew_certificates();
+    }
+
+    fn renew_certificates(&self) {
         for endpoint in lock(&self.endpoints).iter_mut().filter(|endpoint| endpoint.is_running()) {
             self.serve(endpoint).expect("cannot restart a Talos endpoint");
         }
@@ -159,7 +172,7 @@ impl Simulator {
     }
 
     fn serve(&self, endpoint: &mut Endpoint) -> Result<()> {
-        let tls = lock(&self.authority).server_tls()?;
+        let tls = lock(&self.authority).server_tls(&lock(&self.server_names))?;
         endpoint.start(tls.client_auth_optional(!endpoint.wants_certificate()))
     }
 }

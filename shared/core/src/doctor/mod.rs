@@ -7,6 +7,7 @@ mod installation;
 mod objects;
 mod rights;
 mod uuids;
+mod wake;
 mod workloads;
 
 use std::time::Duration;
@@ -131,12 +132,14 @@ impl Reconciler {
                 return Diagnosis { findings: vec![Finding::of("nodes", &failure)], sample: None };
             }
         };
+        let wake = wake::examine(api, config, &nodes).await;
         // If this fails, so does the check of the config or of the talosconfig.
         let pass = Pass::new(&self.context, &item, true);
         let attempt = Attempts::new(&pass).begin().await.ok();
         let max_wait = how.max_wait();
-        let findings =
+        let mut findings =
             objects::nodes(controllers, attempt.as_ref(), config, &nodes, max_wait).await;
+        findings.extend(wake);
         Diagnosis { findings, sample: objects::sample(config, &nodes) }
     }
 

@@ -3,14 +3,15 @@
 mod pod;
 mod rendering;
 mod values;
+mod wake;
 mod workloads;
 
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::Value;
 use test_bed::programs::{self, HELM, KUBECTL, Program};
-use test_bed::{Cluster, Output, Process, Scratch, eventually, unique};
+use test_bed::{Cluster, Output, Process, Scratch, unique};
 
 const INFRA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../infra");
 const ADMISSION_TOKEN: &str = "0123456789abcdef";
@@ -75,31 +76,13 @@ async fn assert_accepted(cluster: &Cluster, manifests: &str) -> Result<()> {
 
 /// Stand-ins for Talos's and Knative's definitions, which check an object's metadata alone.
 async fn define_foreign_kinds(cluster: &Cluster) -> Result<()> {
-    const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-    let api = cluster.admin()?;
     for (group, version, kind) in [
         ("talos.dev", "v1alpha1", "ServiceAccount"),
         ("serving.knative.dev", "v1", "Service"),
         ("sources.knative.dev", "v1", "ApiServerSource"),
         ("sources.knative.dev", "v1", "PingSource"),
     ] {
-        let plural = format!("{}s", kind.to_lowercase());
-        let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-        let definition = json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
-            "versions": [
-                {"name": version, "served": true, "storage": true, "schema": {"openAPIV3Schema": anything}},
-            ],
-        }});
-        // Another test may have made it. If none has, the wait fails.
-        _ = api.create(DEFINITIONS, &definition).await;
-        eventually(&format!("{plural}.{group} to be served"), async || {
-            let served = api.get(&format!("/apis/{group}/{version}")).await.unwrap_or_default();
-            Ok(items(&served["resources"]).any(|it| it["kind"] == kind).then_some(()))
-        })
-        .await?;
+        cluster.define_kind(group, version, kind).await?;
     }
     Ok(())
 }

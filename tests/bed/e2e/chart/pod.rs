@@ -28,6 +28,8 @@ impl Pod {
             let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
                 // The simulator cannot have port 50000, so its own comes with the address.
                 Some("status.podIP") => world.talos.endpoint().to_string(),
+                // The pod's other Talos endpoint is a fixed port, which is not the test's to dial.
+                _ if variable["name"] == "TALOS_ENDPOINTS" => product.env["POD_IP"].clone(),
                 _ => variable["value"].as_str().context("an unknown kind of variable")?.to_owned(),
             };
             product.set(text(&variable["name"]), value);
@@ -59,14 +61,22 @@ impl Pod {
 async fn credentials(world: &World<'_>, spec: &Value) -> Result<String> {
     let name = text(&spec["serviceAccountName"]);
     let account = world.cluster.existing_account("kube-system", name).await?;
-    let right = json!({"verb": "get", "resource": "nodes"});
+    let right = match name.strip_suffix("-wake") {
+        None => json!({"verb": "get", "resource": "nodes"}),
+        Some(release) => json!({
+            "verb": "patch", "group": "apps", "resource": "deployments", "subresource": "scale",
+            "namespace": "kube-system", "name": format!("{release}-on-demand"),
+        }),
+    };
     let review = json!({"spec": {"user": account.user, "resourceAttributes": right}});
     eventually("the chart's role to be in force", async || {
         let reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
         Ok((world.api.create(reviews, &review).await?["status"]["allowed"] == true).then_some(()))
     })
     .await?;
-    Ok(account.kubeconfig)
+    let mut kubeconfig: Value = serde_json::from_str(&account.kubeconfig)?;
+    kubeconfig["contexts"][0]["context"]["namespace"] = "kube-system".into();
+    Ok(kubeconfig.to_string())
 }
 
 async fn files(world: &World<'_>, spec: &Value, volume: &Value) -> Result<Vec<(String, Vec<u8>)>> {

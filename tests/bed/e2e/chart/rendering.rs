@@ -30,6 +30,7 @@ async fn every_variant_lints_and_passes_strict_validation() -> Result<()> {
         "{relay: {enabled: true}, updateStrategy: {type: Recreate}, hostNetwork: false, nodeSelector: null}",
         "{knative: {enabled: true, public: true, tokenSecret: a, podSpec: {priorityClassName: b}}}",
         "{serviceAccount: {create: false, name: '1'}, talosconfigSecret: '2', image: {tag: 20260101}}",
+        "{wake: {nodeSelector: 'a in (b, 1), c>2, !d', excludeNodes: ['1']}, kubePrism: {port: 0}}",
         "{tolerations: null, resources: null, extraArgs: null, config: null, podLabels: {a: b}}",
     ] {
         let release = Release::new(values);
@@ -63,13 +64,12 @@ async fn any_release_name_gives_valid_names_of_its_own() -> Result<()> {
 }
 
 #[tokio::test]
-async fn by_default_no_pod_runs_for_long_and_none_pile_up() -> Result<()> {
-    let objects = Release::new("").objects().await?;
+async fn with_the_sweep_alone_no_pod_runs_for_long_and_none_pile_up() -> Result<()> {
+    let objects = Release::new("wake: {enabled: false}").objects().await?;
     let workloads: Vec<_> = objects.iter().filter(|it| pod_spec(it).is_object()).collect();
     assert_eq!(Vec::from_iter(workloads.iter().map(|it| &it["kind"])), ["Job", "CronJob"]);
 
     let sweep = &workloads[1]["spec"];
-    assert_eq!(sweep["concurrencyPolicy"], "Forbid");
     assert_eq!(sweep["failedJobsHistoryLimit"], 1);
     assert_eq!(sweep["jobTemplate"]["spec"]["backoffLimit"], 0);
     assert_eq!(sweep["jobTemplate"]["spec"]["activeDeadlineSeconds"], 180);
@@ -82,9 +82,11 @@ async fn but_for_the_host_network_the_pods_meet_the_restricted_standard() -> Res
     let labels = json!({"pod-security.kubernetes.io/warn": "restricted"});
     let namespace = json!({"metadata": {"name": name, "labels": labels}});
     cluster.admin()?.create("/api/v1/namespaces", &namespace).await?;
-    let release = Release::new("{hostNetwork: false, relay: {enabled: true}}");
-    let rendered = release.helm("template", &["--namespace", &name]).await?.exited(0)?;
-    assert_accepted(cluster, &rendered.stdout).await
+    for values in ["hostNetwork: false", "{hostNetwork: false, relay: {enabled: true}}"] {
+        let rendered = Release::new(values).helm("template", &["--namespace", &name]).await?;
+        assert_accepted(cluster, &rendered.exited(0)?.stdout).await?;
+    }
+    Ok(())
 }
 
 /// Each verb that the roles among `objects` give, with its namespace, group, resource and name.
@@ -118,7 +120,7 @@ async fn every_choice_of_controllers_is_granted_exactly_its_rights() -> Result<(
             let name = on.name.unwrap_or_default();
             needed.extend(verbs.iter().map(|&verb| [verb, namespace, on.group, on.resource, name]));
         }
-        let values = json!({"enabledControllers": names, "relay": {"enabled": relay}});
+        let values = json!({"enabledControllers": names, "relay": {"enabled": relay}, "wake": {"enabled": false}});
         assert_eq!(granted(&Release::new(&values).objects().await?), needed, "{values}");
     }
     Ok(())

@@ -12,12 +12,19 @@ use crate::world::World;
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const JOBS: &str = "/apis/batch/v1/namespaces/kube-system/jobs";
 
-/// Installs the chart in the world's cluster, and prepares the pod of its workload of this kind.
-async fn installed(world: &World<'_>, kind: &str, mut values: Value) -> Result<Pod> {
-    values["daemonSet"]["k8s"]["servicePort"] = world.cluster.url().rsplit(':').next().into();
+/// Installs the chart in the world's cluster.
+pub(super) async fn install(world: &World<'_>, mut values: Value) -> Result<Release> {
+    let port = world.cluster.address().port();
+    (values["daemonSet"]["k8s"]["servicePort"], values["kubePrism"]["port"]) =
+        (port.into(), port.into());
     let release = Release::new(values);
     release.install(world.cluster).await?;
-    Pod::prepare(world, pod_spec(&release.object(kind).await?)).await
+    Ok(release)
+}
+
+/// The same, and prepares the pod of its workload of this kind.
+async fn installed(world: &World<'_>, kind: &str, values: Value) -> Result<Pod> {
+    Pod::prepare(world, pod_spec(&install(world, values).await?.object(kind).await?)).await
 }
 
 async fn approved(world: &World<'_>, request: &str) -> Result<()> {

@@ -34,6 +34,8 @@ pub const KUBE_SCHEDULER: Program = Program { name: "kube-scheduler", packages: 
 /// Signs certificates and collects garbage.
 pub const KUBE_CONTROLLER_MANAGER: Program =
     Program { name: "kube-controller-manager", packages: SERVER };
+/// Runs pods, in the system test.
+pub const KUBELET: Program = Program { name: "kubelet", packages: SERVER };
 /// The Kubernetes client.
 pub const KUBECTL: Program = Program { name: "kubectl", packages: &["kubernetes-client=1.34"] };
 /// The Talos client.

@@ -13,6 +13,7 @@ mod registration;
 mod results;
 mod rig;
 mod sweep;
+mod wake;
 
 use std::path::PathBuf;
 
@@ -51,6 +52,8 @@ enum Part {
     Registration,
     Backfill,
     Sweep,
+    /// It needs root, and the image of `infra/package`
+    Wake,
     Comparison,
 }
 
@@ -73,6 +76,9 @@ async fn main() -> Result<()> {
     }
     if wanted(Part::Sweep) {
         sweep::measure(&args, &mut table).await?;
+    }
+    if wanted(Part::Wake) {
+        wake::measure(&mut table)?;
     }
     println!("{table}");
     if let Some(path) = &args.plot {

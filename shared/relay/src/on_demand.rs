@@ -1,0 +1,116 @@
+//! A relay that runs only while there is work. `talos-reconciler wake` scales its Deployment up.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use reconciler_core::Reconciler;
+use reconciler_model::{Failure, Hint};
+use tokio::time::{Instant, sleep_until};
+
+use crate::in_place::{DRAIN_TIME, enqueue};
+use crate::watches::{Change, watch};
+
+/// As long as the chart gives a scheduled sweep, which does whatever this one leaves.
+const SWEEP_TIMEOUT: Duration = Duration::from_secs(120);
+const SCALE_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Sweeps and relays in place, and scales `deployment` to zero whenever it has been idle for
+/// `idle_timeout`. It runs until `stop`, which that scaling brings about.
+pub async fn run_on_demand(
+    reconciler: &Reconciler,
+    deployment: &str,
+    idle_timeout: Duration,
+    stop: impl Future<Output = ()>,
+) {
+    tracing::info!(deployment, "relaying until idle");
+    let activity = Mutex::new(Activity::new());
+    let tell = |change: Change| {
+        activity.lock().note(&change);
+        enqueue(reconciler, change);
+    };
+    let scale_down = async {
+        reconciler.handle(&[Hint::Sweep].into(), Instant::now() + SWEEP_TIMEOUT).await;
+        // The Deployment may be scaled up again before this pod is stopped, so once is not enough.
+        loop {
+            until_idle(&activity, idle_timeout).await;
+            tracing::info!(deployment, "idle, and scaling to zero");
+            if let Err(failure) = scale_to_zero(reconciler, deployment).await {
+                tracing::warn!(deployment, "cannot scale, and will try again: {failure}");
+            }
+            activity.lock().last = Instant::now();
+        }
+    };
+    tokio::select! {
+        () = watch(reconciler, tell) => {}
+        () = scale_down => {}
+        () = stop => {}
+    }
+    tracing::info!(undelivered = reconciler.drain(DRAIN_TIME).await, "stopping");
+}
+
+async fn scale_to_zero(reconciler: &Reconciler, deployment: &str) -> Result<(), Failure> {
+    reconciler.cluster().await?.until(Instant::now() + SCALE_TIMEOUT).scale(deployment, 0).await
+}
+
+async fn until_idle(activity: &Mutex<Activity>, timeout: Duration) {
+    let idle_at = || activity.lock().last + timeout;
+    while Instant::now() < idle_at() {
+        sleep_until(idle_at()).await;
+    }
+}
+
+/// When an object last began to need work, or ceased to. One that keeps failing does neither,
+/// however often its kubelet writes to it.
+struct Activity {
+    unsettled: HashSet<Hint>,
+    last: Instant,
+}
+
+impl Activity {
+    fn new() -> Self {
+        Self { unsettled: HashSet::new(), last: Instant::now() }
+    }
+
+    fn note(&mut self, change: &Change) {
+        let is_news = match change {
+            Change::MayNeedWork(hint) => self.unsettled.insert(hint.clone()),
+            Change::Settled(hint) => self.unsettled.remove(hint),
+        };
+        if is_news {
+            self.last = Instant::now();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    /// After how many seconds it is idle, with one of `changes` every 10 s.
+    async fn idle_after(changes: Vec<Change>) -> u64 {
+        let (activity, started) = (Mutex::new(Activity::new()), Instant::now());
+        let idle = async {
+            until_idle(&activity, Duration::from_secs(25)).await;
+            started.elapsed().as_secs()
+        };
+        let happen = async {
+            for change in changes {
+                sleep(Duration::from_secs(10)).await;
+                activity.lock().note(&change);
+            }
+        };
+        tokio::join!(idle, happen).0
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn new_and_finished_work_count_and_heartbeats_do_not() {
+        let node = |name: &str| Hint::UnsettledNode(name.parse().unwrap());
+        let (needs, settled) = (|it| Change::MayNeedWork(node(it)), |it| Change::Settled(node(it)));
+        assert_eq!(idle_after(vec![settled("old"), settled("old")]).await, 25);
+        assert_eq!(idle_after(vec![needs("new"), settled("new"), settled("new")]).await, 45);
+        assert_eq!(idle_after(Vec::from_iter((0..9).map(|_| needs("failing")))).await, 35);
+    }
+}

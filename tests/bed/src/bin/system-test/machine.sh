@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# The first process of one machine, in namespaces of its own: containerd and a kubelet.
+# Takes the machine's directory, the assets, the image's name, and the kubelet's flags.
+set -euo pipefail
+home=$1 assets=$2 image=$3
+shift 3
+cd "$home"
+PATH=$assets/bin:$PATH
+
+# Only the machine's directory can be written to, so no sysctl or cgroup of the host can change.
+mkdir lib log sysctl
+mount --bind "$home" "$home"
+cd "$home"
+mount --bind lib /var/lib
+mount --bind log /var/log
+mount --types tmpfs tmpfs /run
+mount --bind os-release /etc/os-release
+mount --bind /dev/null /dev/kmsg
+mount --bind /proc/sys /proc/sys
+for path in / /proc/sys $(findmnt --submounts --list --noheadings --output TARGET /sys); do
+  mount --options remount,bind,ro "$path"
+done
+# With protectKernelDefaults, the kubelet insists on these values and never writes them.
+for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+  kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+  file=$(mktemp --tmpdir=sysctl)
+  echo "${setting#*=}" >"$file"
+  mount --bind "$file" "/proc/sys/${setting%=*}"
+done
+mount --make-rshared /
+
+# In this mode, runc does without the cgroups that it cannot make.
+printf '#!/bin/sh\nexec runc --rootless=true "$@"\n' >runc-rootless
+chmod +x runc-rootless
+containerd --config containerd.toml >containerd.log 2>&1 &
+runtime=$!
+until [[ -S /run/containerd/containerd.sock ]]; do sleep 0.05; done
+export CONTAINERD_NAMESPACE=k8s.io
+ctr images import "$assets/pause.tar"
+ctr images import "$assets/product.tar"
+imported=$(ctr images list --quiet | grep 'talos-reconciler:')
+ctr images tag "$imported" "$image:${imported##*:}"
+
+mkfifo stop-runtime
+kubelet --config kubelet.json --kubeconfig kubeconfig "$@" &
+read -r <stop-runtime
+kill -s KILL "$runtime"
+wait

@@ -1,0 +1,97 @@
+//! `cargo system-test`: the chart and the packaged image, under real kubelets. It needs root.
+//!
+//! It finds its programs first, and then starts itself again in new namespaces, from which there is
+//! no route out. When that process ends, the kernel removes all that it has made.
+
+mod assets;
+mod install;
+mod machine;
+mod shell;
+mod sick_control_plane;
+mod site;
+mod talos_accounts;
+mod upgrade;
+mod wake;
+
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use test_bed::Scratch;
+
+use crate::assets::Assets;
+use crate::site::Site;
+
+/// Installs the chart in a cluster with real kubelets, and tests it there
+#[derive(Parser)]
+struct Args {
+    /// The image that `infra/package` has built [default: the one in dist]
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
+
+    /// Only register this many Nodes, and print how many seconds each waited
+    #[arg(long, value_name = "N")]
+    measure: Option<usize>,
+
+    /// Where the first process has put the programs and the images
+    #[arg(long, hide = true)]
+    assets: Option<PathBuf>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<ExitCode> {
+    let args = Args::parse();
+    let Some(assets) = args.assets else { return isolate(args).await };
+    let mut site = Site::start(Assets(assets)).await?;
+    let result = match args.measure {
+        Some(count) => wake::measure(&mut site, count).await,
+        None => scenarios(&mut site).await,
+    };
+    if result.is_err() {
+        site.describe().await;
+    }
+    result.map(|()| ExitCode::SUCCESS)
+}
+
+/// Each goes on from the state that the one before it leaves.
+async fn scenarios(site: &mut Site) -> Result<()> {
+    macro_rules! run {
+        ($($scenario:path,)*) => {$(
+            let (name, started) = (stringify!($scenario), std::time::Instant::now());
+            $scenario(site).await.context(name)?;
+            println!("{name} ... ok ({:.0?})", started.elapsed());
+        )*};
+    }
+    run!(
+        install::starts_a_cluster_that_has_no_cni,
+        install::leaves_no_pod,
+        wake::a_new_node_is_released_within_5_seconds_and_the_pods_go,
+        wake::works_without_kubeprism,
+        wake::its_token_can_do_one_thing,
+        sick_control_plane::the_only_one_is_cordoned,
+        sick_control_plane::its_address_has_changed,
+        sick_control_plane::a_second_is_cordoned_or_lacks_its_api_server_or_its_runtime,
+        upgrade::uninstalling_leaves_nothing,
+        upgrade::from_the_released_chart,
+        upgrade::uninstalling_leaves_nothing,
+    );
+    Ok(())
+}
+
+async fn isolate(args: Args) -> Result<ExitCode> {
+    ensure!(rustix::process::geteuid().is_root(), "a kubelet needs root: run this with sudo");
+    let work = Scratch::new()?;
+    let assets = Assets::gather(work.path().join("assets"), args.image).await?;
+    let status = Command::new("unshare")
+        .args(["--net", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child"])
+        .args(["--mount-proc", "--propagation", "private"])
+        .arg(std::env::current_exe()?)
+        .args(args.measure.map(|count| format!("--measure={count}")))
+        .arg("--assets")
+        .arg(assets.0)
+        .env("TMPDIR", work.path())
+        .status()
+        .context("cannot run unshare")?;
+    Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

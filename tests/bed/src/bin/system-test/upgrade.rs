@@ -1,0 +1,43 @@
+//! `helm upgrade` and `helm uninstall`.
+
+use anyhow::{Result, ensure};
+use test_bed::{Scratch, eventually};
+
+use crate::assets::REPOSITORY;
+use crate::machine::Port;
+use crate::shell::sh;
+use crate::site::{RELEASE, SWEEP, Site};
+
+const RELEASED: &str = "3cdcda2e2d22dfe7e0bd91559bcaa4aa7bf0ade5";
+
+pub async fn from_the_released_chart(site: &mut Site) -> Result<()> {
+    let files = Scratch::new()?;
+    let export = r#"git -c safe.directory='*' -C "$1" archive "$2" infra/chart | tar -x -C "$3""#;
+    sh(export, &[&REPOSITORY, &RELEASED, &files.path()])?;
+    let wait = ["--wait", "--wait-for-jobs", "--timeout=100s"];
+    site.install_from(&files.join("infra/chart"), &wait).await?.exited(0)?;
+
+    // The first has none of the new values. The second has the old defaults as the user's own.
+    for values in ["--reuse-values", &format!("--values={}", files.join("infra/chart/values.yaml"))]
+    {
+        site.install(&[&wait[..], &[values]].concat()).await?.exited(0)?;
+        ensure!(site.api.get(SWEEP).await?["spec"]["schedule"] == "* * * * *");
+    }
+    site.wake_by(Port::KubePrism).await.map(drop)
+}
+
+/// Events remain, until they expire.
+pub async fn uninstalling_leaves_nothing(site: &mut Site) -> Result<()> {
+    site.run("helm", &["uninstall", RELEASE]).await?.exited(0)?;
+    let kinds = site.run("kubectl", &["api-resources", "--verbs=list", "--output=name"]).await?;
+    let kinds = Vec::from_iter(kinds.stdout.lines().filter(|kind| !kind.starts_with("events")));
+    let list = ["get", &kinds.join(","), "--all-namespaces", "--output=name"];
+    let mut left = Vec::new();
+    let collected = eventually("the garbage collector", async || {
+        let objects = site.run("kubectl", &list).await?.exited(0)?.stdout;
+        left = objects.lines().filter(|it| it.contains(RELEASE)).map(str::to_owned).collect();
+        Ok(left.is_empty().then_some(()))
+    });
+    ensure!(collected.await.is_ok(), "these are left: {left:?}");
+    Ok(())
+}
