@@ -53,8 +53,11 @@ resource "aws_lambda_function" "this" {
   environment {
     variables = merge(
       {
-        TALOS_RECONCILER_CONTROLLERS = join(",", var.controllers)
-        TALOS_RECONCILER_LOG_FORMAT  = "json"
+        TALOS_RECONCILER_CONTROLLERS          = join(",", var.controllers)
+        TALOS_RECONCILER_LOG_FORMAT           = "json"
+        TALOS_RECONCILER_ALLOW_UNREACHABLE    = "true"
+        TALOS_RECONCILER_STATUS_LEASE         = "talos-reconciler-external" # As `setup rbac` allows.
+        TALOS_RECONCILER_CLOUDWATCH_NAMESPACE = local.metric_namespace
       },
       contains(var.controllers, "node-ipam-controller") ? { TALOS_RECONCILER_ALLOCATE_NODE_CIDRS = "true" } : {},
       {

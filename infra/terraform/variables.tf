@@ -160,6 +160,24 @@ variable "alarm_actions" {
   default     = []
 }
 
+variable "alarm_thresholds" {
+  description = "For each of a sweep's counts, the number at which its alarm starts. 0 means no alarm."
+  type = object({
+    failed      = optional(number, 1)
+    unreachable = optional(number, 0)
+    drifting    = optional(number, 0)
+    pending     = optional(number, 1)
+    remaining   = optional(number, 0)
+  })
+  default  = {}
+  nullable = false
+
+  validation {
+    condition     = min(values(var.alarm_thresholds)...) >= 0
+    error_message = "Use 0 for no alarm, or a higher number."
+  }
+}
+
 variable "tags" {
   description = "Tags for every resource that takes them."
   type        = map(string)

@@ -61,8 +61,8 @@ run "only_the_public_function_has_tokens_and_only_the_worker_reads_the_queue" {
       for name, function in aws_lambda_function.this :
       name => join(" ", [for key in keys(function.environment[0].variables) : trimprefix(key, "TALOS_RECONCILER_")])
       } == {
-      http   = "ADMISSION_TOKEN_SECRET CLOUD_CONFIG_SECRET CONTROLLERS KUBECONFIG_SECRET LOG_FORMAT QUEUE_URL TALOSCONFIG_SECRET TOKEN_SECRET"
-      worker = "CLOUD_CONFIG_SECRET CONTROLLERS KUBECONFIG_SECRET LOG_FORMAT TALOSCONFIG_SECRET"
+      http   = "ADMISSION_TOKEN_SECRET ALLOW_UNREACHABLE CLOUDWATCH_NAMESPACE CLOUD_CONFIG_SECRET CONTROLLERS KUBECONFIG_SECRET LOG_FORMAT QUEUE_URL STATUS_LEASE TALOSCONFIG_SECRET TOKEN_SECRET"
+      worker = "ALLOW_UNREACHABLE CLOUDWATCH_NAMESPACE CLOUD_CONFIG_SECRET CONTROLLERS KUBECONFIG_SECRET LOG_FORMAT STATUS_LEASE TALOSCONFIG_SECRET"
     }
     error_message = "A function has the wrong variables."
   }
@@ -85,6 +85,30 @@ run "only_the_public_function_has_tokens_and_only_the_worker_reads_the_queue" {
   assert {
     condition     = aws_lambda_event_source_mapping.hints.scaling_config[0].maximum_concurrency < aws_lambda_function.this["worker"].reserved_concurrent_executions
     error_message = "The queue can crowd out the sweep."
+  }
+}
+
+run "a_machine_that_is_off_raises_no_alarm_by_default" {
+  assert {
+    condition = { for alarm in aws_cloudwatch_metric_alarm.count : alarm.metric_name => alarm.treat_missing_data } == {
+      Failed = "breaching", Pending = "notBreaching"
+    }
+    error_message = "The default alarms are wrong."
+  }
+  assert {
+    condition     = aws_cloudwatch_metric_alarm.count["failed"].namespace == aws_lambda_function.this["worker"].environment[0].variables.TALOS_RECONCILER_CLOUDWATCH_NAMESPACE
+    error_message = "The alarms watch another namespace than the function writes to."
+  }
+}
+
+run "each_count_can_have_an_alarm_or_none" {
+  variables {
+    alarm_thresholds = { unreachable = 3, pending = 0 }
+  }
+
+  assert {
+    condition     = { for alarm in aws_cloudwatch_metric_alarm.count : alarm.metric_name => alarm.threshold } == { Failed = 1, Unreachable = 3 }
+    error_message = "The alarms do not follow the thresholds."
   }
 }
 
