@@ -155,7 +155,7 @@ spec:
       restartPolicy: Always
       priorityClassName: "system-cluster-critical"
       hostNetwork: true
-      dnsPolicy: Default
+      dnsPolicy: ClusterFirstWithHostNet
       nodeSelector:
         node-role.kubernetes.io/control-plane: ""
       tolerations:
@@ -214,7 +214,7 @@ spec:
             # The pod's address comes from its Node, and so is stale if the machine's has changed.
             # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
             - name: TALOS_ENDPOINTS
-              value: "$(POD_IP),127.0.0.1#talos.default"
+              value: "$(POD_IP),127.0.0.1#talos.default,talos.default"
       serviceAccountName: "talos-reconciler"
       enableServiceLinks: false
       volumes:
@@ -228,7 +228,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: "talos-reconciler-bootstrap-5cccd515"
+  name: "talos-reconciler-bootstrap-570ae7fa"
   namespace: "kube-system"
   labels:
     app.kubernetes.io/name: "talos-reconciler"
@@ -248,7 +248,7 @@ spec:
       restartPolicy: OnFailure
       priorityClassName: "system-cluster-critical"
       hostNetwork: true
-      dnsPolicy: Default
+      dnsPolicy: ClusterFirstWithHostNet
       nodeSelector:
         node-role.kubernetes.io/control-plane: ""
       tolerations:
@@ -311,7 +311,7 @@ spec:
             # The pod's address comes from its Node, and so is stale if the machine's has changed.
             # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
             - name: TALOS_ENDPOINTS
-              value: "$(POD_IP),127.0.0.1#talos.default"
+              value: "$(POD_IP),127.0.0.1#talos.default,talos.default"
       serviceAccountName: "talos-reconciler"
       enableServiceLinks: false
       volumes:
@@ -337,6 +337,7 @@ metadata:
 spec:
   schedule: "* * * * *"
   # A pod that cannot start must not block the next. While it waits, the next goes to another Node.
+  # Sweeps that have been given more than the usual time would pile up instead.
   concurrencyPolicy: Allow
   startingDeadlineSeconds: 60
   successfulJobsHistoryLimit: 1
@@ -359,7 +360,7 @@ spec:
           restartPolicy: Never
           priorityClassName: "system-cluster-critical"
           hostNetwork: true
-          dnsPolicy: Default
+          dnsPolicy: ClusterFirstWithHostNet
           nodeSelector:
             node-role.kubernetes.io/control-plane: ""
           tolerations:
@@ -422,7 +423,7 @@ spec:
                 # The pod's address comes from its Node, and so is stale if the machine's has changed.
                 # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
                 - name: TALOS_ENDPOINTS
-                  value: "$(POD_IP),127.0.0.1#talos.default"
+                  value: "$(POD_IP),127.0.0.1#talos.default,talos.default"
           serviceAccountName: "talos-reconciler"
           enableServiceLinks: false
           volumes:

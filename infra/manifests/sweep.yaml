@@ -314,7 +314,7 @@ spec:
       restartPolicy: Always
       priorityClassName: "system-cluster-critical"
       hostNetwork: true
-      dnsPolicy: Default
+      dnsPolicy: ClusterFirstWithHostNet
       nodeSelector:
         node-role.kubernetes.io/control-plane: ""
       tolerations:
@@ -377,7 +377,7 @@ spec:
             # The pod's address comes from its Node, and so is stale if the machine's has changed.
             # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
             - name: TALOS_ENDPOINTS
-              value: "$(POD_IP),127.0.0.1#talos.default"
+              value: "$(POD_IP),127.0.0.1#talos.default,talos.default"
       serviceAccountName: "talos-reconciler"
       enableServiceLinks: false
       volumes:
@@ -403,7 +403,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: "talos-reconciler-bootstrap-5cccd515"
+  name: "talos-reconciler-bootstrap-570ae7fa"
   namespace: "kube-system"
   labels:
     app.kubernetes.io/name: "talos-reconciler"
@@ -416,6 +416,8 @@ metadata:
 spec:
   backoffLimit: 6
   ttlSecondsAfterFinished: 60
+  # Its Node may never start it. A first Node that comes later than this wakes us itself.
+  activeDeadlineSeconds: 660
   template:
     metadata:
       labels:
@@ -428,7 +430,7 @@ spec:
       restartPolicy: OnFailure
       priorityClassName: "system-cluster-critical"
       hostNetwork: true
-      dnsPolicy: Default
+      dnsPolicy: ClusterFirstWithHostNet
       nodeSelector:
         node-role.kubernetes.io/control-plane: ""
       tolerations:
@@ -491,7 +493,7 @@ spec:
             # The pod's address comes from its Node, and so is stale if the machine's has changed.
             # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
             - name: TALOS_ENDPOINTS
-              value: "$(POD_IP),127.0.0.1#talos.default"
+              value: "$(POD_IP),127.0.0.1#talos.default,talos.default"
       serviceAccountName: "talos-reconciler"
       enableServiceLinks: false
       volumes:
@@ -517,6 +519,7 @@ metadata:
 spec:
   schedule: "*/5 * * * *"
   # A pod that cannot start must not block the next. While it waits, the next goes to another Node.
+  # Sweeps that have been given more than the usual time would pile up instead.
   concurrencyPolicy: Allow
   startingDeadlineSeconds: 60
   successfulJobsHistoryLimit: 0
@@ -539,7 +542,7 @@ spec:
           restartPolicy: Never
           priorityClassName: "system-cluster-critical"
           hostNetwork: true
-          dnsPolicy: Default
+          dnsPolicy: ClusterFirstWithHostNet
           nodeSelector:
             node-role.kubernetes.io/control-plane: ""
           tolerations:
@@ -602,7 +605,7 @@ spec:
                 # The pod's address comes from its Node, and so is stale if the machine's has changed.
                 # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
                 - name: TALOS_ENDPOINTS
-                  value: "$(POD_IP),127.0.0.1#talos.default"
+                  value: "$(POD_IP),127.0.0.1#talos.default,talos.default"
           serviceAccountName: "talos-reconciler"
           enableServiceLinks: false
           volumes:

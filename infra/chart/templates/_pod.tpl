@@ -97,7 +97,8 @@ spec:
   priorityClassName: {{ $.Values.priorityClassName | default "system-cluster-critical" | quote }}
   {{- if $.Values.hostNetwork }}
   hostNetwork: true
-  dnsPolicy: Default
+  {{- /* Cluster DNS is only for the last of the Talos endpoints. A serviceHost must resolve without it. */}}
+  dnsPolicy: {{ or $.Values.daemonSet.k8s.serviceHost $.Values.talosconfigSecret | empty | ternary "ClusterFirstWithHostNet" "Default" }}
   {{- end }}
   {{- range $key := list "nodeSelector" "affinity" }}
   {{- with get $.Values $key }}
@@ -146,7 +147,8 @@ spec:
         # The pod's address comes from its Node, and so is stale if the machine's has changed.
         # Before 1.13.4, the Talos API's certificate does not name 127.0.0.1.
         - name: TALOS_ENDPOINTS
-          value: "$(POD_IP),127.0.0.1#{{ empty $.Values.talosconfigSecret | ternary "talos.default" "$(NODE_NAME)" }}"
+          value: "$(POD_IP),127.0.0.1#{{ empty $.Values.talosconfigSecret | ternary "talos.default" "$(NODE_NAME)" }}
+          {{- if not (or $.Values.daemonSet.k8s.serviceHost $.Values.talosconfigSecret) }},talos.default{{ end }}"
       {{- end }}
   {{- include "reconciler.podBase" $ | nindent 2 }}
 {{- end }}

@@ -17,7 +17,7 @@ Takes (list NAME_OF_THE_VALUE TEXT).
     {{- $requirements = append $requirements (dict "key" $label "operator" "Exists") }}
   {{- else if regexMatch (printf "^! *%s$" $key) $text }}
     {{- $requirements = append $requirements (dict "key" $label "operator" "DoesNotExist") }}
-  {{- else if and $label $operator (hasPrefix $label $text) }}
+  {{- else if and $label $operator (hasPrefix $label $text) (not (regexMatch "[=<>(,] *[^ ,]+ +[^ ,)]" $text)) }}
     {{- $values := trimPrefix $operator $rest | trimSuffix ")" | splitList "," }}
     {{- $requirements = append $requirements (dict "key" $label "operator" (get $operators $operator) "values" $values) }}
   {{- else }}

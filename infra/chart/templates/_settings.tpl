@@ -65,7 +65,14 @@
 {{- $initialises := has "cloud-node" (include "reconciler.controllers" . | fromJsonArray) }}
 {{- $isPossible := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
 {{- $isWanted := dig "enabled" true (.Values.wake | default dict) }}
-{{- if and $isWanted $initialises $isPossible (not (include "reconciler.relayKind" .)) }}true{{ end }}
+{{- $obstacle := print (include "reconciler.relayKind" .) (include "reconciler.sweepOnlyFlag" .) }}
+{{- if and $isWanted $initialises $isPossible (not $obstacle) }}true{{ end }}
+{{- end }}
+
+{{/* A flag in extraArgs that only `reconcile` has, and that the woken relay could not honour. */}}
+{{- define "reconciler.sweepOnlyFlag" -}}
+{{- $flags := (include "reconciler.extraArgs" . | fromJson).kept | join " " | print " " }}
+{{- regexFind " (--(all|dry-run|output|prune|selector|timeout)([= ]|$)|-[lo])" $flags | trimAll " =" }}
 {{- end }}
 
 {{- define "reconciler.schedule" -}}

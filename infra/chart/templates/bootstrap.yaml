@@ -20,6 +20,8 @@ spec:
   backoffLimit: 6
   {{- if include "reconciler.wakes" . }}
   ttlSecondsAfterFinished: 60
+  # Its Node may never start it. A first Node that comes later than this wakes us itself.
+  activeDeadlineSeconds: {{ add .Values.sweep.timeoutSeconds 540 }}
   {{- end }}
   template:
     {{- $pod | nindent 4 }}

@@ -1,6 +1,9 @@
 {{- if include "reconciler.wakes" . }}
 {{- $wake := .Values.wake | default dict }}
 {{- $name := print (include "reconciler.name" .) "-wake" }}
+{{- if eq $name (include "reconciler.serviceAccount" .) }}
+  {{- fail (printf "serviceAccount.name must not be %s: the wake pods on workers run as that" $name) }}
+{{- end }}
 {{- $deployment := print (include "reconciler.name" .) "-on-demand" }}
 {{- $replicas := dig "replicas" 2 $wake | int }}
 {{- $prism := include "reconciler.kubePrismPort" . | int }}

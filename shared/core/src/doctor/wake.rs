@@ -38,6 +38,7 @@ pub(super) async fn examine(api: Api<'_>, config: &Config, nodes: &[Node]) -> Op
 fn remedy(nodes: &[&Node]) -> String {
     let names = Vec::from_iter(nodes.iter().map(|node| node.name())).join(", ");
     format!(
-        "add [{names}] to the chart's wake.excludeNodes, or exclude them with wake.nodeSelector"
+        "give any that runs Talos the patch of `talos-reconciler setup talos`; otherwise \
+         add [{names}] to the chart's wake.excludeNodes, or exclude them with wake.nodeSelector"
     )
 }

@@ -40,7 +40,7 @@ async fn upstreams_values_install_and_keep_their_meaning() -> Result<()> {
 #[tokio::test]
 async fn the_notes_say_that_nodes_wait_until_there_is_a_trigger() -> Result<()> {
     let cluster = Cluster::shared().await?;
-    assert!(!Release::new("").install(cluster).await?.contains("waits for"));
+    assert!(!Release::new("").install(cluster).await?.contains("next sweep"));
     let notes = Release::new("wake: {enabled: false}").install(cluster).await?;
     assert_mentions(notes, &["waits for the next sweep", "relay.enabled=true", "os:reader"]);
     assert!(!Release::new("relay: {enabled: true}").install(cluster).await?.contains("waits for"));

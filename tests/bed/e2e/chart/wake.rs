@@ -34,6 +34,9 @@ async fn it_is_on_only_where_it_can_work_and_the_schedule_follows() -> Result<()
         ("wake: {enabled: false}", "1.34.0", false, "* * * * *"),
         ("enabledControllers: [node-csr-approval]", "1.34.0", false, "* * * * *"),
         ("relay: {enabled: true}", "1.34.0", false, "* * * * *"),
+        ("extraArgs: [--dry-run]", "1.34.0", false, "* * * * *"),
+        ("extraArgs: [-l, pool=a]", "1.34.0", false, "* * * * *"),
+        ("extraArgs: [--allocate-node-cidrs, --log-level=warn]", "1.34.0", true, "*/5 * * * *"),
         ("useDaemonSet: true", "1.34.0", false, "* * * * *"),
     ] {
         let rendered = Release::new(values).helm("template", &["--kube-version", version]).await?;
@@ -140,7 +143,7 @@ async fn nodes_that_we_leave_alone_get_no_wake_pod_or_doctor_names_them() -> Res
 
 #[tokio::test]
 async fn a_bad_selector_is_named() -> Result<()> {
-    let release = Release::new("wake: {nodeSelector: 'a b'}");
+    let release = Release::new("wake: {nodeSelector: 'a=b c=d'}");
     let output = release.helm("template", &[]).await?.exited(1)?;
     crate::world::assert_mentions(output.stderr, &["wake.nodeSelector", "not a label selector"]);
     Ok(())

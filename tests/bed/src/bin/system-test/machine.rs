@@ -25,6 +25,8 @@ pub enum Port {
     /// The `kubernetes` Service, as kube-proxy would provide it.
     Service,
     Talos,
+    /// The Service `talos.default`, which leads to any control plane's Talos API.
+    TalosService,
     /// The kubelet's own way to the API server, so that a test can close all the others.
     ForKubelet,
 }
@@ -36,6 +38,7 @@ impl Port {
             Self::KubePrism => "127.0.0.1:7445",
             Self::Service => "10.96.0.1:443",
             Self::Talos => "0.0.0.0:50000",
+            Self::TalosService => "10.96.0.2:50000",
             Self::ForKubelet => "127.0.0.1:7446",
         }
     }
@@ -70,6 +73,7 @@ impl Machine {
             ip link set dev "$1" master lan up
             ip -netns "$1" address add "$2/24" dev eth0
             ip -netns "$1" address add 10.96.0.1/32 dev lo
+            ip -netns "$1" address add 10.96.0.2/32 dev lo
             ip -netns "$1" link set eth0 up
             ip -netns "$1" link set lo up"#;
         sh(script, &[&name, &ip])?;
@@ -90,8 +94,10 @@ impl Machine {
         Ok(())
     }
 
-    pub fn close(&mut self, port: Port) {
+    pub async fn close(&mut self, port: Port) {
         self.wires.remove(&port);
+        // The socket closes when its aborted task next runs.
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
     }
 
     /// Starts containerd, and then the kubelet, which registers its Node.

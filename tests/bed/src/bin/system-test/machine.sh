@@ -15,6 +15,8 @@ mount --bind lib /var/lib
 mount --bind log /var/log
 mount --types tmpfs tmpfs /run
 mount --bind os-release /etc/os-release
+echo '10.96.0.2 talos.default' >hosts # in place of cluster DNS
+mount --bind hosts /etc/hosts
 mount --bind /dev/null /dev/kmsg
 mount --bind /proc/sys /proc/sys
 for path in / /proc/sys $(findmnt --submounts --list --noheadings --output TARGET /sys); do

@@ -71,6 +71,7 @@ async fn scenarios(site: &mut Site) -> Result<()> {
         wake::its_token_can_do_one_thing,
         sick_control_plane::the_only_one_is_cordoned,
         sick_control_plane::its_address_has_changed,
+        sick_control_plane::its_talos_api_is_down,
         sick_control_plane::a_second_is_cordoned_or_lacks_its_api_server_or_its_runtime,
         upgrade::uninstalling_leaves_nothing,
         upgrade::from_the_released_chart,

@@ -36,6 +36,15 @@ pub async fn its_address_has_changed(site: &mut Site) -> Result<()> {
     Ok(())
 }
 
+pub async fn its_talos_api_is_down(site: &mut Site) -> Result<()> {
+    let (machine, endpoint) = (&mut site.control_planes[0], site.talos.endpoint());
+    machine.close(Port::Talos).await;
+    machine.open(Port::TalosService, endpoint)?;
+    site.sweep().await?;
+    site.control_planes[0].close(Port::TalosService).await;
+    site.control_planes[0].open(Port::Talos, endpoint)
+}
+
 pub async fn a_second_is_cordoned_or_lacks_its_api_server_or_its_runtime(
     site: &mut Site,
 ) -> Result<()> {
@@ -53,7 +62,9 @@ pub async fn a_second_is_cordoned_or_lacks_its_api_server_or_its_runtime(
     cordon(site, "cp-2", false).await?;
 
     // With neither's own port open, no pod can succeed by landing on the other.
-    site.control_planes.iter_mut().for_each(|machine| machine.close(Port::ApiServer));
+    for machine in &mut site.control_planes {
+        machine.close(Port::ApiServer).await;
+    }
     releases_and_sweeps(site, "its API server is down").await?;
     site.control_planes[0].open(Port::ApiServer, site.cluster.address())?;
 
