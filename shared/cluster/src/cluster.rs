@@ -15,7 +15,7 @@ use crate::throttle::Throttle;
 /// A Kubernetes cluster. Keep it: it holds the connections.
 pub struct Cluster {
     pub(crate) origin: String,
-    config: kube::Config,
+    pub(crate) config: kube::Config,
     not_after: Option<Timestamp>,
     renewal: Option<Arc<Renewal>>,
     /// Shared with the watches, which outlive any one call.

@@ -2,6 +2,7 @@
 //!
 //! A kubeconfig holds keys, so no error made here quotes the file.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
@@ -117,17 +118,28 @@ fn from_kubeconfig(
 
 /// When the credentials end, where they say so themselves.
 fn not_after(config: &Config) -> Result<Option<Timestamp>, String> {
+    let token = || token_end(config.auth_info.token.as_ref()?.expose_secret());
+    Ok(certificate_validity(config)?.map(|validity| validity.end).or_else(token))
+}
+
+/// When the client certificate is valid, if there is one.
+fn certificate_validity(config: &Config) -> Result<Option<Range<Timestamp>>, String> {
     let user = &config.auth_info;
     let pem = match (&user.client_certificate_data, &user.client_certificate) {
         (Some(data), _) => {
             BASE64_STANDARD.decode(data).map_err(|_| "client-certificate-data is not base64")?
         }
         (None, Some(path)) => std::fs::read(path).map_err(|error| format!("{path}: {error}"))?,
-        (None, None) => {
-            return Ok(user.token.as_ref().and_then(|token| token_end(token.expose_secret())));
-        }
+        (None, None) => return Ok(None),
     };
-    Ok(Some(certificate::validity(&pem)?.end))
+    Ok(Some(certificate::validity(&pem)?))
+}
+
+impl Cluster {
+    /// When the client certificate starts, if there is one.
+    pub fn not_before(&self) -> Option<Timestamp> {
+        Some(certificate_validity(&self.config).ok()??.start)
+    }
 }
 
 /// The `exp` claim, if `token` is a JWT that has one.

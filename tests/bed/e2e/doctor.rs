@@ -289,8 +289,12 @@ async fn a_certificate_that_is_not_valid_yet_is_a_clock_problem() -> Result<()> 
     let world = world().await?;
     let not_before = Some(SystemTime::now() + DAY);
     world.issue_talosconfig(Credentials { not_before, ..Credentials::default() })?;
+    let early = world.cluster.authority().future_client("early")?;
+    world.product.home.write("kubeconfig", world.cluster.certificate_kubeconfig(&early))?;
     let checks = doctor(&world.product, "").await?;
-    checks.has("talosconfig", "warning", &["not valid until", "clocks"]);
+    for check in ["talosconfig", "kubeconfig"] {
+        checks.has(check, "warning", &["not valid until", "clocks"]);
+    }
     let endpoint = checks.has("talos-endpoint", "failed", &["clocks"]);
     assert!(!endpoint.to_string().contains("another cluster"));
     Ok(())

@@ -62,6 +62,13 @@ impl Authority {
         self.issue(&params)
     }
 
+    /// The same, which is not valid before 2100.
+    pub fn future_client(&self, user: &str) -> Result<KeyPair> {
+        let mut params = client(user, None);
+        params.not_before = rcgen::date_time_ymd(2100, 1, 1);
+        self.issue(&params)
+    }
+
     fn issue(&self, params: &CertificateParams) -> Result<KeyPair> {
         let key = new_key()?;
         Ok(KeyPair {

@@ -10,9 +10,14 @@ const POD_LIFETIME: SignedDuration = SignedDuration::from_mins(6 * 60 + 10);
 /// Talos replaces it when an hour is left, and the kubelet passes that on within minutes.
 const POD_NOTICE: SignedDuration = SignedDuration::from_mins(30);
 
-const SET_CLOCKS: &str = "set the clocks right, here and on the machine that issued it";
-
-pub(super) fn kubeconfig(end: Option<Timestamp>, now: Timestamp) -> Finding {
+pub(super) fn kubeconfig(
+    start: Option<Timestamp>,
+    end: Option<Timestamp>,
+    now: Timestamp,
+) -> Finding {
+    if let Some(start) = start.filter(|start| now < *start) {
+        return too_early("kubeconfig", start, now);
+    }
     let Some(end) = end else { return Finding::ok("kubeconfig", "its credentials name no end") };
     let remedy = "replace them; the token of `talos-reconciler setup kubeconfig` does not expire";
     judge("kubeconfig", "its credentials expire", end, end.duration_since(now) < NOTICE, remedy)
@@ -23,9 +28,7 @@ pub(super) fn talosconfig(start: Timestamp, end: Timestamp, now: Timestamp) -> F
         return Finding::ok("talosconfig", "it has no client certificate that could expire");
     }
     if now < start {
-        let detail =
-            format!("its certificate is not valid until {start:.0}, and it is {now:.0} here");
-        return Finding::warning("talosconfig", detail, SET_CLOCKS);
+        return too_early("talosconfig", start, now);
     }
     let (what, notice, remedy) = if end.duration_since(start) <= POD_LIFETIME {
         let remedy = "Talos should have renewed it: check that the talos.dev ServiceAccount exists, \
@@ -40,6 +43,12 @@ pub(super) fn talosconfig(start: Timestamp, end: Timestamp, now: Timestamp) -> F
         ("its certificate expires", NOTICE, remedy)
     };
     judge("talosconfig", what, end, end.duration_since(now) < notice, remedy)
+}
+
+/// Only a warning, since it is the server's clock that counts.
+fn too_early(check: &'static str, start: Timestamp, now: Timestamp) -> Finding {
+    let detail = format!("its certificate is not valid until {start:.0}, and it is {now:.0} here");
+    Finding::warning(check, detail, "set the clocks right, here and on the machine that issued it")
 }
 
 fn judge(check: &'static str, what: &str, end: Timestamp, is_near: bool, remedy: &str) -> Finding {

@@ -100,7 +100,11 @@ impl Reconciler {
             Ok(cluster) => cluster,
             Err(failure) => return unreached(vec![Finding::of("kubeconfig", failure)]),
         };
-        findings.push(expiry::kubeconfig(cluster.not_after(), Timestamp::now()));
+        findings.push(expiry::kubeconfig(
+            cluster.not_before(),
+            cluster.not_after(),
+            Timestamp::now(),
+        ));
         match greet(cluster, how).await {
             Ok(finding) => findings.push(finding),
             Err(failure) => {
