@@ -56,6 +56,24 @@ config:
 # -- A whole config file, kept byte for byte, in place of `config` and `transformations`:
 # `--set-file configFile=ccm-config.yaml`.
 configFile: ""
+configCheck:
+  # -- Runs a hook that fails an upgrade whose config has an error.
+  enabled: true
+
+statusLease:
+  # -- Has each sweep that worked renew a Lease in `kube-system`, for alerts and for commands that you run by hand.
+  enabled: true
+prometheusRule:
+  # -- Adds alerts on the metrics of kube-state-metrics, for the Prometheus Operator.
+  enabled: false
+  # -- The PrometheusRule's labels, for a Prometheus that selects by them.
+  labels: {}
+  # -- How long ago a sweep may last have worked. Keep it above the sweep's interval.
+  sweepOverdueMinutes: 30
+  # -- How long a Node may stay tainted.
+  nodeUninitializedMinutes: 10
+  # -- How long a kubelet's certificate request may stay pending.
+  certificatePendingMinutes: 30
 
 wake:
   # -- Has a new Node start the reconciler, which then scales itself back to zero.
@@ -88,6 +106,16 @@ sweep:
 relay:
   # -- Runs the relay, which watches and reconciles at once, as a Deployment.
   enabled: false
+  metrics:
+    # -- Has the relay serve `/metrics` and `/healthz`, and gives it probes.
+    enabled: false
+    # -- Their port. On the host network, no two replicas then share a Node.
+    port: 10458
+    podMonitor:
+      # -- Adds a PodMonitor for the Prometheus Operator.
+      enabled: false
+      # -- Its labels, for a Prometheus that selects by them.
+      labels: {}
 # -- Runs the relay as a DaemonSet instead, whatever `relay.enabled` says.
 useDaemonSet: false
 daemonSet:
@@ -106,7 +134,7 @@ updateStrategy:
   rollingUpdate:
     # -- How many may be down meanwhile.
     maxUnavailable: 1
-# -- Accepted from upstream's values and unused: the Jobs and the relay listen on no port.
+# -- Accepted from upstream's values and unused: for metrics, see `relay.metrics`.
 service: {}
 
 knative:

@@ -106,6 +106,21 @@ rules:
     verbs: [create, get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: talos-reconciler
+    app.kubernetes.io/name: talos-reconciler
+    app.kubernetes.io/version: 0.1.0
+  name: talos-reconciler:kube-system:status
+  namespace: kube-system
+rules:
+  - apiGroups: ["coordination.k8s.io"]
+    resources: [leases]
+    resourceNames: ["talos-reconciler"]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   labels:
@@ -118,6 +133,24 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: "talos-reconciler:kube-system:events"
+subjects:
+  - kind: ServiceAccount
+    name: "talos-reconciler"
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: talos-reconciler
+    app.kubernetes.io/name: talos-reconciler
+    app.kubernetes.io/version: 0.1.0
+  name: talos-reconciler:kube-system:status
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "talos-reconciler:kube-system:status"
 subjects:
   - kind: ServiceAccount
     name: "talos-reconciler"
@@ -175,6 +208,7 @@ spec:
         - name: talos-reconciler
           image: "registry.example.com/talos-reconciler:0.1.0"
           imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:
@@ -189,6 +223,9 @@ spec:
             - --controllers=cloud-node,node-csr-approval
             - --csr-verify=talos
             - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
+            - --allow-unreachable
+            - --status-lease=talos-reconciler
+            - --cloud-config-map=kube-system/talos-reconciler
             - --talosconfig=/var/run/secrets/talos.dev/config
             - --log-format=text
             - --log-level=info
@@ -228,7 +265,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: "talos-reconciler-bootstrap-570ae7fa"
+  name: "talos-reconciler-bootstrap-62cddab0"
   namespace: "kube-system"
   labels:
     app.kubernetes.io/name: "talos-reconciler"
@@ -270,6 +307,7 @@ spec:
         - name: talos-reconciler
           image: "registry.example.com/talos-reconciler:0.1.0"
           imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:
@@ -286,6 +324,9 @@ spec:
             - --controllers=cloud-node,node-csr-approval
             - --csr-verify=talos
             - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
+            - --allow-unreachable
+            - --status-lease=talos-reconciler
+            - --cloud-config-map=kube-system/talos-reconciler
             - --talosconfig=/var/run/secrets/talos.dev/config
             - --log-format=text
             - --log-level=info
@@ -382,6 +423,7 @@ spec:
             - name: talos-reconciler
               image: "registry.example.com/talos-reconciler:0.1.0"
               imagePullPolicy: IfNotPresent
+              terminationMessagePolicy: FallbackToLogsOnError
               securityContext:
                 allowPrivilegeEscalation: false
                 capabilities:
@@ -398,6 +440,9 @@ spec:
                 - --controllers=cloud-node,node-csr-approval
                 - --csr-verify=talos
                 - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
+                - --allow-unreachable
+                - --status-lease=talos-reconciler
+                - --cloud-config-map=kube-system/talos-reconciler
                 - --talosconfig=/var/run/secrets/talos.dev/config
                 - --log-format=text
                 - --log-level=info
@@ -446,3 +491,18 @@ spec:
                   app.kubernetes.io/name: "talos-reconciler"
                   app.kubernetes.io/instance: "talos-reconciler"
                   app.kubernetes.io/component: sweep
+---
+# Each sweep that worked renews it. It is in the chart so that it goes with the release.
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: "talos-reconciler"
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "talos-reconciler"
+    app.kubernetes.io/instance: "talos-reconciler"
+    app.kubernetes.io/version: "0.1.0"
+    talos-reconciler/status: ""
+  annotations:
+    talos-reconciler/config-map: "kube-system/talos-reconciler"
+    helm.toolkit.fluxcd.io/driftDetection: disabled

@@ -137,6 +137,21 @@ metadata:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
     app.kubernetes.io/version: 0.1.0
+  name: talos-reconciler:kube-system:status
+  namespace: kube-system
+rules:
+  - apiGroups: ["coordination.k8s.io"]
+    resources: [leases]
+    resourceNames: ["talos-reconciler"]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/instance: talos-reconciler
+    app.kubernetes.io/name: talos-reconciler
+    app.kubernetes.io/version: 0.1.0
   name: talos-reconciler-wake
   namespace: kube-system
 rules:
@@ -176,6 +191,24 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: "talos-reconciler:kube-system:events"
+subjects:
+  - kind: ServiceAccount
+    name: "talos-reconciler"
+    namespace: "kube-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/instance: talos-reconciler
+    app.kubernetes.io/name: talos-reconciler
+    app.kubernetes.io/version: 0.1.0
+  name: talos-reconciler:kube-system:status
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "talos-reconciler:kube-system:status"
 subjects:
   - kind: ServiceAccount
     name: "talos-reconciler"
@@ -257,6 +290,7 @@ spec:
         - name: talos-reconciler
           image: "registry.example.com/talos-reconciler:0.1.0"
           imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:
@@ -336,6 +370,7 @@ spec:
         - name: talos-reconciler
           image: "registry.example.com/talos-reconciler:0.1.0"
           imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:
@@ -352,6 +387,9 @@ spec:
             - --controllers=cloud-node,node-csr-approval
             - --csr-verify=talos
             - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
+            - --allow-unreachable
+            - --status-lease=talos-reconciler
+            - --cloud-config-map=kube-system/talos-reconciler
             - --talosconfig=/var/run/secrets/talos.dev/config
             - --log-format=text
             - --log-level=info
@@ -403,7 +441,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: "talos-reconciler-bootstrap-570ae7fa"
+  name: "talos-reconciler-bootstrap-62cddab0"
   namespace: "kube-system"
   labels:
     app.kubernetes.io/name: "talos-reconciler"
@@ -452,6 +490,7 @@ spec:
         - name: talos-reconciler
           image: "registry.example.com/talos-reconciler:0.1.0"
           imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:
@@ -468,6 +507,9 @@ spec:
             - --controllers=cloud-node,node-csr-approval
             - --csr-verify=talos
             - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
+            - --allow-unreachable
+            - --status-lease=talos-reconciler
+            - --cloud-config-map=kube-system/talos-reconciler
             - --talosconfig=/var/run/secrets/talos.dev/config
             - --log-format=text
             - --log-level=info
@@ -564,6 +606,7 @@ spec:
             - name: talos-reconciler
               image: "registry.example.com/talos-reconciler:0.1.0"
               imagePullPolicy: IfNotPresent
+              terminationMessagePolicy: FallbackToLogsOnError
               securityContext:
                 allowPrivilegeEscalation: false
                 capabilities:
@@ -580,6 +623,9 @@ spec:
                 - --controllers=cloud-node,node-csr-approval
                 - --csr-verify=talos
                 - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
+                - --allow-unreachable
+                - --status-lease=talos-reconciler
+                - --cloud-config-map=kube-system/talos-reconciler
                 - --talosconfig=/var/run/secrets/talos.dev/config
                 - --log-format=text
                 - --log-level=info
@@ -628,6 +674,21 @@ spec:
                   app.kubernetes.io/name: "talos-reconciler"
                   app.kubernetes.io/instance: "talos-reconciler"
                   app.kubernetes.io/component: sweep
+---
+# Each sweep that worked renews it. It is in the chart so that it goes with the release.
+apiVersion: coordination.k8s.io/v1
+kind: Lease
+metadata:
+  name: "talos-reconciler"
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: "talos-reconciler"
+    app.kubernetes.io/instance: "talos-reconciler"
+    app.kubernetes.io/version: "0.1.0"
+    talos-reconciler/status: ""
+  annotations:
+    talos-reconciler/config-map: "kube-system/talos-reconciler"
+    helm.toolkit.fluxcd.io/driftDetection: disabled
 ---
 # RBAC cannot limit the number. Without this, a worker could stop the reconciler, or start thousands.
 apiVersion: admissionregistration.k8s.io/v1

@@ -21,6 +21,13 @@ A name that had to be changed ends in a digest of the original, so that two neve
 {{ include "reconciler.name" . }}:{{ .Release.Namespace }}
 {{- end }}
 
+{{/* The name of the status Lease, which is in kube-system for every release. Empty when there is none. */}}
+{{- define "reconciler.statusLease" -}}
+{{- if dig "enabled" true (.Values.statusLease | default dict) }}
+{{- include "reconciler.name" . }}{{ if ne .Release.Namespace "kube-system" }}.{{ .Release.Namespace }}{{ end }}
+{{- end }}
+{{- end }}
+
 {{- define "reconciler.serviceAccount" -}}
 {{- if .Values.serviceAccount.create }}
 {{- .Values.serviceAccount.name | default (include "reconciler.name" .) }}

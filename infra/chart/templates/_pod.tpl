@@ -9,6 +9,7 @@
 name: talos-reconciler
 image: {{ print $repository ":" $tag | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
 {{- with .Values.securityContext }}
 securityContext:
   {{- toYaml . | nindent 2 }}
@@ -31,6 +32,11 @@ args:
   - --claim-namespace={{ $.Values.claimNamespace.name }}
   {{- end }}
   - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
+  - --allow-unreachable
+  {{- with include "reconciler.statusLease" $ }}
+  - --status-lease={{ . }}
+  - --cloud-config-map={{ $.Release.Namespace }}/{{ include "reconciler.name" $ }}
+  {{- end }}
   {{- if include "reconciler.talosSecret" $ }}
   - --talosconfig=/var/run/secrets/talos.dev/config
   {{- end }}
@@ -84,6 +90,38 @@ annotations:
   {{- merge $annotations ($.Values.podAnnotations | default dict) | toYaml | nindent 2 }}
 {{- end }}
 
+{{/* The fields of a pod spec that say where and as whom it runs. Takes (list $ COMPONENT). */}}
+{{- define "reconciler.placement" -}}
+{{- $ := first . }}
+priorityClassName: {{ $.Values.priorityClassName | default "system-cluster-critical" | quote }}
+{{- if $.Values.hostNetwork }}
+hostNetwork: true
+{{- /* Cluster DNS is only for the last of the Talos endpoints. A serviceHost must resolve without it. */}}
+dnsPolicy: {{ or $.Values.daemonSet.k8s.serviceHost $.Values.talosconfigSecret | empty | ternary "ClusterFirstWithHostNet" "Default" }}
+{{- end }}
+{{- range $key := list "nodeSelector" "affinity" }}
+{{- with get $.Values $key }}
+{{ $key }}:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+tolerations:
+  - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+  - {key: node.kubernetes.io/not-ready, operator: Exists}
+  - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+  {{- if ne (index . 1) "relay" }}
+  # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
+  - {key: node.kubernetes.io/unschedulable, operator: Exists}
+  {{- end }}
+  {{- with $.Values.tolerations }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- with $.Values.podSecurityContext }}
+securityContext:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
 {{/*
 A pod that starts while every Node is tainted and there is no CNI or DNS.
 Takes (list $ COMPONENT RESTART_POLICY ARGS).
@@ -94,35 +132,18 @@ metadata:
   {{- include "reconciler.podMetadata" (list $ (index . 1) dict) | nindent 2 }}
 spec:
   restartPolicy: {{ index . 2 }}
-  priorityClassName: {{ $.Values.priorityClassName | default "system-cluster-critical" | quote }}
-  {{- if $.Values.hostNetwork }}
-  hostNetwork: true
-  {{- /* Cluster DNS is only for the last of the Talos endpoints. A serviceHost must resolve without it. */}}
-  dnsPolicy: {{ or $.Values.daemonSet.k8s.serviceHost $.Values.talosconfigSecret | empty | ternary "ClusterFirstWithHostNet" "Default" }}
-  {{- end }}
-  {{- range $key := list "nodeSelector" "affinity" }}
-  {{- with get $.Values $key }}
-  {{ $key }}:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
-  {{- end }}
-  tolerations:
-    - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
-    - {key: node.kubernetes.io/not-ready, operator: Exists}
-    - {key: node.kubernetes.io/network-unavailable, operator: Exists}
-    {{- if ne (index . 1) "relay" }}
-    # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
-    - {key: node.kubernetes.io/unschedulable, operator: Exists}
-    {{- end }}
-    {{- with $.Values.tolerations }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
-  {{- with $.Values.podSecurityContext }}
-  securityContext:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
+  {{- include "reconciler.placement" (list $ (index . 1)) | trim | nindent 2 }}
   containers:
     - {{ include "reconciler.container" (list $ (last .)) | indent 6 | trim }}
+      {{- with and (eq (index . 1) "relay") (include "reconciler.metricsPort" $) }}
+      ports:
+        - {name: metrics, containerPort: {{ . }}}
+      readinessProbe:
+        httpGet: {path: /healthz, port: metrics}
+      livenessProbe:
+        httpGet: {path: /healthz, port: metrics}
+        timeoutSeconds: 5
+      {{- end }}
       {{- if $.Values.hostNetwork }}
       env:
         - name: KUBERNETES_SERVICE_HOST
@@ -156,7 +177,9 @@ spec:
 {{/* The pod of a sweep. Takes (list $ COMPONENT RESTART_POLICY). */}}
 {{- define "reconciler.sweepPod" -}}
 {{- $timeout := printf "--timeout=%ds" (int (first .).Values.sweep.timeoutSeconds) }}
-{{- include "reconciler.pod" (append . (list "reconcile" "--all" $timeout)) }}
+{{- /* A table among JSON logs would be lines that no collector can parse. */}}
+{{- $quiet := eq (first .).Values.logFormat "json" | ternary (list "--quiet") list }}
+{{- include "reconciler.pod" (append . (concat (list "reconcile" "--all" $timeout) $quiet)) }}
   # A sweep may be cut at any point. With a grace period, a pod on a dead machine never ends, and
   # neither does its Job, which holds up every later sweep.
   terminationGracePeriodSeconds: 0

@@ -135,6 +135,23 @@
 {{- end }}
 {{- end }}
 
+{{/* The `data` of a ConfigMap that holds it. */}}
+{{- define "reconciler.configData" -}}
+{{- if .Values.configFile }}
+{{- /* Quoted, since a block would lose carriage returns and the last line breaks. */ -}}
+ccm-config.yaml: {{ include "reconciler.config" . | quote }}
+{{- else -}}
+ccm-config.yaml: |
+  {{- include "reconciler.config" . | trim | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* The port of the relay's metrics. Empty when there are none. */}}
+{{- define "reconciler.metricsPort" -}}
+{{- $metrics := .Values.relay.metrics | default dict }}
+{{- if $metrics.enabled }}{{ dig "port" 10458 $metrics | int }}{{ end }}
+{{- end }}
+
 {{- define "reconciler.admissionToken" -}}
 {{- if not (regexMatch "^[-._~A-Za-z0-9]{16,}$" .Values.admission.token) }}
   {{- fail "admission.token must be the function's admission token: at least 16 letters, digits or -._~, as from `openssl rand -hex 24`" }}

@@ -16,5 +16,9 @@ spec:
       {{- include "reconciler.selectorLabels" $ | nindent 6 }}
       app.kubernetes.io/component: relay
   template:
-    {{- include "reconciler.pod" (list $ "relay" "Always" (list "relay")) | nindent 4 }}
+    {{- $args := list "relay" }}
+    {{- with include "reconciler.metricsPort" $ }}
+      {{- $args = append $args (print "--metrics-listen=:" .) }}
+    {{- end }}
+    {{- include "reconciler.pod" (list $ "relay" "Always" $args) | nindent 4 }}
 {{- end }}

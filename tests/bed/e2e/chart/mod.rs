@@ -1,5 +1,6 @@
 //! The Helm chart, through the real `helm`.
 
+mod monitoring;
 mod pod;
 mod rendering;
 mod values;
@@ -41,8 +42,10 @@ impl Release {
         Ok(self.helm("template", &[]).await?.exited(0)?.stdout)
     }
 
+    /// The objects that stay, which a hook's do not.
     async fn objects(&self) -> Result<Vec<Value>> {
-        Ok(serde_saphyr::from_multiple(&self.manifests().await?)?)
+        let manifests = self.helm("template", &["--no-hooks"]).await?.exited(0)?.stdout;
+        Ok(serde_saphyr::from_multiple(&manifests)?)
     }
 
     async fn object(&self, kind: &str) -> Result<Value> {
@@ -78,6 +81,8 @@ async fn assert_accepted(cluster: &Cluster, manifests: &str) -> Result<()> {
 async fn define_foreign_kinds(cluster: &Cluster) -> Result<()> {
     for (group, version, kind) in [
         ("talos.dev", "v1alpha1", "ServiceAccount"),
+        ("monitoring.coreos.com", "v1", "PodMonitor"),
+        ("monitoring.coreos.com", "v1", "PrometheusRule"),
         ("serving.knative.dev", "v1", "Service"),
         ("sources.knative.dev", "v1", "ApiServerSource"),
         ("sources.knative.dev", "v1", "PingSource"),

@@ -15,7 +15,8 @@ fn everything() -> Value {
         "enabledControllers": Controller::ALL.map(Controller::name),
         // In a dry run, no namespace is made.
         "claimNamespace": {"name": "kube-system"},
-        "relay": {"enabled": true},
+        "relay": {"enabled": true, "metrics": {"enabled": true, "podMonitor": {"enabled": true}}},
+        "prometheusRule": {"enabled": true},
         "knative": {"enabled": true, "tokenSecret": "bearer", "createdOnly": true},
         "admission": {"enabled": true, "url": "https://function.example.com", "token": ADMISSION_TOKEN},
     })
@@ -120,7 +121,7 @@ async fn every_choice_of_controllers_is_granted_exactly_its_rights() -> Result<(
             let name = on.name.unwrap_or_default();
             needed.extend(verbs.iter().map(|&verb| [verb, namespace, on.group, on.resource, name]));
         }
-        let values = json!({"enabledControllers": names, "relay": {"enabled": relay}, "wake": {"enabled": false}});
+        let values = json!({"enabledControllers": names, "relay": {"enabled": relay}, "wake": {"enabled": false}, "statusLease": {"enabled": false}});
         assert_eq!(granted(&Release::new(&values).objects().await?), needed, "{values}");
     }
     Ok(())

@@ -189,7 +189,8 @@ async fn the_bootstrap_pod_is_bound_while_every_node_is_tainted_and_not_ready() 
 
 #[tokio::test]
 async fn every_upgrade_replaces_the_bootstrap_job() -> Result<()> {
-    let (cluster, mut release) = (Cluster::shared().await?, Release::new(""));
+    // Other tests' commands would take an installation in the shared cluster for theirs.
+    let (cluster, mut release) = (&Cluster::start(Options::default()).await?, Release::new(""));
     let jobs = format!("{JOBS}?labelSelector=app.kubernetes.io/instance={}", release.name);
     let mut seen = Vec::new();
     for values in ["", "", "image: {tag: next}"] {

@@ -6,6 +6,7 @@
 mod assets;
 mod install;
 mod machine;
+mod operating;
 mod shell;
 mod sick_control_plane;
 mod site;
@@ -69,6 +70,9 @@ async fn scenarios(site: &mut Site) -> Result<()> {
         wake::a_new_node_is_released_within_5_seconds_and_the_pods_go,
         wake::works_without_kubeprism,
         wake::its_token_can_do_one_thing,
+        operating::a_worker_that_is_off_fails_no_upgrade_rollback_or_sweep,
+        operating::a_typo_fails_the_upgrade_and_the_good_config_stays,
+        operating::a_typo_that_gets_in_shows_on_the_node_and_the_pod,
         sick_control_plane::the_only_one_is_cordoned,
         sick_control_plane::its_address_has_changed,
         sick_control_plane::its_talos_api_is_down,

@@ -103,7 +103,7 @@ impl Site {
     }
 
     /// Does not wait for the idle time.
-    async fn scale_to_zero(&self) -> Result<()> {
+    pub async fn scale_to_zero(&self) -> Result<()> {
         // A pod without a grace period leaves the API first. Its kubelet kills it within 2 s, and
         // until then it could still wake the Deployment, or release the Node.
         let killed = || tokio::time::sleep(Duration::from_secs(3));

@@ -1,0 +1,55 @@
+{{- $values := .Values.prometheusRule | default dict }}
+{{- if $values.enabled }}
+{{- $controllers := include "reconciler.controllers" . | fromJsonArray }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "reconciler.metadata" (list . "") | nindent 2 }}
+    {{- with $values.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  groups:
+    # Each rule keeps the `cluster` label, and merges the replicas of kube-state-metrics.
+    - name: talos-reconciler
+      rules:
+        {{- with include "reconciler.statusLease" . }}
+        {{- $minutes := dig "sweepOverdueMinutes" 30 $values | int }}
+        - alert: TalosReconcilerSweepOverdue
+          expr: |-
+            time() - max by (cluster, lease) (kube_lease_renew_time{lease="{{ . }}"}) > {{ $minutes }} * 60
+            or absent_over_time(kube_lease_renew_time{lease="{{ . }}"}[{{ $minutes }}m])
+          # The first sweep of a new installation needs a moment.
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: No sweep of talos-reconciler has worked for {{ $minutes }} minutes.
+            description: New Nodes may stay tainted. Run `talos-reconciler doctor`.
+        {{- end }}
+        {{- if has "cloud-node" $controllers }}
+        {{- $minutes := dig "nodeUninitializedMinutes" 10 $values | int }}
+        - alert: TalosReconcilerNodeUninitialized
+          expr: max by (cluster, node) (kube_node_spec_taint{key="node.cloudprovider.kubernetes.io/uninitialized"})
+          for: {{ $minutes }}m
+          labels:
+            severity: warning
+          annotations:
+            summary: A Node has been uninitialized for {{ $minutes }} minutes, and takes no pods.
+            description: See the Events of `kubectl describe node {{ "{{ $labels.node }}" }}`.
+        {{- end }}
+        {{- if has "node-csr-approval" $controllers }}
+        {{- $minutes := dig "certificatePendingMinutes" 30 $values | int }}
+        - alert: TalosReconcilerCertificatePending
+          expr: |-
+            time() - max by (cluster, certificatesigningrequest) (
+              kube_certificatesigningrequest_created{signer_name="kubernetes.io/kubelet-serving"}
+            ) > {{ $minutes }} * 60
+            unless on (cluster, certificatesigningrequest) kube_certificatesigningrequest_condition > 0
+          labels:
+            severity: warning
+          annotations:
+            summary: A kubelet has waited {{ $minutes }} minutes for its serving certificate.
+            description: See the Events of `kubectl describe csr {{ "{{ $labels.certificatesigningrequest }}" }}`.
+        {{- end }}
+{{- end }}
