@@ -1,13 +1,28 @@
 {{/*
-A label selector, as written after `kubectl -l`, as a JSON list of node selector requirements.
-Takes (list NAME_OF_THE_VALUE TEXT).
+A label selector as a JSON list of node selector requirements. Takes (list NAME_OF_THE_VALUE SELECTOR),
+which is written as after `kubectl -l`, or has `matchLabels` and `matchExpressions`.
 */}}
 {{- define "reconciler.requirements" -}}
 {{- $name := first . }}
 {{- $operators := dict "=" "In" "==" "In" "in(" "In" "!=" "NotIn" "notin(" "NotIn" ">" "Gt" "<" "Lt" }}
 {{- $key := "[-./_A-Za-z0-9]+" }}
 {{- $requirements := list }}
-{{- range regexFindAll "[^,(]+(\\([^)]*\\))?" (last . | toString | trim) -1 }}
+{{- $selector := last . }}
+{{- if kindIs "map" $selector }}
+  {{- range $label, $value := $selector.matchLabels }}
+    {{- $requirements = append $requirements (dict "key" $label "operator" "In" "values" (list $value)) }}
+  {{- end }}
+  {{- $requirements = concat $requirements ($selector.matchExpressions | default list) }}
+  {{- /* Helm has read an unquoted `1.10` as a number, and the text is lost. Better to wake too often. */}}
+  {{- range $requirement := $requirements }}
+    {{- range $requirement.values | default list }}
+      {{- if not (kindIs "string" .) }}
+        {{- $requirements = without $requirements $requirement }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- range regexFindAll "[^,(]+(\\([^)]*\\))?" (kindIs "string" $selector | ternary $selector "" | trim) -1 }}
   {{- $text := trim . }}
   {{- $label := regexFind $key $text }}
   {{- $rest := trimPrefix $label $text | nospace }}

@@ -41,7 +41,7 @@ pub struct Aws {
     client: OnceLock<Result<Client, String>>,
 }
 
-struct Fault {
+struct CallError {
     cause: String,
     is_passing: bool,
 }
@@ -153,9 +153,9 @@ pub(crate) fn http_client() -> Result<Client, String> {
     client.map_err(|error| causes(&error))
 }
 
-async fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Fault> {
+async fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, CallError> {
     let unreachable =
-        |error: reqwest::Error| Fault { cause: causes(&error.without_url()), is_passing: true };
+        |error: reqwest::Error| CallError { cause: causes(&error.without_url()), is_passing: true };
     let response = request.send().await.map_err(unreachable)?;
     let (status, body) = (response.status(), response.bytes().await.map_err(unreachable)?);
     if !status.is_success() {
@@ -163,10 +163,10 @@ async fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Fault> 
     }
     // The parser's error could quote a secret.
     serde_json::from_slice(&body)
-        .map_err(|_| Fault { cause: "the answer makes no sense".into(), is_passing: false })
+        .map_err(|_| CallError { cause: "the answer makes no sense".into(), is_passing: false })
 }
 
-fn refusal(status: StatusCode, body: &[u8]) -> Fault {
+fn refusal(status: StatusCode, body: &[u8]) -> CallError {
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Error {
@@ -177,7 +177,7 @@ fn refusal(status: StatusCode, body: &[u8]) -> Fault {
     }
     let Error { kind, message } = serde_json::from_slice(body).unwrap_or_default();
     let kind = kind.rsplit('#').next().unwrap_or_default();
-    Fault {
+    CallError {
         cause: format!("answered {} {kind} {message}", status.as_u16()).trim_end().to_owned(),
         is_passing: status.is_server_error() || kind.contains("Throttl"),
     }

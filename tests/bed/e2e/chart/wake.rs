@@ -7,7 +7,7 @@ use test_bed::{Cluster, Options, eventually};
 
 use super::pod::Pod;
 use super::workloads::install;
-use super::{Release, pod_spec, text};
+use super::{Release, items, pod_spec, text};
 use crate::doctor::doctor;
 use crate::world::World;
 
@@ -146,5 +146,21 @@ async fn a_bad_selector_is_named() -> Result<()> {
     let release = Release::new("wake: {nodeSelector: 'a=b c=d'}");
     let output = release.helm("template", &[]).await?.exited(1)?;
     crate::world::assert_mentions(output.stderr, &["wake.nodeSelector", "not a label selector"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_configs_selector_may_be_structured() -> Result<()> {
+    let selector =
+        "{matchLabels: {a: b, release: 1.10}, matchExpressions: [{key: c, operator: Exists}]}";
+    let values = json!({"configFile": format!("reconciler: {{nodeSelector: {selector}}}")});
+    let daemon_set = Release::new(values).object("DaemonSet").await?;
+    let affinity = &pod_spec(&daemon_set)["affinity"]["nodeAffinity"];
+    let term = &affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"][0];
+    let expected = [
+        json!({"key": "a", "operator": "In", "values": ["b"]}),
+        json!({"key": "c", "operator": "Exists"}),
+    ];
+    assert_eq!(Vec::from_iter(items(&term["matchExpressions"]).skip(2).cloned()), expected);
     Ok(())
 }
