@@ -174,6 +174,8 @@ serviceAccount:
   annotations: {}
 # -- An existing Secret whose key `config` is a talosconfig, in place of a `talos.dev` ServiceAccount.
 talosconfigSecret: ""
+# -- Whether that talosconfig goes through Omni. The same Secret's key `omni-key` then holds the service account's key.
+omni: false
 
 # -- Whether the Jobs and the relay use their own machine's apiserver and Talos API.
 # With `false` they may run on workers, but need a CNI and DNS, so cannot bootstrap a cluster.

@@ -9,6 +9,8 @@ module "patches" {
   controllers   = var.controllers
   audit         = var.audit_webhook ? { url = "${local.url}/audit", token = random_password.token["token"].result } : null
   source_cidrs  = var.source_cidrs != null ? var.source_cidrs : local.subnet_cidrs
+
+  audit_file_only = var.audit_webhook_file_only
 }
 
 output "control_plane_patches" {
@@ -52,6 +54,11 @@ output "kubeconfig_secret" {
 output "talosconfig_secret" {
   description = "The ARN of the secret to put the talosconfig in."
   value       = aws_secretsmanager_secret.this["talosconfig"].arn
+}
+
+output "omni_key_secret" {
+  description = "The ARN of the secret to put the Omni service account's key in, if omni is set."
+  value       = var.omni ? aws_secretsmanager_secret.this["omni-key"].arn : null
 }
 
 output "worker_function" {

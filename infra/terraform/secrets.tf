@@ -14,6 +14,7 @@ locals {
       token       = "The Function URL's bearer tokens, one a line"
     },
     var.admission_webhook ? { admission-token = "The token in the admission webhook's path" } : {},
+    var.omni ? { omni-key = "The key of an Omni service account with the role Reader" } : {},
     local.has_cloud_config ? { cloud-config = "ccm-config.yaml" } : {},
   )
 }

@@ -98,6 +98,18 @@ variable "audit_webhook" {
   default     = true
 }
 
+variable "audit_webhook_file_only" {
+  description = "The first of two steps where a patch cannot be staged, as under Omni: the patches write the webhook's kubeconfig, and the apiserver does not use it yet. Reboot every control plane, and then set this to false."
+  type        = bool
+  default     = false
+}
+
+variable "omni" {
+  description = "Whether the talosconfig goes through Omni. It adds a secret for the service account's key."
+  type        = bool
+  default     = false
+}
+
 variable "admission_webhook" {
   description = "Whether the function takes admission requests."
   type        = bool

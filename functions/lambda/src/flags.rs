@@ -39,6 +39,10 @@ pub struct Flags {
     #[arg(long, value_name = "SECRET", conflicts_with = "talosconfig")]
     talosconfig_secret: Option<String>,
 
+    /// The secret that holds the Omni service account key
+    #[arg(long, value_name = "SECRET", conflicts_with = "omni_key_file")]
+    omni_key_secret: Option<String>,
+
     /// The secret that holds the config
     #[arg(long, value_name = "SECRET", conflicts_with = "cloud_config")]
     cloud_config_secret: Option<String>,
@@ -84,6 +88,7 @@ impl Flags {
             sources.talosconfig = secret;
         }
         sources.config = secret(self.cloud_config_secret, Doubted::ByUs)?.or(sources.config);
+        let omni_key = secret(self.omni_key_secret, Doubted::ByUs)?.or(self.reconciler.omni_key());
 
         let admission_tokens = tokens(self.admission_token_secret, self.admission_token_file)?;
         let admission = match (admission_tokens, self.queue_url) {
@@ -99,7 +104,7 @@ impl Flags {
         };
         let tokens = tokens(self.token_secret, self.token_file)?;
         let access = Access { tokens, admission, allow_unauthenticated: false };
-        let mut builder = self.reconciler.builder(sources);
+        let mut builder = self.reconciler.builder(sources).omni_key(omni_key);
         if let Some(namespace) = self.cloudwatch_namespace {
             builder = builder.on_sweep(move |counts| cloudwatch::publish(&namespace, counts));
         }

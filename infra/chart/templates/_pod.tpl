@@ -39,6 +39,9 @@ args:
   {{- end }}
   {{- if include "reconciler.talosSecret" $ }}
   - --talosconfig=/var/run/secrets/talos.dev/config
+  {{- if $.Values.omni }}
+  - --omni-key-file=/var/run/secrets/talos.dev/omni-key
+  {{- end }}
   {{- end }}
   - --log-format={{ $.Values.logFormat }}
   - --log-level={{ ge (int $.Values.logVerbosityLevel) 4 | ternary "debug" "info" }}
@@ -155,6 +158,7 @@ spec:
         - name: TALOS_RECONCILER_KUBEPRISM_PORT
           value: {{ quote . }}
         {{- end }}
+        {{- if not $.Values.omni }}
         - name: POD_IP
           valueFrom:
             fieldRef:
@@ -170,6 +174,7 @@ spec:
         - name: TALOS_ENDPOINTS
           value: "$(POD_IP),127.0.0.1#{{ empty $.Values.talosconfigSecret | ternary "talos.default" "$(NODE_NAME)" }}
           {{- if not (or $.Values.daemonSet.k8s.serviceHost $.Values.talosconfigSecret) }},talos.default{{ end }}"
+        {{- end }}
       {{- end }}
   {{- include "reconciler.podBase" $ | nindent 2 }}
 {{- end }}

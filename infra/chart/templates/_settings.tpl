@@ -47,6 +47,9 @@
 
 {{/* The Secret that holds the talosconfig. Empty when nothing asks Talos. */}}
 {{- define "reconciler.talosSecret" -}}
+{{- if and .Values.omni (not .Values.talosconfigSecret) }}
+  {{- fail "omni needs talosconfigSecret; without both, the pods ask Talos directly, which works under Omni too" }}
+{{- end }}
 {{- $others := without (include "reconciler.controllers" . | fromJsonArray) "node-csr-approval" }}
 {{- if or $others (eq .Values.csrVerify "talos") }}
 {{- .Values.talosconfigSecret | default (print (include "reconciler.name" .) "-talos") }}

@@ -112,6 +112,25 @@ run "each_count_can_have_an_alarm_or_none" {
   }
 }
 
+run "under_omni_there_is_a_key_and_the_audit_webhook_starts_with_its_file" {
+  variables {
+    omni                    = true
+    audit_webhook_file_only = true
+  }
+
+  assert {
+    condition = alltrue([
+      for function in aws_lambda_function.this :
+      function.environment[0].variables["TALOS_RECONCILER_OMNI_KEY_SECRET"] == output.omni_key_secret
+    ])
+    error_message = "A function lacks the key."
+  }
+  assert {
+    condition     = [for text in ["talos-reconciler.kubeconfig", "apiServer"] : strcontains(join("", output.control_plane_patches), text)] == [true, false]
+    error_message = "The first step lacks the file, or changes the apiserver."
+  }
+}
+
 run "a_sweep_ends_before_the_next" {
   variables {
     sweep_minutes = 1

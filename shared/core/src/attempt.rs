@@ -171,7 +171,8 @@ impl Attempt<'_> {
     ) -> Result<Arc<Machine>, Failure> {
         let (talos, all_needs) = (self.clients.talos()?, union(needs, self.extra_needs));
         let read = async {
-            let find = talos.find(addresses, all_needs, &accept, self.pass.deadline);
+            let find =
+                talos.find_machine_of(node, addresses, all_needs, &accept, self.pass.deadline);
             let mut machine = self.within_talos_limit(find).await??;
             self.correct_ranges(&mut machine).await?;
             Ok((Arc::new(machine), all_needs))
@@ -183,7 +184,7 @@ impl Attempt<'_> {
         };
         let shared = self.pass.context.machines.of(&node.metadata.uid, addresses);
         let result = shared.get(self.window(), fits, read).await;
-        Ok(result.unwrap_or_else(|| Err(ReadError::Timeout.reading("its machine")))?.0)
+        Ok(result.unwrap_or_else(|| Err(talos.failure(&ReadError::Timeout, "its machine")))?.0)
     }
 
     /// Whether `failure` is a machine's silence, while an endpoint does answer.
@@ -222,9 +223,10 @@ impl Attempt<'_> {
         shared: &SharedRead<T>,
         read: impl Future<Output = Result<T, ReadError>>,
     ) -> Result<T, Failure> {
-        let read = async { read.await.map_err(|error| error.reading(what)) };
+        let talos = self.clients.talos()?;
+        let read = async { read.await.map_err(|error| talos.failure(&error, what)) };
         let result = shared.get(self.window(), |_| true, read).await;
-        result.unwrap_or_else(|| Err(ReadError::Timeout.reading(what)))
+        result.unwrap_or_else(|| Err(talos.failure(&ReadError::Timeout, what)))
     }
 
     /// Runs `read` once the endpoint has room. Its own time limit starts only then.

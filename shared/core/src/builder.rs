@@ -11,6 +11,7 @@ use crate::installation::{InstallationChoice, Lookup};
 use crate::options::Options;
 use crate::reconciler::Reconciler;
 use crate::reporting::Reporting;
+use crate::source::Source;
 use crate::status::Counts;
 
 /// Enough for one more try after a silent connection.
@@ -34,6 +35,12 @@ impl Builder {
     /// The kubeconfig's context to use, instead of its current one.
     pub fn kube_context(mut self, name: Option<String>) -> Self {
         self.extra.kube_context = name;
+        self
+    }
+
+    /// The service account key for a talosconfig that goes through Omni.
+    pub fn omni_key(mut self, key: Option<Box<dyn Source>>) -> Self {
+        self.extra.omni_key = key;
         self
     }
 

@@ -77,9 +77,9 @@ async fn machine(
     let addresses = machine_addresses(config, node)?;
     let needs = Needs { system: true, ..config.needs() };
     let is_its_own = |machine: &Machine| check_identity(config.reconciler.identity, node, machine);
-    match talos.find(&addresses, needs, is_its_own, deadline).await {
+    match talos.find_machine_of(node, &addresses, needs, is_its_own, deadline).await {
         Err(failure) if failure.step == Step::CheckIdentity => {
-            talos.find(&addresses, needs, |_| Ok(()), deadline).await
+            talos.find_machine_of(node, &addresses, needs, |_| Ok(()), deadline).await
         }
         result => result,
     }

@@ -8,10 +8,11 @@ use jiff::Timestamp;
 use reconciler_cluster::{Cluster, credentials};
 use reconciler_config::Config;
 use reconciler_model::{Failure, Step, text};
-use reconciler_talos::{Observer, Overrides, Talos, Talosconfig, TalosconfigError};
+use reconciler_talos::{Observer, OmniKey, Overrides, Talos, Talosconfig, TalosconfigError};
 
 use crate::config_input::ConfigInput;
 use crate::live::Live;
+use crate::omni_key;
 use crate::source::{File, Source};
 
 /// Where a reconciler's documents are.
@@ -30,6 +31,7 @@ pub struct Sources {
 #[derive(Default)]
 pub(crate) struct ExtraSources {
     pub(crate) kube_context: Option<String>,
+    pub(crate) omni_key: Option<Box<dyn Source>>,
 }
 
 /// Where the credentials for Kubernetes are.
@@ -64,6 +66,8 @@ pub(crate) struct Clients {
     pub(crate) cluster: Arc<Cluster>,
     /// Absent unless [`Options::needs_talos`](crate::Options::needs_talos).
     talos: Option<Arc<Talos>>,
+    /// What signed the calls at that moment, if they go through Omni.
+    omni_key: Option<Arc<OmniKey>>,
 }
 
 impl Clients {
@@ -77,10 +81,11 @@ impl Clients {
         self.talos.is_some()
     }
 
-    /// Whether neither document of credentials has changed between `other` and these.
+    /// Whether no document of credentials has changed between `other` and these.
     pub(crate) fn has_credentials_of(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.cluster, &other.cluster)
             && self.talos.as_ref().map(Arc::as_ptr) == other.talos.as_ref().map(Arc::as_ptr)
+            && self.omni_key.as_ref().map(Arc::as_ptr) == other.omni_key.as_ref().map(Arc::as_ptr)
     }
 
     /// See [`Talos::connect_during`].
@@ -98,6 +103,7 @@ pub(crate) struct Inputs {
     cluster: Option<Live<Cluster>>,
     in_cluster: OnceLock<Result<Arc<Cluster>, Failure>>,
     talos: Live<Talos>,
+    omni_key: Option<Live<OmniKey>>,
     pub(crate) needs_talos: bool,
 }
 
@@ -113,6 +119,7 @@ impl Inputs {
             cluster: live_cluster(sources.kubeconfig, extra.kube_context),
             in_cluster: OnceLock::new(),
             talos: live_talos(sources.talosconfig, sources.overrides, observer),
+            omni_key: extra.omni_key.map(omni_key::live),
             needs_talos,
         }
     }
@@ -121,14 +128,17 @@ impl Inputs {
     pub(crate) async fn clients(&self) -> Result<Clients, Failure> {
         let talos = OptionFuture::from(self.needs_talos.then(|| self.talos()));
         let (config, cluster, talos) = tokio::join!(self.config(), self.cluster(), talos);
-        Ok(Clients { config: config?, cluster: cluster?, talos: talos.transpose()? })
+        let (config, cluster, talos) = (config?, cluster?, talos.transpose()?);
+        let omni_key = talos.as_ref().and_then(|talos| talos.omni_key());
+        Ok(Clients { config, cluster, talos, omni_key })
     }
 
     /// The clients, from credentials that are fetched after this call.
     pub(crate) async fn refreshed(&self) -> Result<Clients, Failure> {
         let cluster = OptionFuture::from(self.cluster.as_ref().map(Live::refresh));
         let talos = OptionFuture::from(self.needs_talos.then(|| self.talos.refresh()));
-        tokio::join!(cluster, talos);
+        let omni_key = OptionFuture::from(self.omni_key.as_ref().map(Live::refresh));
+        tokio::join!(cluster, talos, omni_key);
         self.clients().await
     }
 
@@ -136,6 +146,7 @@ impl Inputs {
     pub(crate) fn doubt(&self) {
         self.cluster.iter().for_each(Live::doubt);
         self.talos.doubt();
+        self.omni_key.iter().for_each(Live::doubt);
     }
 
     pub(crate) async fn config(&self) -> Result<Arc<Config>, Failure> {
@@ -169,6 +180,9 @@ impl Inputs {
             return Err(self
                 .talos
                 .failure(talos_diagnostic(TalosconfigError::Expired(talos.not_after()))));
+        }
+        if talos.is_omni() {
+            talos.set_omni_key(omni_key::current(self.omni_key.as_ref()).await?);
         }
         Ok(talos)
     }

@@ -172,7 +172,7 @@ impl Lookup {
                 self.refusal = Some(Failure::lasting(Step::Load, cause, remedy));
             }
             Err(error) => {
-                self.write_ban.get_or_insert(error.reading("which Talos cluster this is"));
+                self.write_ban.get_or_insert(talos.failure(&error, "which Talos cluster this is"));
             }
         }
     }

@@ -25,6 +25,7 @@ mod limits;
 mod live;
 mod machines;
 mod metrics;
+mod omni_key;
 mod options;
 pub mod queue;
 mod reconciler;

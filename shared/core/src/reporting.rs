@@ -70,7 +70,9 @@ async fn talos_cluster_id(context: &Context, deadline: Instant) -> Result<Option
     let talos = context.inputs.talos().await?;
     match talos.cluster_id(deadline).await {
         Ok(id) => Ok(id),
-        Err(_) => talos.ping(deadline).await.map(|()| None).map_err(|it| it.reading("Talos")),
+        Err(_) => {
+            talos.ping(deadline).await.map(|()| None).map_err(|it| talos.failure(&it, "Talos"))
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use reconciler_core::{
 
 use crate::args::{label, object_name};
 use crate::controllers::ControllerFlags;
+use crate::omni_key;
 
 /// Where Talos mounts the Secret of a `talos.dev` ServiceAccount.
 const POD_TALOSCONFIG: &str = "/var/run/secrets/talos.dev/config";
@@ -36,6 +37,10 @@ pub struct ReconcilerFlags {
     /// Talos endpoints, separated by commas [default: $TALOS_ENDPOINTS, then the talosconfig's]
     #[arg(long, value_name = "LIST")]
     talos_endpoints: Option<String>,
+
+    /// The Omni service account key, for a talosconfig from Omni [default: $OMNI_SERVICE_ACCOUNT_KEY]
+    #[arg(long, value_name = "FILE")]
+    omni_key_file: Option<PathBuf>,
 
     /// Report an initialised Node whose machine does not answer as skipped, not as failed
     #[arg(long)]
@@ -85,6 +90,7 @@ impl ReconcilerFlags {
     pub fn builder(&self, sources: Sources) -> Builder {
         let builder = Builder::new(sources, self.options())
             .kube_context(self.kubeconfig.context.clone())
+            .omni_key(self.omni_key())
             .allow_unreachable(self.allow_unreachable);
         match self.status_lease.clone() {
             Some(name) => builder.status_lease(name, self.cloud_config_map.clone()),
@@ -120,6 +126,11 @@ impl ReconcilerFlags {
                 endpoints: endpoints.unwrap_or_default().split(',').map(str::to_owned).collect(),
             },
         }
+    }
+
+    /// The Omni service account key which the flags or the environment give.
+    pub fn omni_key(&self) -> Option<Box<dyn Source>> {
+        self.omni_key_file.clone().map(file).or_else(omni_key::from_env)
     }
 
     /// How to work. Warns about what will be ignored.

@@ -16,6 +16,7 @@ mod given;
 mod handlers;
 mod logging;
 mod messages;
+mod omni_key;
 pub mod reply;
 mod routes;
 mod tokens;

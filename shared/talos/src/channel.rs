@@ -6,15 +6,18 @@ use std::task::{Context, Poll};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::AUTHORIZATION;
 use http::{HeaderValue, Request};
+use jiff::Timestamp;
 use tonic::body::Body;
 use tonic::codegen::Service;
 use tonic::transport;
 
+use crate::omni::Signer;
+
 /// What is sent with each call. A client certificate is not: it is part of the connection.
-#[derive(Default)]
 pub(crate) struct CallCredentials {
     /// For a reverse proxy in front of the endpoint.
     pub(crate) basic: Option<HeaderValue>,
+    pub(crate) omni: Option<Signer>,
 }
 
 #[derive(Clone)]
@@ -35,6 +38,10 @@ impl Service<Request<Body>> for Channel {
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         if let Some(basic) = &self.credentials.basic {
             request.headers_mut().insert(AUTHORIZATION, basic.clone());
+        }
+        if let Some(signer) = &self.credentials.omni {
+            let uri = request.uri().clone();
+            signer.sign(uri.path(), request.headers_mut(), Timestamp::now());
         }
         self.transport.call(request)
     }

@@ -8,14 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use reconciler_model::{Failure, Machine, Needs, Network};
+use reconciler_model::{Failure, Machine, Needs, Network, Node};
 use tokio::time::{Instant, timeout_at};
 
-use crate::channel::Channel;
+use crate::channel::{CallCredentials, Channel};
 use crate::connection::{EndpointClient, version};
 use crate::race::first_success;
 use crate::resources::Resources;
-use crate::{ReadError, Talosconfig, TalosconfigError, facts};
+use crate::{ReadError, Talosconfig, TalosconfigError, facts, through_omni};
 
 /// An endpoint waits 20 s for a silent machine. This leaves time to report within an invocation.
 pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,6 +32,7 @@ pub struct Talos {
     pub(crate) endpoints: Vec<EndpointClient>,
     /// The endpoint that answered last, which is asked first.
     preferred: AtomicUsize,
+    pub(crate) credentials: Arc<CallCredentials>,
     cluster_name: String,
     validity: Range<Timestamp>,
     pub(crate) observer: Observer,
@@ -44,6 +45,7 @@ impl Talos {
         Ok(Self {
             endpoints: endpoints.collect::<Result<_, _>>()?,
             preferred: AtomicUsize::new(0),
+            credentials: config.credentials,
             cluster_name: config.cluster,
             validity: config.validity,
             observer,
@@ -85,7 +87,16 @@ impl Talos {
         needs: Needs,
         deadline: Instant,
     ) -> Result<Machine, ReadError> {
-        let node = Some(address);
+        self.read_target(&address.to_string(), needs, deadline).await
+    }
+
+    async fn read_target(
+        &self,
+        target: &str,
+        needs: Needs,
+        deadline: Instant,
+    ) -> Result<Machine, ReadError> {
+        let node = Some(target);
         let read =
             |channel| facts::machine(Resources { channel, node, observer: &self.observer }, needs);
         let result = self.call(read, deadline).await;
@@ -105,8 +116,8 @@ impl Talos {
         let read =
             |channel| facts::network(Resources { channel, node: None, observer: &self.observer });
         match self.call(read, deadline).await {
-            // No endpoint is a control plane machine.
-            Err(ReadError::Denied(_)) => Ok(Network::default()),
+            // No endpoint is a control plane machine. Omni always finds one.
+            Err(ReadError::Denied(_)) if !self.is_omni() => Ok(Network::default()),
             result => result,
         }
     }
@@ -127,15 +138,51 @@ impl Talos {
         accept: impl Fn(&Machine) -> Result<(), Failure>,
         deadline: Instant,
     ) -> Result<Machine, Failure> {
-        let attempt = |address: IpAddr| {
+        self.find_among(addresses.iter().map(IpAddr::to_string).collect(), needs, accept, deadline)
+            .await
+    }
+
+    /// [`Talos::find`] for the machine of `node`. Omni is asked for it by name.
+    pub async fn find_machine_of(
+        &self,
+        node: &Node,
+        addresses: &[IpAddr],
+        needs: Needs,
+        accept: impl Fn(&Machine) -> Result<(), Failure>,
+        deadline: Instant,
+    ) -> Result<Machine, Failure> {
+        if !self.is_omni() {
+            return self.find(addresses, needs, accept, deadline).await;
+        }
+        let accept = |it: &Machine| through_omni::check_address(it, addresses).and(accept(it));
+        self.find_among(through_omni::names(node), needs, accept, deadline).await
+    }
+
+    /// `error` as the failure of reading `what`, with the remedy that suits these endpoints.
+    pub fn failure(&self, error: &ReadError, what: &str) -> Failure {
+        if self.is_omni() {
+            return error.advised(&format!("{what} through Omni"), through_omni::advice(error));
+        }
+        error.reading(what)
+    }
+
+    async fn find_among(
+        &self,
+        targets: Vec<String>,
+        needs: Needs,
+        accept: impl Fn(&Machine) -> Result<(), Failure>,
+        deadline: Instant,
+    ) -> Result<Machine, Failure> {
+        let what = if self.is_omni() { "the machine" } else { "the machine at" };
+        let attempt = |target: String| {
             let accept = &accept;
             async move {
-                let machine =
-                    self.read(address, needs, deadline).await.map_err(|e| e.at(address))?;
+                let read = self.read_target(&target, needs, deadline).await;
+                let machine = read.map_err(|it| self.failure(&it, &format!("{what} {target}")))?;
                 accept(&machine).map(|()| machine)
             }
         };
-        let attempts = addresses.iter().copied().map(attempt).collect();
+        let attempts = targets.into_iter().map(attempt).collect();
         first_success(attempts, NEXT_ADDRESS_DELAY).await.map_err(|mut failures: Vec<Failure>| {
             // While any address may yet answer, there is hope.
             failures.swap_remove(failures.iter().position(Failure::is_retryable).unwrap_or(0))

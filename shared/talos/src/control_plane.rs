@@ -22,6 +22,10 @@ impl Talos {
         nodename: &str,
         deadline: Instant,
     ) -> Result<bool, ReadError> {
+        // Omni would pick any one control plane. The cluster's endpoint is Omni's own, too.
+        if self.is_omni() {
+            return Ok(false);
+        }
         let deadline = deadline.min(Instant::now() + READ_TIMEOUT);
         let ask = async |client: &EndpointClient| {
             let call = client.call(|channel| self.control_plane_name(channel));
@@ -48,8 +52,8 @@ impl Talos {
         let size = |bits: i32| u8::try_from(bits).ok().filter(|bits| *bits > 0);
         match self.call(read, deadline).await {
             Ok(sizes) => Ok(MaskSizes::new(size(sizes.ipv4), size(sizes.ipv6))),
-            // No endpoint is a control plane machine.
-            Err(ReadError::Denied(_)) => Ok(MaskSizes::default()),
+            // No endpoint is a control plane machine. Omni always finds one.
+            Err(ReadError::Denied(_)) if !self.is_omni() => Ok(MaskSizes::default()),
             Err(error) => Err(error),
         }
     }

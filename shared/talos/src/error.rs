@@ -10,6 +10,18 @@ use tonic::{Code, Status};
 pub(crate) const REFUSED: &str = "it refuses our credentials";
 const SILENT_MACHINE: &str =
     "check that the machine is up and that the control plane reaches its port 50000";
+pub(crate) const SILENT_IN_OMNI: &str = "check in Omni that the machine is connected, and is in the \
+    cluster that the talosconfig names; a new machine can be unknown for a moment";
+
+/// Omni's code for a machine that it does not know is that of Talos for a missing resource.
+fn is_unknown_machine(status: &Status) -> bool {
+    status.code() == Code::NotFound && status.message().starts_with("resolve nodes:")
+}
+
+/// Whether the machine was reached, and has no such resource.
+pub(crate) fn is_missing_resource(status: &Status) -> bool {
+    status.code() == Code::NotFound && !is_unknown_machine(status)
+}
 
 /// Why a call failed. The variant says whose fault it is.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,6 +55,9 @@ impl From<Status> for ReadError {
             Code::PermissionDenied => Self::Denied(message),
             // Talos itself never says this. What stands in front of it does.
             Code::Unauthenticated => Self::Endpoint(format!("{REFUSED}: {message}")),
+            _ if is_unknown_machine(&status) => {
+                Self::Unavailable(format!("Omni knows no such machine ({message})"))
+            }
             Code::DeadlineExceeded => Self::Timeout,
             code => Self::Other(format!("{code:?}: {message}")),
         }
@@ -53,7 +68,7 @@ impl ReadError {
     /// Whether `failure` was made from [`ReadError::Unavailable`] or [`ReadError::Timeout`].
     /// A [`Failure`] has no field that could keep the variant.
     pub fn is_silence(failure: &Failure) -> bool {
-        failure.remedy == SILENT_MACHINE
+        [SILENT_MACHINE, SILENT_IN_OMNI].contains(&&*failure.remedy)
     }
 
     /// The error as the failure of reading the machine at `address`.
@@ -63,7 +78,7 @@ impl ReadError {
 
     /// The error as the failure of reading `what`.
     pub fn reading(&self, what: &str) -> Failure {
-        let (retry, remedy) = match self {
+        let advice = match self {
             Self::Endpoint(_) => (
                 Retry::Afresh,
                 "check that the Talos endpoints can be reached from here, that their certificates \
@@ -76,6 +91,10 @@ impl ReadError {
             Self::Other(_) => (Retry::Later, "see `talosctl logs apid` on the machine"),
             Self::Unavailable(_) | Self::Timeout => (Retry::Later, SILENT_MACHINE),
         };
+        self.advised(what, advice)
+    }
+
+    pub(crate) fn advised(&self, what: &str, (retry, remedy): (Retry, &str)) -> Failure {
         Failure::passing(Step::ReadMachine, format!("cannot read {what}: {self}"), remedy)
             .retried(retry)
     }

@@ -1,7 +1,7 @@
 //! Reads machines over the Talos API.
 //!
 //! A machine is never dialled. Every call goes to one of the talosconfig's endpoints, which
-//! forwards it to the address in the `node` header. Start with [`Talosconfig::parse`], then
+//! forwards it to the machine in the `node` header. Start with [`Talosconfig::parse`], then
 //! [`Talos::new`].
 
 mod channel;
@@ -13,14 +13,17 @@ mod endpoint;
 mod error;
 mod facts;
 mod liveness;
+mod omni;
 mod race;
 mod resources;
 mod saved;
 mod survey;
 mod talosconfig;
+mod through_omni;
 
 pub use client::{Observer, Talos};
 pub use endpoint::Endpoint;
 pub use error::ReadError;
+pub use omni::{OmniKey, OmniKeyError};
 pub use saved::{Saved, SavedMachine};
 pub use talosconfig::{Overrides, Talosconfig, TalosconfigError};

@@ -21,16 +21,21 @@ impl Talos {
     ///
     /// `None` means that no endpoint reaches it, and that at least one of them, having said so or
     /// waited the full time, then answered for itself. An outage on our side is an error.
+    /// So is any call through Omni, which says the same of a broken tunnel as of a dead machine.
     pub async fn probe_machine(
         &self,
         address: IpAddr,
         needs: Needs,
         deadline: Instant,
     ) -> Result<Option<Machine>, ReadError> {
+        if self.is_omni() {
+            return Err(ReadError::Other("Omni cannot tell whether a machine is gone".into()));
+        }
+        let target = &address.to_string();
         let ask = |channel: Channel| async move {
             let from = Resources {
                 channel: channel.clone(),
-                node: Some(address),
+                node: Some(target),
                 observer: &self.observer,
             };
             let read = timeout(READ_TIMEOUT, facts::machine(from, needs)).await;

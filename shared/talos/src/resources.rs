@@ -1,14 +1,14 @@
 //! Typed `Get` and `List` of one machine's resources.
 
-use std::net::IpAddr;
 use std::time::Instant;
 
 use talos_proto::Located;
 use talos_proto::cosi::state_client::StateClient;
 use talos_proto::cosi::{GetRequest, ListRequest, Resource};
-use tonic::{Code, Request};
+use tonic::Request;
 
 use crate::channel::Channel;
+use crate::error::is_missing_resource;
 use crate::{Observer, ReadError};
 
 /// A Node that runs many Services behind IPVS has an address for each. Beyond this, something is
@@ -18,8 +18,8 @@ const MAX_LIST_ITEMS: usize = 50_000;
 /// The resources of one machine, through one connection.
 pub(crate) struct Resources<'a> {
     pub(crate) channel: Channel,
-    /// The machine, or `None` for the endpoint itself.
-    pub(crate) node: Option<IpAddr>,
+    /// The machine's address or name, or `None` for the endpoint itself.
+    pub(crate) node: Option<&'a str>,
     pub(crate) observer: &'a Observer,
 }
 
@@ -34,7 +34,7 @@ impl Resources<'_> {
         self.observed(label, async {
             match self.client().get(self.addressed(request)?).await {
                 Ok(response) => decode(response.into_inner().resource).map(|(_, spec)| Some(spec)),
-                Err(status) if status.code() == Code::NotFound => Ok(None),
+                Err(status) if is_missing_resource(&status) => Ok(None),
                 Err(status) => Err(status.into()),
             }
         })
@@ -71,8 +71,7 @@ impl Resources<'_> {
     fn addressed<M>(&self, message: M) -> Result<Request<M>, ReadError> {
         let mut request = Request::new(message);
         if let Some(node) = self.node {
-            let value =
-                node.to_string().parse().map_err(|_| ReadError::Other("bad address".into()))?;
+            let value = node.parse().map_err(|_| ReadError::Other("bad address".into()))?;
             request.metadata_mut().insert("node", value);
         }
         Ok(request)

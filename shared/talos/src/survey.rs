@@ -23,10 +23,11 @@ impl Talos {
         let is_early = Timestamp::now() < self.not_before();
         let ask = async |client: &EndpointClient| {
             let answer = timeout_at(deadline, client.call(|channel| self.describe(channel))).await;
-            (
-                client.endpoint.clone(),
-                judge(&client.endpoint, is_early, answer.unwrap_or(Err(ReadError::Timeout))),
-            )
+            let verdict = match answer.unwrap_or(Err(ReadError::Timeout)) {
+                Err(error) if self.is_omni() => Err(self.failure(&error, "a control plane")),
+                answer => judge(&client.endpoint, is_early, answer),
+            };
+            (client.endpoint.clone(), verdict)
         };
         join_all(self.endpoints.iter().map(ask)).await
     }

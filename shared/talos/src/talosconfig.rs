@@ -15,6 +15,7 @@ use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use crate::Endpoint;
 use crate::channel::{self, CallCredentials};
+use crate::omni::Signer;
 
 /// The one endpoint in the talosconfig that Talos gives to a pod.
 const POD_ENDPOINT: &str = "talos.default";
@@ -48,7 +49,7 @@ pub enum TalosconfigError {
     NoContexts,
     #[error("it has no context {}, only {known}", quoted(name))]
     UnknownContext { name: String, known: String },
-    #[error("it authenticates through Omni, which is not supported yet")]
+    #[error("it goes through Omni, and names no `cluster`")]
     Omni,
     #[error("it has no endpoints")]
     NoEndpoints,
@@ -81,6 +82,7 @@ impl TalosconfigError {
                 "give the control plane's addresses with `talosctl config endpoint HOST[:PORT]...`, \
                  or in TALOS_ENDPOINTS"
             }
+            Self::Omni => "download the cluster's own: `omnictl talosconfig --cluster NAME FILE`",
             Self::BadField(field) if is_proxy(field) => {
                 "write it as SCHEME://[USER:PASSWORD@]HOST:PORT"
             }
@@ -134,12 +136,13 @@ impl Talosconfig {
         })?;
         let mut context = file.unwrap_or_default().into_context(overrides.context.as_deref())?;
         let auth = context.auth.take().unwrap_or_default();
-        if auth.siderov1.is_some() {
-            return Err(TalosconfigError::Omni);
-        }
+        let cluster = context.cluster.take().unwrap_or_default();
+        let omni = auth.siderov1.map(|_| Signer::new(&cluster).ok_or(TalosconfigError::Omni));
+        let omni = omni.transpose()?;
         let endpoints = context.endpoints(&overrides.endpoints)?;
 
-        let (tls, validity) = if auth.basic.is_some() && !context.has_identity() {
+        let (tls, validity) = if (auth.basic.is_some() || omni.is_some()) && !context.has_identity()
+        {
             (ClientTlsConfig::new(), Timestamp::MIN..Timestamp::MAX)
         } else {
             let (identity, validity) = context.identity(now)?;
@@ -155,9 +158,9 @@ impl Talosconfig {
         Ok(Self {
             endpoints,
             tls,
-            credentials: Arc::new(CallCredentials { basic }),
+            credentials: Arc::new(CallCredentials { basic, omni }),
             proxy_url: context.proxy_url(),
-            cluster: context.cluster.unwrap_or_default(),
+            cluster,
             validity,
         })
     }

@@ -94,7 +94,7 @@ async fn a_talosconfig_without_endpoints_says_how_to_add_them() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_omni_talosconfig_is_not_supported_yet() -> Result<()> {
+async fn an_omni_talosconfig_must_name_its_cluster() -> Result<()> {
     let world = World::new().await?;
     let context = json!({
         "endpoints": [format!("https://{}", world.talos.endpoint())],
@@ -104,7 +104,7 @@ async fn an_omni_talosconfig_is_not_supported_yet() -> Result<()> {
         .product
         .home
         .write("talosconfig", json!({"context": "a", "contexts": {"a": context}}).to_string())?;
-    refuses(&world, "talosconfig", &["Omni", "not supported yet"]).await.map(drop)
+    refuses(&world, "talosconfig", &["Omni", "names no `cluster`"]).await.map(drop)
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ use talos_sim::{Fault, Machine};
 use test_bed::{ApiProxy, Backend, Cluster};
 
 use crate::doctor::doctor;
+use crate::omni::behind_omni;
 use crate::world::{Member, World, assert_mentions, aws, outcomes};
 
 const LIFECYCLE: &str = "cloud-node-lifecycle";
@@ -46,7 +47,15 @@ async fn only_a_gcp_spot_node_whose_machine_is_known_to_be_gone_is_deleted() -> 
     world.product.set("KUBECONFIG", world.product.home.write("lifecycle", &lifecycle.kubeconfig)?);
     world.product.set("TALOS_RECONCILER_CONTROLLERS", "cloud-node-lifecycle");
     world.expect(&lost_just_now(&world).await?, "unchanged").await?;
+    let mut omni = World::running(cluster, "cloud-node,cloud-node-lifecycle").await?;
+    behind_omni(&mut omni).await?;
+    let cut_off = lost(&omni, gcp(true)).await?;
+    omni.product.set("TALOS_RECONCILER_CONTROLLERS", LIFECYCLE);
     tokio::time::sleep(Duration::from_secs(31)).await;
+
+    let output = omni.reconcile(&[&cut_off.name]).await?.exited(0)?;
+    assert_eq!(outcomes(&output.json()?), ["unchanged"]);
+    assert_mentions(output.stderr, &["no Node is deleted through Omni"]);
 
     for member in [&steady, &other_cloud] {
         world.expect(member, "unchanged").await?;

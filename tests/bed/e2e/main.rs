@@ -24,6 +24,7 @@ mod http;
 mod identity;
 mod kubeconfigs;
 mod lifecycle;
+mod omni;
 mod operating;
 #[cfg(target_os = "linux")]
 mod overload;

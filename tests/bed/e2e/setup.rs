@@ -145,6 +145,24 @@ async fn the_patch_for_1_14_has_the_same_settings_in_their_own_documents() -> Re
 }
 
 #[tokio::test]
+async fn the_two_audit_steps_make_the_whole_patch_and_the_first_names_no_flag() -> Result<()> {
+    let product = offline("s3cret")?;
+    for version in ["1.13", "1.14"] {
+        let args = format!("talos {ALL} {HOOK} --talos-version={version}");
+        let mut whole = documents(&product, &args).await?;
+        let files = whole[0]["machine"].as_object_mut().and_then(|it| it.remove("files"));
+        whole[0].as_object_mut().unwrap().retain(|_, section| *section != json!({}));
+        let step = async |step| documents(&product, &format!("{args} --audit-step={step}")).await;
+        assert_eq!(step("file").await?, [json!({"machine": {"files": files}})]);
+        assert_eq!(step("flags").await?, whole);
+    }
+    for step in ["file", "flags"] {
+        machine_config(&product, "controlplane", &format!("{HOOK} --audit-step={step}")).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_notes_tell_of_the_reboot_the_audit_log_and_the_token() -> Result<()> {
     let product = offline("s3cret")?;
     for (extent, cost) in [("narrow", "narrows"), ("whole", "million")] {
@@ -172,6 +190,8 @@ async fn what_cannot_work_is_refused_with_the_reason_and_no_secret() -> Result<(
         ("talos --url=https://a.example --token-file=accented", "ASCII"),
         ("talos --url=https://a.example --token-file=absent", "absent"),
         ("talos --url=https://a.example --token-file=token --ca-file=token", "certificate"),
+        ("talos --audit-step=file", "--url"),
+        ("rbac --user=", "--user"),
         ("talos --namespace=Kube_System", "lower-case"),
         ("admission --admission-token-file=token --url=http://a.example", "TLS"),
         ("admission --admission-token-file=token --url=https://a.example", "URL path"),
@@ -280,6 +300,24 @@ async fn the_kubeconfig_initialises_a_node_and_can_do_no_more() -> Result<()> {
     assert_eq!(rights(&world.product, "claims").await?, most);
     let leases = "leases.coordination.k8s.io [get]".to_owned();
     assert!(rights(&world.product, "kube-node-lease").await?.contains(&leases));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_roles_can_be_bound_to_a_user_or_a_group_with_no_service_account() -> Result<()> {
+    let world = World::new().await?;
+    for flag in ["user", "group"] {
+        let (name, user, group) = (unique("roles"), unique("me@example.com"), unique("team"));
+        let subject = if flag == "user" { &user } else { &group };
+        let applied = apply(&world, &format!("rbac --name={name} --{flag}={subject}"), "").await?;
+        assert!(!applied.stdout.contains("serviceaccount") && !applied.stdout.contains("secret"));
+
+        let pair = world.cluster.authority().client(&user, Some(&group))?;
+        world.product.home.write("kubeconfig", world.cluster.certificate_kubeconfig(&pair))?;
+        let api = world.cluster.user(&user, &group)?;
+        eventually("the binding", async || Ok(api.list("/api/v1/nodes").await.ok())).await?;
+        world.expect(&world.join().await?, "initialized").await?;
+    }
     Ok(())
 }
 

@@ -14,6 +14,7 @@ use x509_parser::nom::Parser;
 
 use crate::fleet::{Fault, Fleet, Reached};
 use crate::gateway::Gateway;
+use crate::omni::Omni;
 use crate::resources;
 
 const VERSION: &str = "v1.12.6";
@@ -44,8 +45,28 @@ impl Api {
         Self { fleet, gateway: None, worker }
     }
 
-    fn authorize<T>(&self, request: &Request<T>) -> Result<(), Status> {
-        self.gateway.as_ref().map_or_else(|| authorize(request), |it| it.admit(request.metadata()))
+    pub fn omni(&self) -> Option<Arc<Omni>> {
+        let Gateway::Omni(omni) = self.gateway.as_deref()? else { return None };
+        Some(omni.clone())
+    }
+
+    /// Takes a call of `method` to its machine. A gateway checks it before, and a machine after.
+    async fn route<T>(
+        &self,
+        request: &Request<T>,
+        method: &str,
+        node: Option<&str>,
+    ) -> Result<Reached, Status> {
+        let Some(gateway) = &self.gateway else {
+            let reached = self.reach(node).await?;
+            return authorize(request).map(|()| reached);
+        };
+        let address = match **gateway {
+            Gateway::Omni(_) => Omni::resolve(&self.fleet, request.metadata(), node)?,
+            Gateway::Basic(_) => node.map(Into::into),
+        };
+        gateway.admit(request.metadata(), method)?;
+        self.reach(address.as_deref()).await
     }
 
     async fn reach(&self, node: Option<&str>) -> Result<Reached, Status> {
@@ -61,6 +82,7 @@ impl Api {
     async fn read<T>(
         &self,
         request: &Request<T>,
+        method: &str,
         namespace: &str,
         kind: &str,
     ) -> Result<Vec<Resource>, Status> {
@@ -68,8 +90,7 @@ impl Api {
         if request.metadata().contains_key("nodes") {
             return Err(Status::invalid_argument("one-2-many proxying is not supported for COSI"));
         }
-        let Reached { resources, fault } = self.reach(node(request)?).await?;
-        self.authorize(request)?;
+        let Reached { resources, fault } = self.route(request, method, node(request)?).await?;
         if !resources::is_known(namespace, kind) {
             let message = format!("resource type {kind:?} in {namespace:?} is not supported");
             return Err(Status::permission_denied(message));
@@ -87,7 +108,7 @@ impl State for Api {
 
     async fn get(&self, request: Request<GetRequest>) -> Result<Response<GetResponse>, Status> {
         let GetRequest { namespace, r#type: kind, id } = request.get_ref();
-        let all = self.read(&request, namespace, kind).await?;
+        let all = self.read(&request, "/cosi.resource.State/Get", namespace, kind).await?;
         match all.into_iter().find(|resource| resources::id(resource) == id) {
             None => {
                 Err(Status::not_found(format!("resource {kind}({namespace}/{id}) doesn't exist")))
@@ -101,7 +122,7 @@ impl State for Api {
         request: Request<ListRequest>,
     ) -> Result<Response<Self::ListStream>, Status> {
         let ListRequest { namespace, r#type: kind } = request.get_ref();
-        let all = self.read(&request, namespace, kind).await?;
+        let all = self.read(&request, "/cosi.resource.State/List", namespace, kind).await?;
         let messages = all.into_iter().map(|resource| ListResponse { resource: Some(resource) });
         Ok(Response::new(stream::iter(messages).map(Ok).boxed()))
     }
@@ -115,8 +136,8 @@ impl MachineService for Api {
     ) -> Result<Response<VersionResponse>, Status> {
         let _in_flight = self.fleet.begin_call();
         // talosctl names its target in `nodes`. Fanning out to several is not simulated.
-        self.reach(node(&request)?.or(target(&request, "nodes")?)).await?;
-        self.authorize(&request)?;
+        let node = node(&request)?.or(target(&request, "nodes")?);
+        self.route(&request, "/machine.MachineService/Version", node).await?;
         let message = VersionMessage { version: Some(VersionInfo { tag: VERSION.into() }) };
         Ok(Response::new(VersionResponse { messages: vec![message] }))
     }

@@ -41,6 +41,10 @@ impl Authority {
         Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate_for(&PKCS_ED25519)?)?))
     }
 
+    pub fn certificate(&self) -> String {
+        self.0.pem()
+    }
+
     /// A fresh server certificate, and the demand for a client's.
     pub fn server_tls(&self, names: &[&str]) -> Result<ServerTlsConfig> {
         let params = params(names, (DnType::CommonName, "endpoint"), from_now(DAY))?;

@@ -7,6 +7,8 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
+use http::header::DATE;
+use jiff::fmt::rfc2822::DateTimePrinter;
 use talos_proto::cosi::state_server::StateServer;
 use talos_proto::machine::machine_service_server::MachineServiceServer;
 use tokio::net::TcpSocket;
@@ -14,8 +16,10 @@ use tokio::runtime::{self, Runtime};
 use tokio::sync::oneshot;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Server, ServerTlsConfig};
+use tower::util::MapResponseLayer;
 
 use crate::api::Api;
+use crate::omni::Omni;
 
 pub(crate) struct Endpoint {
     pub address: SocketAddr,
@@ -84,6 +88,16 @@ fn bind(address: SocketAddr) -> Result<TcpSocket> {
     Ok(socket)
 }
 
+/// Gives Omni's answers the time on its own clock.
+fn dated<B>(mut response: http::Response<B>, omni: Option<&Omni>) -> http::Response<B> {
+    let date = omni.and_then(|omni| {
+        let now = omni.now().try_into().ok()?;
+        DateTimePrinter::new().timestamp_to_rfc9110_string(&now).ok()?.parse().ok()
+    });
+    response.headers_mut().extend(date.map(|date| (DATE, date)));
+    response
+}
+
 /// Returns a runtime that serves for as long as it is driven.
 fn serve(address: SocketAddr, api: Api, tls: ServerTlsConfig) -> Result<Runtime> {
     let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
@@ -92,7 +106,9 @@ fn serve(address: SocketAddr, api: Api, tls: ServerTlsConfig) -> Result<Runtime>
     let incoming = TcpIncoming::from(bind(address)?.listen(1024)?)
         .with_nodelay(Some(true))
         .inspect(move |_| _ = fleet.connections.fetch_add(1, Relaxed));
+    let omni = api.omni();
     let server = Server::builder()
+        .layer(MapResponseLayer::new(move |response| dated(response, omni.as_deref())))
         .tls_config(tls)?
         // Talos's server caps neither the open streams nor the cancelled ones.
         .max_concurrent_streams(None)

@@ -155,6 +155,15 @@ impl Fleet {
         })
     }
 
+    /// The first address of the machine with this nodename, UUID or first address, as in Omni.
+    pub fn resolve(&self, name: &str) -> Option<String> {
+        lock(&self.state).hosts.values().find_map(|host| {
+            let (Machine { nodename, system, .. }, first) =
+                (&host.machine, host.addresses.first()?);
+            [nodename, &system.uuid, first].iter().any(|it| *it == name).then(|| first.clone())
+        })
+    }
+
     pub fn begin_call(&self) -> InFlight<'_> {
         self.calls.fetch_add(1, Relaxed);
         self.most_in_flight.fetch_max(self.in_flight.fetch_add(1, Relaxed) + 1, Relaxed);

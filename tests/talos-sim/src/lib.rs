@@ -4,7 +4,7 @@
 //! [`talosconfig`](Simulator::talosconfig) to the client. The machines' addresses are only keys for
 //! the `node` header: nothing listens on them and nothing dials them.
 //!
-//! A [`Replay`] serves recorded replies of the real server instead.
+//! An [`Omni`] can stand in front of the machines. A [`Replay`] serves recorded replies of the real server instead.
 //!
 //! This is test support, so a malformed address in a fixture panics.
 
@@ -14,6 +14,7 @@ mod endpoint;
 mod fleet;
 mod gateway;
 mod machine;
+mod omni;
 mod rate;
 mod replay;
 mod resources;
@@ -26,6 +27,7 @@ pub use api::Role;
 pub use credentials::Credentials;
 pub use fleet::Fault;
 pub use machine::{Address, Machine, Vip};
+pub use omni::{Omni, OmniRole, SignedCall};
 pub use replay::{Call, CallStatus, Replay, Script};
 pub use resources::CLUSTER_ENDPOINT;
 pub use simulator::Simulator;

@@ -13,6 +13,7 @@ use crate::endpoint::Endpoint;
 use crate::fleet::{Fault, Fleet, lock};
 use crate::gateway::Gateway;
 use crate::machine::Machine;
+use crate::omni::Omni;
 
 /// A Talos cluster, as its API shows it. It outlives the runtime that started it, and stops on drop.
 pub struct Simulator {
@@ -114,6 +115,16 @@ impl Simulator {
     /// Starts an endpoint that wants this user and password, and no client certificate.
     pub fn add_basic_auth_endpoint(&self, username: &str, password: &str) -> Result<SocketAddr> {
         self.open_gateway(Gateway::Basic(format!("{username}:{password}")))
+    }
+
+    /// Puts `omni` in front of the machines, on an endpoint of its own.
+    pub fn add_omni(&self, omni: Arc<Omni>) -> Result<SocketAddr> {
+        self.open_gateway(Gateway::Omni(omni))
+    }
+
+    /// The authority behind the endpoints' certificates, as PEM.
+    pub fn ca(&self) -> String {
+        lock(&self.authority).certificate()
     }
 
     /// A talosconfig for an `os:reader` of the first endpoint. Each has a new key.

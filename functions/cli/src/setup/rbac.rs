@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use clap::builder::NonEmptyStringValueParser;
 use reconciler_host::args::object_name;
 use reconciler_host::{ClaimsFlag, ControllersFlag};
 use reconciler_model::keys::STATUS_NAMESPACE;
@@ -18,6 +19,14 @@ const RBAC_V1: &str = "rbac.authorization.k8s.io/v1";
 pub struct Args {
     #[command(flatten)]
     account: Account,
+
+    /// Bind the roles to this user, and print no service account. Omni's kubeconfigs need this
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    user: Option<String>,
+
+    /// The same for a group
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    group: Option<String>,
 
     /// Add the rights to watch, which `relay` needs
     #[arg(long)]
@@ -37,18 +46,14 @@ pub struct Args {
 pub fn objects(args: &Args) -> Printout {
     let Account { name, namespace } = &args.account;
     let mut printout = Printout::default();
-    printout.add(
-        "v1",
-        "ServiceAccount",
-        json!({"metadata": {"name": name, "namespace": namespace}}),
-    );
-    let metadata = json!({
-        "name": name,
-        "namespace": namespace,
-        "annotations": {"kubernetes.io/service-account.name": name},
-    });
-    let secret = json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"});
-    printout.add("v1", "Secret", secret);
+    let named =
+        [("User", &args.user), ("Group", &args.group)].into_iter().filter_map(|(kind, name)| {
+            Some(json!({"apiGroup": RBAC, "kind": kind, "name": name.as_ref()?}))
+        });
+    let mut subjects = Vec::from_iter(named);
+    if subjects.is_empty() {
+        subjects.push(service_account(&args.account, &mut printout));
+    }
 
     let claims = &args.claims.claim_namespace;
     for ((place, home), rules) in rules(args) {
@@ -66,20 +71,36 @@ pub fn objects(args: &Args) -> Printout {
                 json!({"name": format!("{name}-claims"), "namespace": home})
             }
         };
-        grant(&mut printout, args, &metadata, &rules);
+        grant(&mut printout, &subjects, &metadata, &rules);
     }
     let metadata = json!({"name": format!("{name}-status"), "namespace": STATUS_NAMESPACE});
-    grant(&mut printout, args, &metadata, &status_rules(&args.status_lease));
+    grant(&mut printout, &subjects, &metadata, &status_rules(&args.status_lease));
+    printout
+}
+
+/// Adds the service account and its token's Secret, and gives it as a subject.
+fn service_account(Account { name, namespace }: &Account, printout: &mut Printout) -> Value {
+    printout.add(
+        "v1",
+        "ServiceAccount",
+        json!({"metadata": {"name": name, "namespace": namespace}}),
+    );
+    let metadata = json!({
+        "name": name,
+        "namespace": namespace,
+        "annotations": {"kubernetes.io/service-account.name": name},
+    });
+    let secret = json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"});
+    printout.add("v1", "Secret", secret);
     printout.note(
         "Apply this, then run `talos-reconciler setup kubeconfig`. The Secret's token lasts until \
          the Secret is deleted.",
     );
-    printout
+    json!({"kind": "ServiceAccount", "name": name, "namespace": namespace})
 }
 
 /// Adds a role and its binding.
-fn grant(printout: &mut Printout, args: &Args, metadata: &Value, rules: &[Value]) {
-    let Account { name, namespace } = &args.account;
+fn grant(printout: &mut Printout, subjects: &[Value], metadata: &Value, rules: &[Value]) {
     let (role, binding) = match metadata.get("namespace") {
         None => ("ClusterRole", "ClusterRoleBinding"),
         Some(_) => ("Role", "RoleBinding"),
@@ -88,7 +109,7 @@ fn grant(printout: &mut Printout, args: &Args, metadata: &Value, rules: &[Value]
     let bound = json!({
         "metadata": metadata,
         "roleRef": {"apiGroup": RBAC, "kind": role, "name": metadata["name"]},
-        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
+        "subjects": subjects,
     });
     printout.add(RBAC_V1, binding, bound);
 }

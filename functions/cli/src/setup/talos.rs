@@ -15,6 +15,16 @@ use super::{Printout, kubeconfig};
 /// enter it. From 1.14 no other directory can be mounted there.
 const WEBHOOK_KUBECONFIG: &str = "/var/log/audit/kube/talos-reconciler.kubeconfig";
 
+const ONE_STEP: &str = "This NEEDS A REBOOT: Talos writes the webhook's kubeconfig only at boot, and \
+    the API server does not start without it. On a running cluster, patch with `--mode staged` and \
+    reboot one control plane at a time. Omni cannot stage a patch, and on Talos 1.14 this one would \
+    STOP EVERY API SERVER: use `--audit-step` there. The patch replaces any other audit webhook.";
+const FIRST_STEP: &str = "This is step 1 of 2. Apply it, reboot one control plane at a time, and go \
+    on to `--audit-step=flags` only when every one has the file. Keep this patch beside that one.";
+const SECOND_STEP: &str = "This is step 2 of 2. Apply it ONLY AFTER every control plane has rebooted \
+    with the patch of `--audit-step=file`: an API server does not start without that file. The \
+    patch replaces any other audit webhook.";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The function's https URL. Without it, the patch has no audit webhook
@@ -32,6 +42,10 @@ pub struct Args {
     /// What is audited. One policy feeds both the webhook and Talos's audit log
     #[arg(long, value_name = "EXTENT", value_enum, default_value_t = AuditLog::Narrow)]
     audit_log: AuditLog,
+
+    /// Print one of two patches, to apply with a reboot in between, where a patch cannot be staged
+    #[arg(long, value_name = "STEP", value_enum, requires = "url")]
+    audit_step: Option<AuditStep>,
 
     /// The machines that the patch is for
     #[arg(long, value_name = "TYPE", value_enum, default_value_t = MachineType::Controlplane)]
@@ -59,6 +73,14 @@ enum AuditLog {
     Narrow,
     /// Keep the policy: the function is sent every event, about once a second
     Whole,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum AuditStep {
+    /// First the webhook's kubeconfig alone, which Talos writes at the next boot
+    File,
+    /// Then all the rest, with the API server's flags that name that file
+    Flags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -93,6 +115,13 @@ pub fn patch(args: &Args) -> anyhow::Result<Printout> {
 
     let mut patch =
         Patch { layout: args.talos_version, main: Value::Null, out: Printout::default() };
+    if let (Some(AuditStep::File), Some(hook)) = (args.audit_step, &hook) {
+        let is_for_control_plane = args.machine_type == MachineType::Controlplane;
+        anyhow::ensure!(is_for_control_plane, "--audit-step=file is only for control planes");
+        patch.audit_file(hook)?;
+        patch.out.note(FIRST_STEP);
+        return Ok(patch.finish());
+    }
     patch.kubelet(controllers);
     if args.machine_type == MachineType::Controlplane {
         patch.out.note("This is for control planes. Workers need `--machine-type worker`.");
@@ -104,7 +133,13 @@ pub fn patch(args: &Args) -> anyhow::Result<Printout> {
         }
         if let Some(hook) = hook {
             patch.audit_policy(args.audit_log, controllers);
-            patch.audit_webhook(args.audit_log, &hook)?;
+            patch.audit_flags(args.audit_log, &hook);
+            if args.audit_step == Some(AuditStep::Flags) {
+                patch.out.note(SECOND_STEP);
+            } else {
+                patch.audit_file(&hook)?;
+                patch.out.note(ONE_STEP);
+            }
         }
     }
     Ok(patch.finish())
@@ -198,7 +233,7 @@ impl Patch {
         );
     }
 
-    fn audit_webhook(&mut self, extent: AuditLog, hook: &Hook) -> anyhow::Result<()> {
+    fn audit_file(&mut self, hook: &Hook) -> anyhow::Result<()> {
         let mut config = Printout::default();
         kubeconfig::add(
             &mut config,
@@ -214,7 +249,18 @@ impl Patch {
             "content": config.yaml()?,
         });
         self.main["machine"]["files"] = json!([file]);
+        if self.layout == Layout::Split {
+            self.out.note(
+                "Talos warns that machine.files is deprecated. It has no other way to give the API \
+                 server a file.",
+            );
+        }
+        self.out
+            .note("The function's token is in this patch. Keep it as you do the machine config.");
+        Ok(())
+    }
 
+    fn audit_flags(&mut self, extent: AuditLog, hook: &Hook) {
         // The default waits up to 30 s for a batch to fill. A short wait still gathers a burst.
         let max_wait = match extent {
             AuditLog::Whole => "1s",
@@ -229,21 +275,6 @@ impl Patch {
             "audit-webhook-batch-throttle-enable": (extent == AuditLog::Whole).to_string(),
         });
         self.extra_args(["cluster", "apiServer"], "KubeAPIServerConfig", args);
-
-        self.out.note(
-            "This NEEDS A REBOOT: Talos writes the webhook's kubeconfig only at boot, and the API \
-             server does not start without it. On a running cluster, patch with `--mode staged` and \
-             reboot one control plane at a time. The patch replaces any other audit webhook.",
-        );
-        if self.layout == Layout::Split {
-            self.out.note(
-                "Talos warns that machine.files is deprecated. It has no other way to give the API \
-                 server a file.",
-            );
-        }
-        self.out
-            .note("The function's token is in this patch. Keep it as you do the machine config.");
-        Ok(())
     }
 
     fn extra_args(&mut self, [section, component]: [&str; 2], kind: &'static str, args: Value) {

@@ -9,6 +9,7 @@ locals {
   layout = tonumber(split(".", var.talos_version)[1]) < 14 ? "single" : "split"
 
   has_audit = nonsensitive(var.audit != null)
+  has_flags = local.has_audit && !var.audit_file_only
   has_csr   = contains(var.controllers, "node-csr-approval")
   has_nodes = length(setsubtract(var.controllers, ["node-csr-approval"])) > 0
 
@@ -80,12 +81,12 @@ locals {
       split  = merge(local.document, { kind = "KubeControllerManagerConfig" }, local.controller_manager)
     },
     {
-      wanted = local.has_audit
+      wanted = local.has_flags
       single = { cluster = { apiServer = { auditPolicy = local.audit_policy } } }
       split  = merge(local.document, { kind = "KubeAuditPolicyConfig", configuration = local.audit_policy })
     },
     {
-      wanted = local.has_audit
+      wanted = local.has_flags
       single = { cluster = { apiServer = local.apiserver } }
       split  = merge(local.document, { kind = "KubeAPIServerConfig" }, local.apiserver)
     },

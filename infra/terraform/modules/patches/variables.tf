@@ -19,6 +19,12 @@ variable "audit" {
   sensitive   = true
 }
 
+variable "audit_file_only" {
+  description = "Whether to write the webhook's kubeconfig, and not yet have the apiserver use it."
+  type        = bool
+  default     = false
+}
+
 variable "source_cidrs" {
   description = "The ranges from which the functions call."
   type        = list(string)

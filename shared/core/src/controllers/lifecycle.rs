@@ -38,6 +38,7 @@ impl NodeController for Lifecycle {
             // The Lease is read again at the end, since the kubelet may return while we probe.
             let is_preempted = Name::Lifecycle.declaration().has_work(node)
                 && kubelet_is_gone(attempt, node).await?
+                && can_probe(attempt)?
                 && !still_answers(attempt, node).await?
                 && kubelet_is_gone(attempt, node).await?;
             Ok(if is_preempted { Action::Delete(REASON) } else { Action::Patch })
@@ -56,6 +57,17 @@ async fn kubelet_is_gone(attempt: &Attempt<'_>, node: &Node) -> Result<bool, Fai
         );
     }
     Ok(looks_preempted(node, now) && is_silent(node, lease, now))
+}
+
+/// Through Omni, a running machine whose tunnel is broken looks like one that is gone.
+fn can_probe(attempt: &Attempt<'_>) -> Result<bool, Failure> {
+    let is_omni = attempt.clients.talos()?.is_omni();
+    if is_omni {
+        tracing::warn!(
+            "no Node is deleted through Omni; if its machine is gone, delete it yourself"
+        );
+    }
+    Ok(!is_omni)
 }
 
 /// Whether the Node's machine answers now, or does so within a moment.

@@ -2,6 +2,9 @@
 
 use jiff::{SignedDuration, Timestamp};
 use reconciler_model::Finding;
+use reconciler_talos::OmniKey;
+
+use crate::omni_key::RENEW;
 
 /// Time enough for a person to notice and to act.
 const NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -49,6 +52,14 @@ pub(super) fn talosconfig(start: Timestamp, end: Timestamp, now: Timestamp) -> F
 fn too_early(check: &'static str, start: Timestamp, now: Timestamp) -> Finding {
     let detail = format!("its certificate is not valid until {start:.0}, and it is {now:.0} here");
     Finding::warning(check, detail, "set the clocks right, here and on the machine that issued it")
+}
+
+pub(super) fn omni_key(key: &OmniKey, now: Timestamp) -> Finding {
+    let what = format!("the key of {}", key.account());
+    let Some(end) = key.not_after() else {
+        return Finding::ok("omni-key", format!("{what} names no end"));
+    };
+    judge("omni-key", &format!("{what} expires"), end, end.duration_since(now) < NOTICE, RENEW)
 }
 
 fn judge(check: &'static str, what: &str, end: Timestamp, is_near: bool, remedy: &str) -> Finding {

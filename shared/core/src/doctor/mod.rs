@@ -5,6 +5,7 @@
 mod expiry;
 mod installation;
 mod objects;
+mod omni;
 mod rights;
 mod uuids;
 mod wake;
@@ -82,7 +83,15 @@ impl Reconciler {
                 return vec![Finding::of("talosconfig", &failure), endpoints];
             }
         };
-        let expiry = expiry::talosconfig(talos.not_before(), talos.not_after(), Timestamp::now());
+        let credentials = match talos.omni_key() {
+            Some(key) => {
+                let controllers = &self.options().controllers;
+                omni::examine(&talos, &key, controllers, Instant::now() + how.limit).await
+            }
+            None => {
+                vec![expiry::talosconfig(talos.not_before(), talos.not_after(), Timestamp::now())]
+            }
+        };
         let endpoints = talos.survey(Instant::now() + how.limit).await;
         let endpoints = endpoints.into_iter().map(|(endpoint, answer)| match answer {
             Ok(version) => {
@@ -90,7 +99,7 @@ impl Reconciler {
             }
             Err(failure) => Finding::of("talos-endpoint", &failure),
         });
-        [expiry].into_iter().chain(endpoints).collect()
+        credentials.into_iter().chain(endpoints).collect()
     }
 
     async fn examine_cluster(&self, config: &Config, how: Examination) -> Diagnosis {

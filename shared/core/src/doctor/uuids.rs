@@ -36,7 +36,10 @@ pub(super) async fn examine(context: &Context, api: Api<'_>, how: Examination) -
         (Needs { system: true, ..Needs::default() }, Instant::now() + how.limit);
     let compare = async |node: &Node| {
         let addresses = machine_addresses(&config, node).ok()?;
-        uuids_agree(node, &talos.find(&addresses, needs, |_| Ok(()), deadline).await.ok()?)
+        uuids_agree(
+            node,
+            &talos.find_machine_of(node, &addresses, needs, |_| Ok(()), deadline).await.ok()?,
+        )
     };
     let agreements = join_all(nodes.iter().map(compare)).await;
     Some(judge(&Vec::from_iter(nodes.iter().map(Node::name).zip(agreements))))

@@ -7,6 +7,7 @@ use test_bed::{CSRS, Cluster, Options, Reply, Server, Webhook, eventually};
 
 use super::pod::Pod;
 use super::{ADMISSION_TOKEN, Release, pod_spec};
+use crate::omni::behind_omni;
 use crate::world::World;
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -70,6 +71,26 @@ async fn both_relays_do_the_work_of_every_controller_as_it_comes() -> Result<()>
         assert_eq!(world.api.released(&member.name).await?.pod_cidrs().len(), 1);
         approved(&world, &member.kubelet.ask_for(&[&member.ip]).await?).await?;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_job_goes_through_omni_with_the_key_in_its_secret() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let mut world = World::on(&cluster).await?;
+    let (omni, key) = behind_omni(&mut world).await?;
+    let config = std::fs::read_to_string(world.product.home.join("talosconfig"))?;
+    let data = json!({"config": config, "omni-key": key.encoded});
+    let secret = json!({"metadata": {"name": "omni"}, "stringData": data});
+    world.api.create("/api/v1/namespaces/kube-system/secrets", &secret).await?;
+    Release::new("omni: true").helm("template", &[]).await?.exited(1)?;
+
+    let member = world.join().await?;
+    let values = json!({"talosconfigSecret": "omni", "omni": true});
+    let mut pod = installed(&world, "Job", values).await?;
+    pod.product.set("SSL_CERT_FILE", &world.product.env["SSL_CERT_FILE"]);
+    pod.start()?.wait().await?.exited(0)?;
+    assert!(world.node(&member).await?.is_released() && !omni.take_calls().is_empty());
     Ok(())
 }
 

@@ -3,11 +3,12 @@
 use anyhow::Result;
 use reconciler_model::rights::Rights;
 use serde_json::json;
-use talos_sim::Credentials;
-use test_bed::{Cluster, Lambda, Moto, Options, Webhook, Wire, unique};
+use talos_sim::{Credentials, OmniRole};
+use test_bed::{Cluster, Lambda, Moto, Options, ServiceAccountKey, Webhook, Wire, unique};
 
 use super::payloads::{assert_allows, event_bridge, function_url, hint, review, sqs};
 use super::{fence, logged};
+use crate::omni::{KEY_VARIABLE, behind_omni, register};
 use crate::world::{World, assert_mentions, batch};
 
 const TOKEN: &str = "the-bearer-token";
@@ -81,6 +82,23 @@ async fn secrets_are_fetched_once_and_wrong_tokens_cost_next_to_nothing() -> Res
     }
     assert!(fetches.connections() < 10, "{} fetches", fetches.connections());
     Ok(())
+}
+
+#[tokio::test]
+async fn a_renewed_omni_key_is_picked_up_within_the_invocation() -> Result<()> {
+    let (mut world, moto) = (World::new().await?, Moto::shared().await?);
+    let (omni, key) = behind_omni(&mut world).await?;
+    let secret = moto.secret(&key.encoded).await?;
+    world.product.env.remove(KEY_VARIABLE);
+    world.product.set(&variable("OMNI_KEY"), &secret);
+    moto.serve(&mut world.product);
+    let lambda = world.product.lambda().await?;
+    initialises_a_node(&world, &lambda).await?;
+
+    let renewed = ServiceAccountKey::new(300).await?;
+    register(&omni, &renewed, OmniRole::Reader);
+    moto.rotate(&secret, &renewed.encoded).await?;
+    initialises_a_node(&world, &lambda).await
 }
 
 #[tokio::test]

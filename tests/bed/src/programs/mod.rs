@@ -40,6 +40,8 @@ pub const KUBELET: Program = Program { name: "kubelet", packages: SERVER };
 pub const KUBECTL: Program = Program { name: "kubectl", packages: &["kubernetes-client=1.34"] };
 /// The Talos client.
 pub const TALOSCTL: Program = Program { name: "talosctl", packages: &["talosctl=1.12"] };
+/// Makes OpenPGP keys, and verifies signatures.
+pub const GPG: Program = Program { name: "gpg", packages: &["gnupg=2.5"] };
 /// Renders and installs the chart.
 pub const HELM: Program = Program { name: "helm", packages: &["kubernetes-helm=4.2"] };
 /// Evaluates the Terraform module.

@@ -1,0 +1,56 @@
+//! The headers with which Omni routes a call and knows who sent it.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderMap, HeaderValue};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::OmniKey;
+
+/// Signs the calls to one cluster.
+pub(crate) struct Signer {
+    /// Visible ASCII.
+    cluster: String,
+    /// It is replaced without the connections.
+    pub(crate) key: Mutex<Option<Arc<OmniKey>>>,
+}
+
+impl Signer {
+    /// `None` unless `cluster` could be a name. Without one, Omni would look for a machine in all
+    /// the clusters of the account.
+    pub(crate) fn new(cluster: &str) -> Option<Self> {
+        let is_name = !cluster.is_empty() && cluster.bytes().all(|byte| byte.is_ascii_graphic());
+        is_name.then(|| Self { cluster: cluster.to_owned(), key: Mutex::default() })
+    }
+
+    /// Adds the headers for a call of `method`, which is its path.
+    pub(crate) fn sign(&self, method: &str, headers: &mut HeaderMap, now: Timestamp) {
+        // Without `runtime`, the call would read Omni's own resources.
+        let signed = [
+            ("runtime", "Talos".to_owned()),
+            ("context", self.cluster.clone()),
+            ("x-sidero-timestamp", now.as_second().to_string()),
+        ];
+        let mut payload = json!({"method": method});
+        for (name, value) in signed {
+            payload["headers"][name] = json!([value]);
+            headers.insert(name, ascii(value));
+        }
+        let Some(key) = self.key.lock().clone() else { return };
+        let (payload, time) = (payload.to_string(), now.as_second().try_into().unwrap_or(0));
+        let signature = BASE64_STANDARD.encode(key.secret.sign(payload.as_bytes(), time));
+        let (account, fingerprint) = (key.account(), hex::encode(&key.secret.fingerprint));
+        let mut signature = ascii(format!("siderov1 {account} {fingerprint} {signature}"));
+        // It covers neither the machine nor the resource, so for five minutes it is a bearer token.
+        signature.set_sensitive(true);
+        headers.insert("x-sidero-payload", ascii(payload));
+        headers.insert("x-sidero-signature", signature);
+    }
+}
+
+fn ascii(text: String) -> HeaderValue {
+    text.try_into().expect("the names of the cluster and the account were checked")
+}
