@@ -10,7 +10,7 @@ module "patches" {
   audit         = var.audit_webhook ? { url = "${local.url}/audit", token = random_password.token["token"].result } : null
   source_cidrs  = var.source_cidrs != null ? var.source_cidrs : local.subnet_cidrs
 
-  audit_file_only = var.audit_webhook_file_only
+  audit_file_only = coalesce(var.audit_webhook_file_only, var.omni)
 }
 
 output "control_plane_patches" {

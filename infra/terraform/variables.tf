@@ -99,9 +99,9 @@ variable "audit_webhook" {
 }
 
 variable "audit_webhook_file_only" {
-  description = "The first of two steps where a patch cannot be staged, as under Omni: the patches write the webhook's kubeconfig, and the apiserver does not use it yet. Reboot every control plane, and then set this to false."
+  description = "The first of two steps where a patch cannot be staged, as under Omni: the patches write the webhook's kubeconfig, and the apiserver does not use it yet. Reboot every control plane, and then set this to false. By default it is on if omni is."
   type        = bool
-  default     = false
+  default     = null
 }
 
 variable "omni" {

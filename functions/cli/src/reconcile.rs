@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
     timeout: Duration,
 
-    /// Print no report, and log what went wrong
+    /// Print no table, and log what went wrong
     #[arg(long, short)]
     quiet: bool,
 
@@ -83,7 +83,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let request = Request { target, dry_run: args.dry_run, prune: args.prune, deadline };
     let report = reconciler.run(&request, &Bar::new()).await;
     match args.output.format {
-        _ if args.quiet => {}
+        Format::Table if args.quiet => {}
         Format::Table => {
             let is_sweep = matches!(request.target, Target::Sweep(_));
             let folds_unchanged = is_sweep && std::io::stdout().is_terminal();

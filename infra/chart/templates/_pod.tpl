@@ -97,7 +97,7 @@ annotations:
 {{- define "reconciler.placement" -}}
 {{- $ := first . }}
 priorityClassName: {{ $.Values.priorityClassName | default "system-cluster-critical" | quote }}
-{{- if $.Values.hostNetwork }}
+{{- if and $.Values.hostNetwork (not (include "reconciler.onlyCallsAFunction" $)) }}
 hostNetwork: true
 {{- /* Cluster DNS is only for the last of the Talos endpoints. A serviceHost must resolve without it. */}}
 dnsPolicy: {{ or $.Values.daemonSet.k8s.serviceHost $.Values.talosconfigSecret | empty | ternary "ClusterFirstWithHostNet" "Default" }}

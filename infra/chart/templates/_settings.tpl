@@ -68,8 +68,17 @@
 {{- $initialises := has "cloud-node" (include "reconciler.controllers" . | fromJsonArray) }}
 {{- $isPossible := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
 {{- $isWanted := dig "enabled" true (.Values.wake | default dict) }}
-{{- $obstacle := print (include "reconciler.relayKind" .) (include "reconciler.sweepOnlyFlag" .) }}
+{{- $obstacle := print (include "reconciler.relayKind" .) (include "reconciler.sweepOnlyFlag" .) (include "reconciler.onlyCallsAFunction" .) }}
 {{- if and $isWanted $initialises $isPossible (not $obstacle) }}true{{ end }}
+{{- end }}
+
+{{/*
+Whether a function does all the work. Such a release may have neither the function's config nor the
+right to the host network, so it gets no pod that needs them.
+*/}}
+{{- define "reconciler.onlyCallsAFunction" -}}
+{{- $hasPods := or .Values.sweep.enabled .Values.bootstrap.enabled (include "reconciler.relayKind" .) }}
+{{- if and (not $hasPods) (or .Values.knative.enabled .Values.admission.enabled) }}true{{ end }}
 {{- end }}
 
 {{/* A flag in extraArgs that only `reconcile` has, and that the woken relay could not honour. */}}

@@ -13,7 +13,8 @@ spec:
     # Each rule keeps the `cluster` label, and merges the replicas of kube-state-metrics.
     - name: talos-reconciler
       rules:
-        {{- with include "reconciler.statusLease" . }}
+        {{- $sweeps := or .Values.sweep.enabled (and .Values.knative.enabled .Values.knative.pingSchedule) }}
+        {{- with and $sweeps (include "reconciler.statusLease" .) }}
         {{- $minutes := dig "sweepOverdueMinutes" 30 $values | int }}
         - alert: TalosReconcilerSweepOverdue
           expr: |-

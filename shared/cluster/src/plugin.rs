@@ -51,9 +51,17 @@ pub(crate) enum PluginError {
 
 /// Runs `plugin` once. Dropping the future kills it.
 pub(crate) async fn run(plugin: &ExecConfig) -> Result<Credential, PluginError> {
-    let is_watched = io::stderr().is_terminal();
+    let is_watched = io::stderr().is_terminal() || io::stdin().is_terminal();
     let limit = if is_watched { Duration::MAX } else { TIMEOUT };
     parse(&timeout(limit, output(plugin, is_watched)).await.map_err(|_| PluginError::Timeout)??)
+}
+
+/// Where a plugin's prompts go. Unless our standard error is a terminal, it is the log.
+fn terminal() -> Stdio {
+    if io::stderr().is_terminal() {
+        return Stdio::inherit();
+    }
+    std::fs::File::options().write(true).open("/dev/tty").map_or(Stdio::null(), Stdio::from)
 }
 
 async fn output(plugin: &ExecConfig, is_watched: bool) -> Result<Vec<u8>, PluginError> {
@@ -74,8 +82,7 @@ async fn output(plugin: &ExecConfig, is_watched: bool) -> Result<Vec<u8>, Plugin
         .env("KUBERNETES_EXEC_INFO", request.to_string())
         .stdin(inherit_if(is_interactive))
         .stdout(Stdio::piped())
-        // Unless our standard error is a terminal, it is the log.
-        .stderr(inherit_if(is_watched))
+        .stderr(if is_watched { terminal() } else { Stdio::null() })
         .kill_on_drop(true)
         .spawn();
     let mut child = child.map_err(|source| {

@@ -226,7 +226,12 @@ impl Attempt<'_> {
         let talos = self.clients.talos()?;
         let read = async { read.await.map_err(|error| talos.failure(&error, what)) };
         let result = shared.get(self.window(), |_| true, read).await;
-        result.unwrap_or_else(|| Err(talos.failure(&ReadError::Timeout, what)))
+        let result = result.unwrap_or_else(|| Err(talos.failure(&ReadError::Timeout, what)));
+        // It is the endpoint that is silent, so this must not pass for a machine that is off.
+        result.map_err(|failure| match ReadError::is_silence(&failure) {
+            true => Failure { remedy: "check the Talos endpoints".into(), ..failure },
+            false => failure,
+        })
     }
 
     /// Runs `read` once the endpoint has room. Its own time limit starts only then.

@@ -120,7 +120,11 @@ impl Lookup {
             Ok::<_, Failure>(())
         };
         if let Err(failure) = adopted.await {
-            tracing::warn!("nothing can be written: {}; {}", failure.cause, failure.remedy);
+            tracing::warn!(
+                "nothing can be written, and a dry run has no rules: {}; {}",
+                failure.cause,
+                failure.remedy
+            );
             self.write_ban = Some(failure);
         }
         options
@@ -160,12 +164,12 @@ impl Lookup {
         // A talosconfig that cannot be used stops the command anyway.
         let Ok(talos) = inputs.talos().await else { return };
         match talos.cluster_id(deadline).await {
-            Ok(None) => {}
             Ok(Some(id)) if known.contains(&id) => self.compares_uuids = false,
-            Ok(Some(id)) => {
-                let (id, first) = (quoted(&id), quoted(first));
+            Ok(id) => {
+                let id = id.map_or("no ID".into(), |id| format!("the ID {}", quoted(&id)));
+                let first = quoted(first);
                 let cause = format!(
-                    "the talosconfig is another cluster's: its Talos cluster has the ID {id}, and \
+                    "the talosconfig is another cluster's: its Talos cluster has {id}, and \
                      this Kubernetes cluster's has {first}"
                 );
                 let remedy = "choose a matching pair with --context and --talos-context";

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::{BoxFuture, ready};
 use jiff::Timestamp;
 use reconciler_model::{Failure, Step, text};
 use reconciler_talos::OmniKey;
@@ -14,6 +16,9 @@ const CREATE: &str =
 pub(crate) const RENEW: &str = "make a new one with `omnictl serviceaccount renew NAME`";
 
 pub(crate) fn live(source: Box<dyn Source>) -> Live<OmniKey> {
+    // Omni hands the key out as one line, so it is easily given in place of its file's name.
+    let is_the_key = source.name().split(' ').any(|word| OmniKey::parse(word).is_ok());
+    let source = if is_the_key { Box::new(Misplaced) } else { source };
     Live::new("Omni key", source, |bytes| {
         let text = text::decode(bytes).map_err(|cause| (cause, "save it as UTF-8"))?;
         let key = OmniKey::parse(&text).map_err(|error| (error.to_string(), CREATE))?;
@@ -39,5 +44,18 @@ fn check_expiry(key: &OmniKey) -> Result<(), (String, &'static str)> {
     match key.not_after().filter(|end| *end < Timestamp::now()) {
         Some(end) => Err((format!("the key of {} expired at {end}", key.account()), RENEW)),
         None => Ok(()),
+    }
+}
+
+/// Stands in for a source whose name must not be shown.
+struct Misplaced;
+
+impl Source for Misplaced {
+    fn name(&self) -> String {
+        "setting".into()
+    }
+
+    fn read(&self) -> BoxFuture<'_, Result<Vec<u8>, String>> {
+        ready(Err("it holds the key itself, and must name a file or a secret".into())).boxed()
     }
 }

@@ -84,11 +84,13 @@ impl Reconciler {
         finished(match &request.target {
             Target::Hinted { nodes, csrs } => Box::pin(run.some(nodes, csrs)).await,
             Target::Named(nodes) => Box::pin(run.some(nodes, &Csrs::NONE)).await,
-            Target::Sweep(selector) if *selector == Selector::default() && !request.dry_run => {
+            Target::Sweep(selector) if request.dry_run => {
+                Box::pin(run.sweep(selector, sweeps)).await
+            }
+            Target::Sweep(selector) => {
                 let sweep = Box::pin(run.sweep(selector, sweeps));
                 Box::pin(reporting::sweep(&self.context, request.deadline, sweep)).await
             }
-            Target::Sweep(selector) => Box::pin(run.sweep(selector, sweeps)).await,
         })
     }
 

@@ -26,7 +26,7 @@ pub(crate) struct Reporting {
     pub(crate) on_sweep: Option<OnSweep>,
 }
 
-/// Runs a sweep of the whole cluster, and reports it if it worked.
+/// Runs a sweep, and reports it if it worked and this process is an installation.
 ///
 /// It worked if it could list its objects and a Talos endpoint answered. Single objects may fail.
 pub(crate) async fn sweep(
@@ -68,12 +68,12 @@ async fn talos_cluster_id(context: &Context, deadline: Instant) -> Result<Option
         return Ok(None);
     }
     let talos = context.inputs.talos().await?;
-    match talos.cluster_id(deadline).await {
-        Ok(id) => Ok(id),
-        Err(_) => {
-            talos.ping(deadline).await.map(|()| None).map_err(|it| talos.failure(&it, "Talos"))
-        }
+    if let Ok(id) = talos.cluster_id(deadline).await {
+        return Ok(id);
     }
+    talos.ping(deadline).await.map_err(|error| talos.failure(&error, "Talos"))?;
+    // One lost call must not take the ID off the Lease. A Talos before 1.4 fails this one too.
+    Ok(talos.cluster_id(deadline).await.unwrap_or_default())
 }
 
 async fn renew(

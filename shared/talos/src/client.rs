@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use reconciler_model::{Failure, Machine, Needs, Network, Node};
+use reconciler_model::{Failure, Machine, Needs, Network, Node, Step};
 use tokio::time::{Instant, timeout_at};
 
 use crate::channel::{CallCredentials, Channel};
@@ -184,8 +184,11 @@ impl Talos {
         };
         let attempts = targets.into_iter().map(attempt).collect();
         first_success(attempts, NEXT_ADDRESS_DELAY).await.map_err(|mut failures: Vec<Failure>| {
-            // While any address may yet answer, there is hope.
-            failures.swap_remove(failures.iter().position(Failure::is_retryable).unwrap_or(0))
+            // While any address may yet answer, there is hope. Omni's targets all name one machine.
+            let has_answered = |it: &Failure| self.is_omni() && it.step == Step::CheckIdentity;
+            let position = |test: &dyn Fn(&Failure) -> bool| failures.iter().position(test);
+            let telling = position(&has_answered).or(position(&Failure::is_retryable));
+            failures.swap_remove(telling.unwrap_or(0))
         })
     }
 

@@ -157,7 +157,7 @@ async fn a_node_with_a_hostname_override_is_found_by_its_uuid() -> Result<()> {
     let member = world.join_as(|it| it.named("other").system(|it| it.uuid = UUID.into())).await?;
     let status = json!({"status": {"nodeInfo": {"systemUUID": UUID.to_uppercase()}}});
     member.kubelet.api.patch(&format!("{}/status", member.path()), &status).await?;
-    world.expect_failure(&member).await?;
+    assert_mentions(world.expect_failure(&member).await?, &["check-identity", "name-or-uuid"]);
     world.product.configure("reconciler: {identity: name-or-uuid}")?;
     world.expect(&member, "initialized").await.map(drop)
 }
@@ -204,6 +204,8 @@ async fn credentials_that_cannot_work_stop_the_run_with_their_cause() -> Result<
         assert_mentions(&said, &words);
         assert!(!said.contains(&key.encoded[..20]) && !said.contains("BEGIN PGP"), "{said}");
     }
+    let said = world.reconcile(&["a", "--omni-key-file", &key.encoded]).await?.exited(2)?.stderr;
+    assert!(said.contains("the key itself") && !said.contains(&key.encoded[..20]), "{said}");
     world.product.set(KEY_VARIABLE, &key.encoded);
     set_in_context(&world, "cluster", "")?;
     assert_mentions(world.reconcile(&["a"]).await?.exited(2)?.stderr, &["--cluster NAME"]);

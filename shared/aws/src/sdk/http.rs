@@ -1,6 +1,7 @@
 //! Gives the SDK the HTTP client that we have anyway. Its own would turn on features of hyper that
 //! the Lambda binary, which is built with this one, would then carry.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use aws_config::{BehaviorVersion, ConfigLoader};
@@ -10,16 +11,22 @@ use aws_smithy_runtime_api::client::http::{
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
-use reqwest::Client;
+use reconciler_model::causes;
+use reqwest::{Client, Url};
 
 use crate::client::{TIMEOUT, http_client};
 
 #[derive(Clone, Debug)]
-pub(super) struct Http(Client);
+pub(super) struct Http {
+    usual: Client,
+    /// For the endpoints of a container's or an instance's role, which no proxy can reach.
+    direct: Client,
+}
 
 impl Http {
     pub(super) fn new() -> Result<Self, String> {
-        http_client().map(Self)
+        let direct = Client::builder().no_proxy().tls_certs_only([]).build();
+        Ok(Self { usual: http_client()?, direct: direct.map_err(|error| causes(&error))? })
     }
 
     /// A loader of the SDK's settings, whose calls all go through this client.
@@ -36,13 +43,13 @@ impl HttpClient for Http {
     ) -> SharedHttpConnector {
         // The SDK asks for less time only where it may be waiting for no one: instance metadata.
         let timeout = settings.read_timeout().unwrap_or(TIMEOUT);
-        SharedHttpConnector::new(Connector { client: self.0.clone(), timeout })
+        SharedHttpConnector::new(Connector { http: self.clone(), timeout })
     }
 }
 
 #[derive(Clone, Debug)]
 struct Connector {
-    client: Client,
+    http: Http,
     timeout: Duration,
 }
 
@@ -59,11 +66,21 @@ impl Connector {
         let request = request.map(|body| body.bytes().unwrap_or_default().to_vec());
         let mut request = reqwest::Request::try_from(request).map_err(failed)?;
         *request.timeout_mut() = Some(self.timeout);
-        let response = self.client.execute(request).await.map_err(failed)?;
+        let client = if is_local(request.url()) { self.http.direct } else { self.http.usual };
+        let response = client.execute(request).await.map_err(failed)?;
         let (status, headers) = (response.status().into(), response.headers().clone().try_into());
         let mut answer = HttpResponse::new(status, response.bytes().await.map_err(failed)?.into());
         *answer.headers_mut() = headers.map_err(|it| ConnectorError::io(Box::new(it)))?;
         Ok(answer)
+    }
+}
+
+fn is_local(url: &Url) -> bool {
+    let host = url.host_str().filter(|_| url.scheme() == "http").unwrap_or_default();
+    match host.trim_matches(['[', ']']).parse() {
+        Ok(IpAddr::V4(ip)) => ip.is_loopback() || ip.is_link_local(),
+        Ok(IpAddr::V6(ip)) => ip.is_loopback() || ip.is_unique_local(),
+        Err(_) => false,
     }
 }
 

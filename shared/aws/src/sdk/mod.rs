@@ -40,14 +40,17 @@ impl Queue {
 }
 
 async fn load(loader: ConfigLoader, queue: &Url) -> SdkConfig {
-    if let Some(region) = region(queue) {
-        return loader.region(Region::new(region.to_owned())).load().await;
-    }
+    let config = match region(queue) {
+        Some(region) => loader.region(Region::new(region.to_owned())).load().await,
+        None => loader.load().await,
+    };
     // Any other host, such as a VPC endpoint's, is itself the endpoint unless one is configured.
-    let config = loader.load().await;
-    let endpoint = config.endpoint_url().map(str::to_owned);
-    let endpoint = endpoint.unwrap_or_else(|| queue.origin().ascii_serialization());
-    config.into_builder().endpoint_url(endpoint).build()
+    let own_host = region(queue).is_none().then(|| queue.origin().ascii_serialization());
+    let Some(endpoint) = config.endpoint_url().map(str::to_owned).or(own_host) else {
+        return config;
+    };
+    // Those two choose among AWS's endpoints, and the SDK refuses them beside a given one.
+    config.into_builder().endpoint_url(endpoint).use_fips(false).use_dual_stack(false).build()
 }
 
 async fn check_credentials(config: &SdkConfig) -> Result<(), String> {

@@ -142,6 +142,14 @@ async fn nodes_that_we_leave_alone_get_no_wake_pod_or_doctor_names_them() -> Res
 }
 
 #[tokio::test]
+async fn a_release_that_leaves_all_to_a_function_gets_no_pod_on_the_host_network() -> Result<()> {
+    let values = "{knative: {enabled: true}, sweep: {enabled: false}, bootstrap: {enabled: false}}";
+    let manifests = Release::new(values).manifests().await?;
+    assert!(!manifests.contains("hostNetwork") && !manifests.contains("DaemonSet"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_bad_selector_is_named() -> Result<()> {
     let release = Release::new("wake: {nodeSelector: 'a=b c=d'}");
     let output = release.helm("template", &[]).await?.exited(1)?;

@@ -117,6 +117,9 @@ async fn another_clusters_talosconfig_is_refused_and_doctor_examines_the_workloa
             assert_mentions(output.stderr, &["another cluster's", "--talos-context"]);
         }
     }
+    other.set_cluster_id("");
+    assert_mentions(laptop.run(&["reconcile", &member.name]).await?.exited(2)?.stderr, &["no ID"]);
+    other.set_cluster_id("other");
     assert_eq!(world.node(&member).await?, before);
 
     let labels = json!({"app.kubernetes.io/name": "renamed", "app.kubernetes.io/instance": "ours"});

@@ -38,10 +38,14 @@ async fn only_a_sweep_that_worked_renews_the_lease() -> Result<()> {
     );
 
     sweep_as(&world, "ours", RULE, &["--dry-run"]).await?.exited(1)?;
-    sweep_as(&world, "ours", RULE, &["-l", "a=b"]).await?.exited(0)?;
     world.talos.stop().await;
     sweep_as(&world, "ours", RULE, &[]).await?.exited(1)?;
     assert_eq!(lease(&world, "ours").await?.0, second);
+
+    // An installation may be limited to some Nodes.
+    world.talos.restart().await;
+    sweep_as(&world, "ours", RULE, &["-l", "a=b"]).await?.exited(0)?;
+    assert_ne!(lease(&world, "ours").await?.0, second);
     Ok(())
 }
 

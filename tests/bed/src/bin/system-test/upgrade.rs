@@ -15,7 +15,11 @@ pub async fn from_the_released_chart(site: &mut Site) -> Result<()> {
     let export = r#"git -c safe.directory='*' -C "$1" archive "$2" infra/chart | tar -x -C "$3""#;
     sh(export, &[&REPOSITORY, &RELEASED, &files.path()])?;
     let wait = ["--wait", "--wait-for-jobs", "--timeout=100s"];
-    site.install_from(&files.join("infra/chart"), &wait).await?.exited(0)?;
+    // Only this version's image is there, and the released chart must work with it too.
+    let tag = concat!("--set=image.tag=", env!("CARGO_PKG_VERSION"));
+    site.install_from(&files.join("infra/chart"), &[&wait[..], &[tag]].concat())
+        .await?
+        .exited(0)?;
 
     // The first has none of the new values. The second has the old defaults as the user's own.
     for values in ["--reuse-values", &format!("--values={}", files.join("infra/chart/values.yaml"))]
