@@ -107,8 +107,17 @@ async fn a_busy_apiserver_is_left_alone_for_as_long_as_it_asks() -> Result<()> {
 async fn a_retry_after_beyond_the_deadline_fails_with_the_apiservers_answer() -> Result<()> {
     let world = World::new().await?;
     let (member, (_proxy, times)) = (world.join().await?, busy_for(&world, 3600).await?);
-    let output = world.reconcile(&[&member.name, "--timeout=5s"]).await?.exited(1)?;
+    let output =
+        world.reconcile(&[&member.name, "--timeout=5s", "--installation=none"]).await?.exited(1)?;
     assert_mentions(output.stdout, &["429", r#""retryable": true"#]);
     assert_eq!(times.lock().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_command_that_cannot_look_for_the_installation_releases_no_node() -> Result<()> {
+    let world = World::new().await?;
+    let (member, _busy) = (world.join().await?, busy_for(&world, 3600).await?);
+    assert_mentions(world.expect_failure(&member).await?, &["what is installed", "429"]);
     Ok(())
 }
