@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use test_bed::Cluster;
+use test_bed::{Cluster, Options};
 
 use super::{Release, items, pod_spec, text};
 use crate::world::assert_mentions;
@@ -18,7 +18,7 @@ async fn upstreams_values_install_and_keep_their_meaning() -> Result<()> {
         "tolerations": [{"operator": "Exists"}],
         "priorityClassName": "urgent",
     }));
-    let notes = release.install(Cluster::shared().await?).await?;
+    let notes = release.install(&Cluster::start(Options::default()).await?).await?;
     assert_mentions(
         notes,
         &["--leader-elect in", "--cluster-name in", "only upstream", "`service`"],
@@ -39,7 +39,7 @@ async fn upstreams_values_install_and_keep_their_meaning() -> Result<()> {
 
 #[tokio::test]
 async fn the_notes_say_that_nodes_wait_until_there_is_a_trigger() -> Result<()> {
-    let cluster = Cluster::shared().await?;
+    let cluster = &Cluster::start(Options::default()).await?;
     assert!(!Release::new("").install(cluster).await?.contains("next sweep"));
     let notes = Release::new("wake: {enabled: false}").install(cluster).await?;
     assert_mentions(notes, &["waits for the next sweep", "relay.enabled=true", "os:reader"]);

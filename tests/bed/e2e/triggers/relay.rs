@@ -116,7 +116,10 @@ async fn a_watch_that_the_server_ends_goes_on_without_a_list() -> Result<()> {
     world.product.home.write("kubeconfig", &world.account.kubeconfig)?;
     let target = Target::start("nothing").await?;
     let _relay = world.product.spawn(&["relay", "--to", &target.url])?;
-    let verbs = || Ok(Vec::from_iter(world.requests()?.into_iter().map(|it| it.verb)));
+    let verbs = || {
+        let first_pages = world.requests()?.into_iter().filter(|it| !it.uri.contains("continue"));
+        Ok(Vec::from_iter(first_pages.map(|it| it.verb)))
+    };
     eventually("a second watch", async || verbs().map(|it| (it.len() > 2).then_some(()))).await?;
     target.receives(&world.join().await?, 1).await?;
     assert_eq!(verbs()?[..3], ["list", "watch", "watch"]);
