@@ -59,8 +59,9 @@ pub(crate) fn parse(bytes: &[u8], form: Form) -> Result<Config, ConfigError> {
         problems.dedup();
     }
     match file.filter(|_| errors.is_empty()) {
-        Some(File { global, rules, reconciler }) => {
-            Ok(Config { global, rules: rules.0, reconciler, warnings })
+        Some(None) => Ok(Config::default()),
+        Some(Some(File { global, rules, reconciler })) => {
+            Ok(Config { is_given: true, global, rules: rules.0, reconciler, warnings })
         }
         None => Err(ConfigError { errors, warnings }),
     }
@@ -76,7 +77,8 @@ fn decode(bytes: &[u8]) -> Result<String, Diagnostic> {
     text::decode(bytes).map_err(|why| diagnostic(why, "save it as UTF-8"))
 }
 
-fn read(text: &str, form: Form, reader: &mut Reader) -> Option<File> {
+/// Gives `Some(None)` for a file with no content.
+fn read(text: &str, form: Form, reader: &mut Reader) -> Option<Option<File>> {
     let documents = match reconciler_yaml::documents(text) {
         Ok(documents) => documents,
         // Upstream never looks beyond the first document.
@@ -91,7 +93,7 @@ fn read(text: &str, form: Form, reader: &mut Reader) -> Option<File> {
                 .error(error.line, diagnostic(format!("bad YAML: {}", error.message), hint));
         }
     };
-    let [first, rest @ ..] = &documents[..] else { return Some(File::default()) };
+    let [first, rest @ ..] = &documents[..] else { return Some(None) };
     let first = &match form {
         Form::Config => first.clone(),
         Form::Values => match embedded(first) {
@@ -111,7 +113,7 @@ fn read(text: &str, form: Form, reader: &mut Reader) -> Option<File> {
         let message = "only the first YAML document is read, and this is another";
         reader.warn(second.line, diagnostic(message, "remove the --- above it"));
     }
-    File::read("the file", first, reader)
+    File::read("the file", first, reader).map(Some)
 }
 
 /// Whether a document marker separates `line` from earlier content. If not, the error is in the

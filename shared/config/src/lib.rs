@@ -44,6 +44,9 @@ pub type Target = OutputTarget;
 /// A checked config. The default is what an empty file gives.
 #[derive(Debug, Default)]
 pub struct Config {
+    /// False without a file, and for a file with no YAML content. Only a config that is given
+    /// removes what rules once set.
+    pub is_given: bool,
     /// Upstream's settings.
     pub global: Global,
     /// Upstream's `transformations`, in order.

@@ -23,6 +23,20 @@ const RESERVED_TAINTS: [&str; 8] = [
     "node.cloudprovider.kubernetes.io/shutdown",
     keys::UNINITIALIZED,
 ];
+/// Taints that keep pods off a new Node until another controller removes them. A `*` at either end
+/// matches any rest.
+const STARTUP_TAINTS: [&str; 9] = [
+    // Cilium, and the CSI drivers that followed it.
+    "*/agent-not-ready",
+    "cni.istio.io/not-ready",
+    "karpenter.sh/unregistered",
+    "node.cluster.x-k8s.io/uninitialized",
+    "node.gardener.cloud/critical-components-not-ready",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/*",
+    "startup-taint.cluster-autoscaler.kubernetes.io/*",
+    "nidhogg.uswitch.com/*",
+    "readiness.k8s.io/*",
+];
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
 /// One value that a rule sets.
@@ -32,7 +46,9 @@ pub struct Output {
     pub target: OutputTarget,
     /// Its line in the file.
     pub line: usize,
-    template: Template,
+    /// Whether this is a taint that is set at the Node's release and never again.
+    pub startup: bool,
+    pub(crate) template: Template,
 }
 
 impl Output {
@@ -208,7 +224,16 @@ fn output(target: OutputTarget, entry: &Entry, reader: &mut Reader) -> Option<Ou
             reader.warn(line, diagnostic(message, "give one, or remove the key"));
         }
     }
-    Some(Output { target, line, template })
+    let startup = matches!(&target, OutputTarget::Taint(key) if is_startup_taint(key));
+    Some(Output { target, line, startup, template })
+}
+
+fn is_startup_taint(key: &str) -> bool {
+    STARTUP_TAINTS.iter().any(|known| {
+        key == *known
+            || known.strip_prefix('*').is_some_and(|end| key.ends_with(end))
+            || known.strip_suffix('*').is_some_and(|start| key.starts_with(start))
+    })
 }
 
 fn label(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {

@@ -36,6 +36,11 @@ impl Rule {
         Ok(self.terms.is_empty())
     }
 
+    /// Whether the selector or a template names `fact`.
+    pub fn uses(&self, fact: OptionalFact) -> bool {
+        self.optional_facts().any(|named| named == fact)
+    }
+
     pub(crate) fn optional_facts(&self) -> impl Iterator<Item = OptionalFact> {
         let expressions = self.terms.iter().flat_map(|term| &term.expressions);
         let in_templates = self.outputs.iter().flat_map(Output::optional_facts);
@@ -56,6 +61,8 @@ section! {
         "annotations" => annotations: Annotations,
         /// Taints to set. Each value is a Go template that gives `Effect` or `value:Effect`.
         "taints" => taints: Taints,
+        /// Taints to set once, when the Node is released, for another controller to remove.
+        "startupTaints" => startup_taints: Taints,
         /// Facts to replace, such as `Zone` or `ProviderID`. Each value is a Go template.
         "platformMetadata" => overrides: Overrides,
         /// Switches for the machines that match.
@@ -80,7 +87,10 @@ impl Shape for Rules {
         for (number, yaml) in (1..).zip(items(key, yaml, reader)?) {
             let title = title(number, yaml);
             reader.rule = Some(title.clone());
-            rules.extend(Written::read(key, yaml, reader).map(|rule| {
+            rules.extend(Written::read(key, yaml, reader).map(|mut rule| {
+                for taint in rule.startup_taints.0 {
+                    rule.taints.0.push(Output { startup: true, ..taint });
+                }
                 Rule {
                     title,
                     line: yaml.line,
