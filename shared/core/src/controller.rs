@@ -7,7 +7,7 @@ use futures::future::{BoxFuture, ready};
 use reconciler_cluster::Decision;
 use reconciler_config::Config;
 use reconciler_model::{Csr, Failure, Finding, Kind, Machine, Needs, Node};
-use reconciler_plan::{Plan, Scope, check_identity, machine_addresses};
+use reconciler_plan::{Plan, Scope, check_identity, is_real_uuid, machine_addresses};
 
 use crate::attempt::Attempt;
 use crate::inspection::Inspection;
@@ -107,7 +107,6 @@ pub(crate) async fn find_machine(attempt: &Attempt<'_>, node: &Node) -> Result<F
     let config = attempt.config();
     let accept = |machine: &Machine| check_identity(config.reconciler.identity, node, machine);
     let mut needs = config.needs();
-    needs.system |=
-        attempt.pass.context.lookup.compares_uuids && !node.status.node_info.system_uuid.is_empty();
+    needs.system |= is_real_uuid(&node.status.node_info.system_uuid);
     attempt.find(node, &machine_addresses(config, node)?, needs, accept).await
 }

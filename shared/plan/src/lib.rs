@@ -34,7 +34,7 @@ pub use explain::{
     AddressExplanation, Explanation, ExpressionExplanation, RuleExplanation, TermExplanation,
     explain, explain_with, likely_node_ip,
 };
-pub use identity::{check_identity, uuids_agree};
+pub use identity::{check_identity, is_real_uuid, uuids_agree};
 pub use node::{Plan, PlanOptions, plan, plan_with};
 pub use scope::{Scope, machine_addresses, runs_talos, scope};
 pub use triage::may_need_work;

@@ -6,6 +6,7 @@ use reconciler_config::{Config, EmptyFacts, Facts};
 use reconciler_model::names::quoted;
 use reconciler_model::{Change, Failure, Node, OptionalFacts, Platform, Step, System};
 
+use crate::identity::has_placeholder_uuid;
 use crate::rules::{self, Setting};
 
 /// The platforms on which Talos always has a providerID once it has read the cloud's metadata.
@@ -29,9 +30,6 @@ const ALWAYS_HAVE_ONE: [&str; 15] = [
 const FIELD: &str = "spec.providerID";
 /// The scheme of the ID that is made from an address where the platform has none.
 const FALLBACK_SCHEME: &str = "talos";
-/// What firmware without a UUID reports, on every such machine.
-const PLACEHOLDER_UUIDS: [&str; 2] =
-    ["00000000-0000-0000-0000-000000000000", "ffffffff-ffff-ffff-ffff-ffffffffffff"];
 
 /// What to do about a Node's providerID.
 #[derive(Default)]
@@ -148,12 +146,11 @@ fn reported_problem(platform: &Platform) -> Option<&'static str> {
 }
 
 fn is_incomplete(id: &str) -> bool {
-    let id = id.to_ascii_lowercase();
     id.is_empty()
         || id.ends_with('/')
         // An IPv6 address may end in two colons.
         || (id.ends_with(':') && !id.ends_with("::"))
-        || PLACEHOLDER_UUIDS.iter().any(|uuid| id.ends_with(uuid))
+        || has_placeholder_uuid(id)
 }
 
 /// Why `id` is malformed, if it is. The API server accepts any text, and never lets it change.
@@ -258,7 +255,7 @@ mod tests {
     fn a_rules_id_waits_if_all_its_facts_are_empty_and_warns_if_some_are() {
         let mut machine = machine("metal", &[]);
         machine.system.serial_number = "h=a".into();
-        machine.system.version = PLACEHOLDER_UUIDS[1].to_uppercase();
+        machine.system.version = "03000200-0400-0500-0006-000700080009".into();
         machine.platform.tags.insert("team".into(), "a".into());
         for template in [
             "vm:///vm-{{ .UUID }}",
@@ -270,6 +267,7 @@ mod tests {
             r#"vm:///vm-{{ getValue .SerialNumber "i" }}"#,
             "{{ if .Hostname }}vm:///vm-{{ .UUID }}{{ end }}",
             "vm:///{{ .Version }}",
+            r#"vm:///{{ .Version | replace "-" "" }}/disk"#,
         ] {
             assert!(under_rule(template, &machine).unwrap_err().is_retryable(), "{template}");
         }

@@ -10,7 +10,7 @@ use reconciler_config::Identity;
 use reconciler_model::{DeletionReason, Machine, Node, NodeLease};
 
 pub use self::superseded::{claimants, confirm};
-use crate::check_identity;
+use crate::identity::check_name;
 
 /// Every Node is not ready for a while after it registers.
 const MIN_NODE_AGE: SignedDuration = SignedDuration::from_secs(30);
@@ -95,9 +95,10 @@ fn is_silent(node: &Node, lease: NodeLease, now: Timestamp) -> bool {
 }
 
 /// Whether `machine`, which answered at the address of `node`, could be that Node's. One that is
-/// still booting and has no name yet gets the benefit of the doubt.
+/// still booting and has no name yet gets the benefit of the doubt. So does a new machine with the
+/// old name, whose kubelet is about to take the Node over.
 pub fn may_be_its_machine(identity: Identity, node: &Node, machine: &Machine) -> bool {
-    check_identity(identity, node, machine).err().is_none_or(|failure| failure.is_retryable())
+    check_name(identity, node, machine).err().is_none_or(|failure| failure.is_retryable())
 }
 
 #[cfg(test)]

@@ -17,9 +17,6 @@ use crate::scope::provided_ips;
 /// come from different clocks.
 const MAX_OVERLAP: SignedDuration = SignedDuration::from_secs(10);
 
-/// Many boards leave the factory with this UUID, which is the default of AMI's firmware.
-const DEFAULT_UUID: &str = "03000200-0400-0500-0006-000700080009";
-
 /// The Nodes that claim to run on the machine of `old`. `last_heard` is the time of the last
 /// heartbeat of `old`.
 ///
@@ -84,7 +81,7 @@ fn is_shared(uuid: &str, nodes: &[NodeIdentity]) -> bool {
     let equals = |other: &str| compare_uuids(uuid, other) == Some(true);
     let holders =
         nodes.iter().filter(|it| it.is_ready && equals(&it.node.status.node_info.system_uuid));
-    equals(DEFAULT_UUID) || holders.count() > 1
+    holders.count() > 1
 }
 
 #[cfg(test)]
@@ -93,6 +90,7 @@ mod tests {
     use crate::fixtures::node;
 
     const UUID: &str = "4c4c4544-0042-3510-8052-b4c04f4e3732";
+    const DEFAULT_UUID: &str = "03000200-0400-0500-0006-000700080009";
     const OTHER_UUID: &str = "4c4c4544-0042-3510-8052-000000000001";
 
     fn at(second: i64) -> Timestamp {
