@@ -13,7 +13,7 @@ use reconciler_model::{AddressKind, LinkAddress, Machine, Node, NodeAddress};
 use crate::facts::Checked;
 use crate::links::{
     contains, exclusion, is_declared, is_deprecated, is_held_like_vip, is_host_address_in,
-    is_on_overlay, is_public, is_routable, is_single,
+    is_on_overlay, is_public, is_routable, is_static_host_address,
 };
 use crate::scope::sort_by_family;
 
@@ -91,6 +91,30 @@ impl<'a> Search<'a> {
 
     /// Why `address` cannot be an ExternalIP, if there is a reason.
     fn objection(&self, address: &LinkAddress) -> Option<&'static str> {
+        self.objection_by_itself(address).or_else(|| {
+            let reason = "it looks like a failover address, beside a public one of the machine's own";
+            self.is_failover(address).then_some(reason)
+        })
+    }
+
+    /// Whether this is a static /32 or /128 on a machine that has a public address of its own.
+    /// Hosting providers route a failover address to one machine at a time, and every machine holds
+    /// it this way.
+    fn is_failover(&self, address: &LinkAddress) -> bool {
+        let ip = address.ip();
+        let is_own = |other: &LinkAddress| {
+            let is_candidate =
+                || !is_static_host_address(other) && self.objection_by_itself(other).is_none();
+            other.ip().is_ipv6() == ip.is_ipv6()
+                && is_public(other.ip())
+                && (self.internal.contains(&other.ip()) || is_candidate())
+        };
+        is_static_host_address(address)
+            && !is_declared(self.machine, &self.config.reconciler.external_ip.include_cidrs, ip)
+            && self.machine.addresses.iter().any(|other| other.ip() != ip && is_own(other))
+    }
+
+    fn objection_by_itself(&self, address: &LinkAddress) -> Option<&'static str> {
         let included = &self.config.reconciler.external_ip.include_cidrs;
         let ip = address.ip();
         if self.internal.contains(&ip) {
@@ -128,7 +152,7 @@ impl<'a> Search<'a> {
     /// contains the address: a CIDR that is cut from the machine's subnet may contain the machine's
     /// own address.
     fn is_pod_tunnel(&self, address: &LinkAddress) -> bool {
-        is_single(address) && address.is_permanent() && contains(&self.pod_cidrs, address.ip())
+        is_static_host_address(address) && contains(&self.pod_cidrs, address.ip())
     }
 
     /// The lowest rank wins.
@@ -203,10 +227,24 @@ mod tests {
             )
         };
         assert_eq!(external("", "eth0 192.0.2.9/32 permanent"), "[]");
-        assert_eq!(external("", "eth0 198.51.100.9/32 permanent"), "[198.51.100.9]");
-        assert_eq!(external("", "eth1 192.0.2.9/32 permanent"), "[192.0.2.9]");
+        assert_eq!(external("", "eth0 198.51.100.9/32 permanent"), "[]");
+        assert_eq!(external("", "eth1 192.0.2.9/32 permanent"), "[]");
         let wanted = "reconciler: {externalIP: {includeCIDRs: [192.0.2.9/32]}}";
         assert_eq!(external(wanted, "eth0 192.0.2.9/32 permanent"), "[192.0.2.9]");
+    }
+
+    #[test]
+    fn a_failover_address_gives_way_to_the_machines_own() {
+        for (failover, own, expected) in [
+            ("eth0 198.51.100.9/32 permanent", "eth0 203.0.113.71/26 permanent", "[203.0.113.71]"),
+            ("eth0 198.51.100.9/32 permanent", "eth1 203.0.113.71/26", "[203.0.113.71]"),
+            ("eth0 198.51.100.9/32 permanent", "eth0 203.0.113.71/32", "[203.0.113.71]"),
+            ("eth0 2001:db8:1::9/128 permanent", "eth0 2001:db8:2::1/64", "[2001:db8:2::1]"),
+            ("eth0 198.51.100.9/32 permanent", "eth0 2001:db8::1/64", "[198.51.100.9, 2001:db8::1]"),
+            ("eth0 198.51.100.9/32 permanent", "kubespan 203.0.113.71/26", "[198.51.100.9]"),
+        ] {
+            assert_eq!(external("", &machine("metal", &[failover, own])), expected, "{own}");
+        }
     }
 
     #[test]

@@ -57,6 +57,10 @@ pub(crate) fn is_single(address: &LinkAddress) -> bool {
     address.prefix.prefix_len() == address.prefix.max_prefix_len()
 }
 
+pub(crate) fn is_static_host_address(address: &LinkAddress) -> bool {
+    is_single(address) && address.is_permanent()
+}
+
 /// Whether `address` is a /32 or /128 inside the network of another, permanent address.
 pub(crate) fn is_host_address_in(address: &LinkAddress, wider: &LinkAddress) -> bool {
     is_single(address)
