@@ -14,6 +14,9 @@ pub const KEEP: &str = "talos-reconciler/keep";
 /// The annotation in which a kubelet with an external provider gives its `--node-ip`.
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 
+/// The annotation in which Talos lists, as JSON, the labels that it set from `machine.nodeLabels`.
+pub const TALOS_OWNED_LABELS: &str = "talos.dev/owned-labels";
+
 /// The label for the Talos platform.
 pub const PLATFORM: &str = "node.cloudprovider.kubernetes.io/platform";
 /// The label that is `spot` on a machine that can be preempted.
@@ -44,6 +47,9 @@ pub const KUBELET_LABELS: [&str; 5] = [
 pub const RECORD: &str = "talos-reconciler/owned";
 /// The label that holds the record's digest. No kubelet may write a label with this prefix.
 pub const RECORD_DIGEST: &str = "node-restriction.kubernetes.io/talos-reconciler-owned";
+
+/// The annotation that holds the providerID that a Node is about to get, in version 1 of that form.
+pub const PROVIDER_ID_CLAIM: &str = "talos-reconciler/provider-id-claim.v1";
 
 /// The namespace of the Leases that kubelets renew.
 pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";

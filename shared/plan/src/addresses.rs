@@ -92,7 +92,8 @@ impl<'a> Search<'a> {
     /// Why `address` cannot be an ExternalIP, if there is a reason.
     fn objection(&self, address: &LinkAddress) -> Option<&'static str> {
         self.objection_by_itself(address).or_else(|| {
-            let reason = "it looks like a failover address, beside a public one of the machine's own";
+            let reason =
+                "it looks like a failover address, beside a public one of the machine's own";
             self.is_failover(address).then_some(reason)
         })
     }
@@ -240,7 +241,11 @@ mod tests {
             ("eth0 198.51.100.9/32 permanent", "eth1 203.0.113.71/26", "[203.0.113.71]"),
             ("eth0 198.51.100.9/32 permanent", "eth0 203.0.113.71/32", "[203.0.113.71]"),
             ("eth0 2001:db8:1::9/128 permanent", "eth0 2001:db8:2::1/64", "[2001:db8:2::1]"),
-            ("eth0 198.51.100.9/32 permanent", "eth0 2001:db8::1/64", "[198.51.100.9, 2001:db8::1]"),
+            (
+                "eth0 198.51.100.9/32 permanent",
+                "eth0 2001:db8::1/64",
+                "[198.51.100.9, 2001:db8::1]",
+            ),
             ("eth0 198.51.100.9/32 permanent", "kubespan 203.0.113.71/26", "[198.51.100.9]"),
         ] {
             assert_eq!(external("", &machine("metal", &[failover, own])), expected, "{own}");

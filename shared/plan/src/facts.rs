@@ -75,7 +75,7 @@ pub(crate) fn check<'a>(
     let internal = provided_ips(node)?;
     let platform = for_rules(config, node, machine)?;
     let facts = Facts::new(&platform, &machine.system).with_optional(optional);
-    let effects = Effects::of(&config.rules, &facts)?;
+    let effects = Effects::of(&config.rules, &facts, optional)?;
 
     let ruled_id = effects.fact(Override::ProviderID);
     let mut provider_id =

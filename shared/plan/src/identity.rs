@@ -44,7 +44,11 @@ pub fn check_identity(identity: Identity, node: &Node, machine: &Machine) -> Res
 
 /// The part of [`check_identity`] that a machine still passes after it was replaced under its old
 /// name.
-pub(crate) fn check_name(identity: Identity, node: &Node, machine: &Machine) -> Result<(), Failure> {
+pub(crate) fn check_name(
+    identity: Identity,
+    node: &Node,
+    machine: &Machine,
+) -> Result<(), Failure> {
     let by_name = machine.nodename == node.name();
     let proven = match identity {
         Identity::Name => by_name,
@@ -81,7 +85,8 @@ pub fn uuids_agree(node: &Node, machine: &Machine) -> Option<bool> {
 
 /// Readers of SMBIOS differ in the byte order of the first three groups, so both orders count.
 pub(crate) fn compare_uuids(one: &str, other: &str) -> Option<bool> {
-    let agree = || one.eq_ignore_ascii_case(other) || one.eq_ignore_ascii_case(&byte_swapped(other));
+    let agree =
+        || one.eq_ignore_ascii_case(other) || one.eq_ignore_ascii_case(&byte_swapped(other));
     (is_real_uuid(one) && is_real_uuid(other)).then(agree)
 }
 
@@ -96,7 +101,8 @@ pub fn is_real_uuid(text: &str) -> bool {
 /// Whether a placeholder appears in `text`, in any case or byte order, with or without its dashes.
 pub(crate) fn has_placeholder_uuid(text: &str) -> bool {
     static DIGITS: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let orders = PLACEHOLDER_UUIDS.into_iter().flat_map(|uuid| [uuid.into(), byte_swapped(uuid)]);
+        let orders =
+            PLACEHOLDER_UUIDS.into_iter().flat_map(|uuid| [uuid.into(), byte_swapped(uuid)]);
         orders.map(|uuid| uuid.replace('-', "")).collect()
     });
     let text = text.to_ascii_lowercase().replace('-', "");

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reconciler_config::Override;
+use reconciler_config::{OutputTarget, Override};
 use reconciler_model::{Entries, Node, keys};
 
 use crate::facts::{Checked, Topology};
@@ -38,17 +38,21 @@ impl<'a> Labels<'a> {
         frozen: Option<&Record>,
     ) -> Self {
         let set: BTreeMap<_, _> = effects.labels();
-        let owned: BTreeSet<_> = set.keys().cloned().collect();
+        let recorded = record.into_iter().flat_map(|record| &record.labels);
+        let undecided = recorded.filter(|key| effects.is_undecided(OutputTarget::Label, key));
+        let owned: BTreeSet<_> = set.keys().chain(undecided).cloned().collect();
         let frozen =
             frozen.into_iter().flat_map(|record| record.labels.iter().chain(&record.topology));
         let stale = (record.into_iter().flat_map(|record| &record.labels))
-            .filter(|key| !keys::KUBELET_LABELS.contains(&key.as_str()))
+            .filter(|key| !keys::KUBELET_LABELS.contains(&key.as_str()) && !owned.contains(*key))
             .map(|key| (key.clone(), None));
+        let mut wanted: Entries = stale.collect();
+        wanted.extend(set.into_iter().map(|(key, value)| (key, Some(value))));
         Self {
             node,
             record,
             ruled: frozen.chain(&owned).cloned().collect(),
-            wanted: stale.chain(set.into_iter().map(|(key, value)| (key, Some(value)))).collect(),
+            wanted,
             drifted: Entries::new(),
             owned,
             owned_topology: BTreeSet::new(),
@@ -105,6 +109,17 @@ impl<'a> Labels<'a> {
         self.copy_beta_label(spellings);
     }
 
+    /// Drops the labels that Talos owns from the plan, and returns their keys.
+    pub(crate) fn leave_to_talos(&mut self, owns: impl Fn(&str) -> bool) -> BTreeSet<String> {
+        let left: Entries = self.wanted.extract_if(.., |key, _| owns(key)).collect();
+        for (key, value) in &left {
+            self.owned.remove(key);
+            self.owned_topology.remove(key);
+            self.drifted.entry(key.clone()).or_insert_with(|| value.clone());
+        }
+        left.into_keys().collect()
+    }
+
     /// Gives a missing stable label the beta label's value, as Kubernetes's cloud-provider does.
     fn copy_beta_label(&mut self, [stable, beta]: [&str; 2]) {
         if self.planned(stable).is_some() || self.ruled.contains(stable) {
@@ -133,8 +148,8 @@ mod tests {
     use super::*;
     use crate::fixtures::{machine, node, planned, settled};
 
-    const NO_RULE_MATCHES: &str = "transformations: [{}]";
-    const ENFORCING: &str = "{transformations: [{}], reconciler: {enforce: [topology]}}";
+    const NO_RULE_MATCHES: &str = "transformations: []";
+    const ENFORCING: &str = "{transformations: [], reconciler: {enforce: [topology]}}";
 
     fn in_zone(zone: &str) -> Machine {
         let mut machine = machine("nocloud", &[]);

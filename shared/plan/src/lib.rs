@@ -26,6 +26,7 @@ mod record;
 mod rules;
 mod scope;
 mod taints;
+mod talos_labels;
 mod triage;
 
 pub use cluster_ranges::{needs_cluster_ranges, use_cluster_ranges};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use reconciler_config::{Config, Enforce};
+use reconciler_config::{Config, Enforce, OutputTarget};
 use reconciler_model::{Change, Edit, Entries, Failure, Machine, Node, OptionalFacts, Step};
 
 use crate::addresses::Search;
@@ -13,6 +13,7 @@ use crate::provider_id;
 use crate::record::{Found, Record};
 use crate::scope::provided_ips;
 use crate::taints::Taints;
+use crate::talos_labels::TalosLabels;
 
 /// The API server's limit for the keys and values of an object's annotations.
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
@@ -46,7 +47,7 @@ impl Plan {
 pub struct PlanOptions<'a> {
     /// The talosconfig context's `cluster`, used when the config names none.
     pub cluster_name: &'a str,
-    /// Whether a config with no rules may remove what rules once set.
+    /// Whether to remove what rules once set even if there is no config.
     pub prune: bool,
 }
 
@@ -71,8 +72,8 @@ pub fn plan_with(
     let facts = facts::check(config, node, machine, optional, options.cluster_name)?;
     let effects = &facts.effects;
 
-    // A config without rules usually means a forgotten flag, so it removes nothing.
-    let hands_off = config.rules.is_empty() && !options.prune;
+    // No config usually means a forgotten flag, so it removes nothing.
+    let hands_off = !config.is_given && !options.prune;
     let found = Found::on(node);
     let trusted = found.trusted();
     let owned = trusted.filter(|_| !hands_off);
@@ -84,10 +85,14 @@ pub fn plan_with(
     for topology in &facts.topology {
         labels.add_topology(topology, enforces(Enforce::Topology));
     }
+    let talos_labels = TalosLabels::of(node);
+    let left_to_talos = labels.leave_to_talos(|key| talos_labels.owns(key, trusted));
     let taints = Taints::new(node, effects, owned, enforces(Enforce::Taints));
     let ruled_annotations = effects.annotations();
-    let stale = owned.into_iter().flat_map(|record| &record.annotations);
-    let mut annotations: Entries = stale.map(|key| (key.clone(), None)).collect();
+    let recorded = owned.into_iter().flat_map(|record| &record.annotations);
+    let (undecided, stale): (Vec<_>, Vec<_>) =
+        recorded.partition(|key| effects.is_undecided(OutputTarget::Annotation, key));
+    let mut annotations: Entries = stale.into_iter().map(|key| (key.clone(), None)).collect();
     annotations
         .extend(ruled_annotations.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
 
@@ -95,7 +100,7 @@ pub fn plan_with(
         let mut record = Record {
             labels: labels.owned,
             topology: labels.owned_topology,
-            annotations: ruled_annotations.keys().cloned().collect(),
+            annotations: ruled_annotations.keys().chain(undecided).cloned().collect(),
             taints: taints.owned,
             others_taints: taints.others,
             ..Record::default()
@@ -106,8 +111,11 @@ pub fn plan_with(
         if let Some(earlier) = trusted.or(is_new.then_some(&Record::default())) {
             record.leave_to_others(node, earlier, &effects.labels(), &ruled_annotations);
         }
+        record.others_labels.extend(left_to_talos.iter().cloned());
         record.write(&mut labels.wanted, &mut annotations);
     }
+    let changed_labels = differing(labels.wanted, &node.metadata.labels);
+    talos_labels.disown(&changed_labels, &mut annotations);
     let annotations = differing(annotations, &node.metadata.annotations);
     check_size(&annotations, node)?;
 
@@ -115,7 +123,7 @@ pub fn plan_with(
     let search = Search::new(config, node, machine, &internal).with_discovery(effects.discovery);
     let addresses = search.addresses(&facts);
     let edit = Edit {
-        labels: differing(labels.wanted, &node.metadata.labels),
+        labels: changed_labels,
         annotations,
         addresses: (addresses != node.status.addresses).then_some(addresses),
         provider_id: facts.provider_id.new,
@@ -124,10 +132,15 @@ pub fn plan_with(
         // If the record dropped a taint first, a crash would leave that taint without an owner.
         metadata_with_taints: taints.removes_owned,
     };
-    let drifted = Edit { labels: labels.drifted, taints: taints.drifted, ..Edit::default() };
+    let drifted_labels = differing(labels.drifted, &node.metadata.labels);
+    let disputed = left_to_talos.iter().filter(|key| drifted_labels.contains_key(*key));
+    let disputes = Vec::from_iter(disputed.map(|key| {
+        format!("the label {key} is left to Talos, which sets it from machine.nodeLabels")
+    }));
+    let drifted = Edit { labels: drifted_labels, taints: taints.drifted, ..Edit::default() };
     let drift = facts.provider_id.drift.into_iter().chain(drifted.changes(node)).collect();
     let mut plan = Plan { edit, drift, warning: found.warning() };
-    facts.warnings.iter().for_each(|warning| plan.warn(warning));
+    facts.warnings.iter().chain(&disputes).for_each(|warning| plan.warn(warning));
     Ok(plan)
 }
 

@@ -157,7 +157,7 @@ mod tests {
         assert_eq!(under(config, &node("10.0.0.1")).metadata, stored.metadata);
 
         let left =
-            under("{transformations: [{}], reconciler: {enforce: [taints, topology]}}", &stored);
+            under("{transformations: [], reconciler: {enforce: [taints, topology]}}", &stored);
         assert_eq!(
             Vec::from_iter(left.metadata.labels.keys()),
             [keys::CLUSTER_NAME, keys::PLATFORM]
@@ -171,7 +171,7 @@ mod tests {
         for mut theirs in [node("10.0.0.1"), under(ONE, &node("10.0.0.1"))] {
             theirs.metadata.labels.insert("b".into(), "x".into());
             theirs.metadata.annotations.insert("c".into(), "x".into());
-            let left = under("transformations: [{}]", &under(BOTH, &under(BOTH, &theirs))).metadata;
+            let left = under("transformations: []", &under(BOTH, &under(BOTH, &theirs))).metadata;
             assert!(left.labels.contains_key("b") && left.annotations.contains_key("c"));
             assert!(!left.labels.contains_key("a"));
         }
@@ -208,13 +208,14 @@ mod tests {
     }
 
     #[test]
-    fn a_config_without_rules_removes_only_when_told_to_prune() {
+    fn what_rules_set_goes_with_the_last_rule_but_not_with_the_config() {
         let yaml = format!(
             "transformations: [{{labels: {{{}: own}}, annotations: {{c: x}}}}]",
             keys::PLATFORM
         );
         let ruled = under(&yaml, &node("10.0.0.1"));
         assert_eq!(under("", &ruled), ruled);
+        assert_eq!(under("transformations: []", &ruled), under("", &node("10.0.0.1")));
         let options = PlanOptions { prune: true, ..PlanOptions::default() };
         let pruning = plan(&config(""), &ruled, &machine("metal", &[]), options).unwrap();
         assert_eq!(applied(&ruled, &pruning.edit), under("", &node("10.0.0.1")));

@@ -1,9 +1,9 @@
 //! Applies the config's rules to one machine.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use reconciler_config::{Facts, Output, OutputTarget, Override, Rendered, Rule};
-use reconciler_model::{Failure, Step, Taint};
+use reconciler_model::{FactValue, Failure, OptionalFact, OptionalFacts, Step, Taint};
 
 const REMEDY: &str = "correct the rule; `talos-reconciler explain` shows what it sees and gives";
 
@@ -40,11 +40,23 @@ pub(crate) fn failure(cause: String) -> Failure {
 pub(crate) struct Effects<'a> {
     pub(crate) settings: BTreeMap<&'a OutputTarget, Setting<'a>>,
     pub(crate) discovery: bool,
+    /// What the rules on PCI devices can set, if the machine lists no device. A machine that had
+    /// devices does not lose them all, so such a list must not undo what a device caused.
+    undecided: BTreeSet<&'a OutputTarget>,
 }
 
 impl<'a> Effects<'a> {
-    pub(crate) fn of(rules: &'a [Rule], facts: &Facts<'_>) -> Result<Self, Failure> {
+    pub(crate) fn of(
+        rules: &'a [Rule],
+        facts: &Facts<'_>,
+        optional: &OptionalFacts,
+    ) -> Result<Self, Failure> {
         let mut effects = Self::default();
+        if optional.get(&OptionalFact::PciDevices).is_some_and(FactValue::is_empty) {
+            let on_devices = rules.iter().filter(|rule| rule.uses(OptionalFact::PciDevices));
+            let outputs = on_devices.flat_map(|rule| &rule.outputs);
+            effects.undecided = outputs.map(|output| &output.target).collect();
+        }
         rules.iter().try_for_each(|rule| effects.apply(rule, facts).map(drop))?;
         Ok(effects)
     }
@@ -66,6 +78,20 @@ impl<'a> Effects<'a> {
     /// What `platformMetadata` puts in place of a fact.
     pub(crate) fn fact(&self, fact: Override) -> Option<&Setting<'a>> {
         self.settings.get(&OutputTarget::Override(fact))
+    }
+
+    /// Whether no rule sets `key` now, but one might if the machine listed its devices.
+    pub(crate) fn is_undecided(&self, target: fn(String) -> OutputTarget, key: &str) -> bool {
+        !self.undecided.is_empty() && {
+            let target = target(key.into());
+            self.undecided.contains(&target) && !self.settings.contains_key(&target)
+        }
+    }
+
+    /// Whether the taint `key` is set at the release and never again.
+    pub(crate) fn is_startup_taint(&self, key: &str) -> bool {
+        let setting = self.settings.get(&OutputTarget::Taint(key.into()));
+        setting.is_some_and(|setting| setting.output.startup)
     }
 
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use reconciler_config::OutputTarget;
 use reconciler_model::{Node, Taint, keys};
 
 use crate::record::Record;
@@ -30,14 +31,26 @@ impl Taints {
         record: Option<&Record>,
         enforced: bool,
     ) -> Self {
-        let (held, ruled) = (&node.spec.taints, effects.taints());
-        let (were_held, are_ruled) = (texts(held), texts(&ruled));
+        let held = &node.spec.taints;
+        let (startup, mut ruled): (Vec<_>, Vec<_>) =
+            effects.taints().into_iter().partition(|taint| effects.is_startup_taint(&taint.key));
+        let were_held = texts(held);
+        let are_ruled = texts(&ruled);
+        // Another controller removes a start-up taint, so it is not ours to keep or to record.
+        if node.is_uninitialized() {
+            ruled.extend(startup);
+        }
+        let is_left_alone = |taint: &Taint| {
+            effects.is_startup_taint(&taint.key)
+                || effects.is_undecided(OutputTarget::Taint, &taint.key)
+        };
         let was_ours = |text: &String| record.is_some_and(|record| record.taints.contains(text));
 
         let mut right = held.clone();
         right.retain(|taint| {
             let text = taint.to_string();
-            taint.key != keys::UNINITIALIZED && (are_ruled.contains(&text) || !was_ours(&text))
+            taint.key != keys::UNINITIALIZED
+                && (are_ruled.contains(&text) || !was_ours(&text) || is_left_alone(taint))
         });
         for taint in ruled {
             match right.iter_mut().find(|held| held.key == taint.key && held.effect == taint.effect)
@@ -53,8 +66,9 @@ impl Taints {
         let becomes_ours = |text: &String| {
             are_ruled.contains(text) && (record.is_none() || !were_held.contains(text))
         };
+        let lasting = written.iter().filter(|taint| !effects.is_startup_taint(&taint.key));
         let (owned, mut others): (BTreeSet<_>, BTreeSet<_>) =
-            texts(&written).into_iter().partition(|text| was_ours(text) || becomes_ours(text));
+            lasting.map(Taint::to_string).partition(|text| was_ours(text) || becomes_ours(text));
         others.retain(|text| are_ruled.contains(text));
         let removes_owned = were_held.iter().any(|text| was_ours(text) && !owned.contains(text));
         Self { written, drifted, owned, others, removes_owned }
@@ -107,6 +121,21 @@ mod tests {
             node.spec.taints = vec![gpu(theirs)];
             let node = under("gpu: 'a:NoSchedule'", "", &node);
             assert_eq!(under("", "taints", &node).spec.taints, [gpu(theirs)]);
+        }
+    }
+
+    #[test]
+    fn a_startup_taint_is_set_at_the_release_and_never_again() {
+        for rule in ["startupTaints: {a: NoExecute}", "taints: {a/agent-not-ready: NoExecute}"] {
+            let yaml = format!("{{transformations: [{rule}], reconciler: {{enforce: [taints]}}}}");
+            let machine = machine("metal", &[]);
+            let mut node = settled(&yaml, &node("10.0.0.1"), &machine);
+            assert_eq!(node.spec.taints.len(), 1, "{rule}");
+            assert_eq!(settled(&yaml, &node, &machine), node);
+
+            node.spec.taints.clear();
+            let plan = planned(&yaml, &node, &machine).unwrap();
+            assert!(plan.edit.is_empty() && plan.drift.is_empty(), "{plan:?}");
         }
     }
 
