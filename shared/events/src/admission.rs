@@ -10,7 +10,6 @@ use crate::{Malformed, bounds, object};
 
 const EXPECTED: &str = "an AdmissionReview with request.uid";
 
-/// One review.
 #[derive(Debug)]
 pub struct Review {
     uid: String,
@@ -112,7 +111,8 @@ mod tests {
     #[test]
     fn a_captured_review_names_its_object_and_is_allowed_by_its_own_uid() {
         let review = decode(CAPTURED.as_bytes()).unwrap();
-        let (name, uid) = ("csr-tmwgn".parse().unwrap(), "8a7e85e4-a266-4efa-a367-f635bb29a377");
+        let name = "csr-tmwgn".parse().unwrap();
+        let uid = "8a7e85e4-a266-4efa-a367-f635bb29a377";
         assert_eq!(review.arrival, Some(Arrival::Csr { name, uid: uid.into() }));
         assert_eq!(review.allow()["response"]["uid"], "a04e61ce-b76f-4c3d-99a0-76a016d81f38");
     }

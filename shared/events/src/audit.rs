@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 
-use reconciler_model::{Hint, Hints};
+use reconciler_model::Hint;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
@@ -71,12 +71,6 @@ struct Named {
     name: Option<String>,
 }
 
-/// [`hints`], without the names of certificate requests.
-#[deprecated(note = "use `hints`")]
-pub fn decode(body: &[u8]) -> Result<Hints, Malformed> {
-    hints(body).map(Hints::from_iter)
-}
-
 /// The hints in one batch.
 pub fn hints(body: &[u8]) -> Result<BTreeSet<Hint>, Malformed> {
     let list: EventList<'_> = object(EXPECTED, body)?;
@@ -137,7 +131,8 @@ impl Event {
             ("", "nodes") => name.map(Hint::Node),
             ("certificates.k8s.io", "certificatesigningrequests") => {
                 let user = self.impersonated_user.or(self.user).unwrap_or_default().username;
-                let requester = user.strip_prefix("system:node:").and_then(|it| it.parse().ok());
+                let requester =
+                    user.strip_prefix("system:node:").and_then(|node| node.parse().ok());
                 Some(name.map(Hint::Csr).or(requester.map(Hint::CsrOf)).unwrap_or(Hint::SomeCsr))
             }
             _ => None,
@@ -156,20 +151,16 @@ mod tests {
 
     use super::*;
 
-    fn decode(body: &[u8]) -> Result<Hints, Malformed> {
-        hints(body).map(Hints::from_iter)
-    }
-
-    fn names(hints: &Hints) -> Vec<&str> {
-        hints.nodes.iter().map(|name| name.as_str()).collect()
+    fn node(name: &str) -> Hint {
+        Hint::Node(name.parse().unwrap())
     }
 
     fn event(verb: &str, name: &str, code: u16) -> Value {
         json!({"verb": verb, "objectRef": {"resource": "nodes", "name": name}, "responseStatus": {"code": code}})
     }
 
-    fn batch(items: &[Value]) -> Hints {
-        decode(json!({"kind": "EventList", "items": items}).to_string().as_bytes()).unwrap()
+    fn batch(items: &[Value]) -> BTreeSet<Hint> {
+        hints(json!({"kind": "EventList", "items": items}).to_string().as_bytes()).unwrap()
     }
 
     #[test]
@@ -178,9 +169,10 @@ mod tests {
             &include_bytes!("../../../tests/data/audit-batch-metadata.json")[..],
             include_bytes!("../../../tests/data/audit-batch-request-response.json"),
         ] {
-            let hints = decode(body).unwrap();
-            assert_eq!(names(&hints), ["applied-1", "worker-1"]);
-            assert!(hints.csrs && !hints.sweep);
+            let (nodes, others): (Vec<_>, Vec<_>) =
+                hints(body).unwrap().into_iter().partition(|hint| matches!(hint, Hint::Node(_)));
+            assert_eq!(nodes, [node("applied-1"), node("worker-1")]);
+            assert!(matches!(others[..], [Hint::Csr(_) | Hint::CsrOf(_)]), "{others:?}");
         }
     }
 
@@ -226,7 +218,7 @@ mod tests {
             json!({"verb": 1, "x": "nodes"}),
             event("create", "../x", 201),
         ];
-        assert_eq!(names(&batch(&[&odd[..], &[event("create", "a", 409)]].concat())), ["a"]);
+        assert_eq!(batch(&[&odd[..], &[event("create", "a", 409)]].concat()), [node("a")].into());
     }
 
     #[test]
@@ -240,7 +232,7 @@ mod tests {
             "{\"items\": [",
         ] {
             assert!(
-                decode(body.as_bytes()).unwrap_err().to_string().contains("EventList"),
+                hints(body.as_bytes()).unwrap_err().to_string().contains("EventList"),
                 "{body}"
             );
         }

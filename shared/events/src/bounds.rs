@@ -12,17 +12,22 @@ const MAX_OBJECTS: usize = 5000;
 const MAX_UID_BYTES: usize = 64;
 const MAX_MESSAGE_BYTES: usize = 300;
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LimitExceeded {
+    #[error("it has more than {MAX_OBJECTS} objects; send fewer, or sweep")]
+    Objects,
+    #[error("the uid is too long")]
+    Uid,
+}
+
 /// Refuses a body that names `count` objects, if that is too many.
-pub(crate) fn check_count(count: usize) -> Result<(), String> {
-    if count > MAX_OBJECTS {
-        return Err(format!("it has more than {MAX_OBJECTS} objects; send fewer, or sweep"));
-    }
-    Ok(())
+pub(crate) fn check_count(count: usize) -> Result<(), LimitExceeded> {
+    if count > MAX_OBJECTS { Err(LimitExceeded::Objects) } else { Ok(()) }
 }
 
 /// Refuses an overlong uid. We keep uids in the queue, and echo them in responses.
-pub(crate) fn check_uid(uid: &str) -> Result<(), &'static str> {
-    if uid.len() > MAX_UID_BYTES { Err("the uid is too long") } else { Ok(()) }
+pub(crate) fn check_uid(uid: &str) -> Result<(), LimitExceeded> {
+    if uid.len() > MAX_UID_BYTES { Err(LimitExceeded::Uid) } else { Ok(()) }
 }
 
 /// Reads a list, and stops as soon as it is too long.
@@ -87,8 +92,8 @@ mod tests {
                 json!({"verb": "create", "responseStatus": {"code": 201},
                     "objectRef": {"resource": "nodes", "name": name}})
             });
-            let (batch, nodes) =
-                (json!({"items": Value::from_iter(created)}), json!({"nodes": names}));
+            let batch = json!({"items": Value::from_iter(created)});
+            let nodes = json!({"nodes": names});
             let hint =
                 json!({"specversion": "1.0", "type": "talos-reconciler.hint.v1", "data": nodes});
             let taken = [

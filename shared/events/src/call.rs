@@ -23,7 +23,6 @@ pub struct Call {
     pub dry_run: bool,
 }
 
-/// The call in `body`.
 pub fn decode(body: &[u8]) -> Result<Call, Malformed> {
     let call: Call = object(EXPECTED, body)?;
     match (call.all, call.nodes.is_empty()) {

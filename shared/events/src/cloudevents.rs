@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderMap;
 use percent_encoding::percent_decode;
-use reconciler_model::{Arrival, Controllers, Csr, Hint, Hints, Node, NodeName};
+use reconciler_model::{Arrival, Controllers, Csr, Hint, Node, NodeName};
 use reconciler_plan::may_need_work;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -61,9 +61,7 @@ impl HintData {
 
 /// What one HTTP request holds.
 #[derive(Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Delivery {
-    /// The hints in its events.
     pub hints: BTreeSet<Hint>,
     /// Whether an ApiServerSource sent it. Such a source sends nothing else until it has our
     /// response.
@@ -95,21 +93,22 @@ struct Named {
     name: String,
 }
 
-/// Builds an event that names `nodes`. If `csrs` is set, it also covers pending certificate
-/// requests.
-pub fn hint(nodes: BTreeSet<NodeName>, csrs: bool) -> Value {
-    envelope(HINT, RELAY, &HintData { nodes, csrs, ..HintData::default() })
-}
-
 /// Builds the event with which the relay forwards `hint`.
 pub fn relayed(hint: &Hint) -> Value {
-    let Hints { mut nodes, changed, csrs, .. } = Hints::from_iter([hint.clone()]);
-    nodes.extend(changed);
-    let mut data = HintData { nodes, csrs, ..HintData::default() };
+    let mut data = HintData::default();
     match hint {
-        Hint::UnsettledNode(_) | Hint::ChangedNode(_) => data.only_if_unsettled = true,
-        Hint::Csr(name) => data.csr_names = [name.clone()].into(),
-        _ => {}
+        Hint::Node(name) => data.nodes = [name.clone()].into(),
+        Hint::UnsettledNode(name) | Hint::ChangedNode(name) => {
+            data.nodes = [name.clone()].into();
+            data.only_if_unsettled = true;
+        }
+        Hint::Csr(name) => {
+            data.csrs = true;
+            data.csr_names = [name.clone()].into();
+        }
+        Hint::CsrOf(_) | Hint::SomeCsr => data.csrs = true,
+        // No watch gives these.
+        Hint::Arrival(_) | Hint::Sweep => {}
     }
     envelope(HINT, RELAY, &data)
 }
@@ -128,16 +127,6 @@ fn envelope(kind: &str, source: &str, data: &impl Serialize) -> Value {
         "datacontenttype": "application/json",
         "data": data,
     })
-}
-
-/// The hints of [`delivery`], without the names of certificate requests.
-#[deprecated(note = "use `delivery`")]
-pub fn decode(
-    headers: &HeaderMap,
-    body: &[u8],
-    controllers: &Controllers,
-) -> Result<Hints, Malformed> {
-    Ok(Hints::from_iter(delivery(headers, body, controllers)?.hints))
 }
 
 /// Decodes one request, for a reconciler that runs `controllers`.
@@ -264,7 +253,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_relayed_hint_keeps_its_meaning_and_has_the_fields_of_the_first_release() {
+    fn a_relayed_hint_keeps_its_meaning_and_has_the_documented_fields() {
         let name: NodeName = "a".parse().unwrap();
         for (hint, nodes, csrs) in [
             (Hint::Node(name.clone()), json!(["a"]), false),
@@ -279,18 +268,19 @@ mod tests {
         }
     }
 
-    fn sent(headers: &[(&'static str, &str)], body: &Value) -> Result<Hints, Malformed> {
-        let headers = headers.iter().map(|(k, v)| (k.parse().unwrap(), v.parse().unwrap()));
+    fn sent(headers: &[(&'static str, &str)], body: &Value) -> Result<BTreeSet<Hint>, Malformed> {
+        let headers =
+            headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
         let found =
             delivery(&headers.collect(), body.to_string().as_bytes(), &"*".parse().unwrap());
-        found.map(|found| Hints::from_iter(found.hints))
+        found.map(|found| found.hints)
     }
 
     fn event(change: &str, data: Value) -> Value {
         envelope(&format!("dev.knative.apiserver.{change}"), "/test", &data)
     }
 
-    fn hints(change: &str, data: Value) -> Hints {
+    fn hints(change: &str, data: Value) -> BTreeSet<Hint> {
         sent(&[("content-type", STRUCTURED)], &event(change, data)).unwrap()
     }
 
@@ -298,20 +288,22 @@ mod tests {
         json!({"apiVersion": "v1", "kind": "Node", "name": name})
     }
 
-    fn only_a() -> Hints {
-        Hints { nodes: ["a".parse().unwrap()].into(), ..Hints::default() }
+    fn only(hint: fn(NodeName) -> Hint) -> BTreeSet<Hint> {
+        [hint("a".parse().unwrap())].into()
     }
 
     #[test]
     fn every_form_gives_the_same_hint() {
-        let (plain, data) = (event("ref.add", reference("a")), reference("a").to_string());
+        let plain = event("ref.add", reference("a"));
+        let data = reference("a").to_string();
+        let own = relayed(&Hint::Node("a".parse().unwrap()));
         let encoded = json!({"specversion": "1.0", "type": plain["type"], "data_base64": BASE64_STANDARD.encode(&data)});
         let binary = [("ce-specversion", "1.0"), ("ce-type", "dev.knative.apiserver.ref%2Eadd")];
         let structured = [("content-type", "Application/CloudEvents+JSON; charset=utf-8")];
-        assert_eq!(sent(&binary, &reference("a")).unwrap(), only_a());
-        assert_eq!(sent(&[("content-type", BATCHED)], &json!([plain])).unwrap(), only_a());
-        for body in [plain, encoded, event("ref.add", data.into()), hint(only_a().nodes, false)] {
-            assert_eq!(sent(&structured, &body).unwrap(), only_a(), "{body}");
+        assert_eq!(sent(&binary, &reference("a")).unwrap(), only(Hint::Node));
+        assert_eq!(sent(&[("content-type", BATCHED)], &json!([plain])).unwrap(), only(Hint::Node));
+        for body in [plain, encoded, event("ref.add", data.into()), own] {
+            assert_eq!(sent(&structured, &body).unwrap(), only(Hint::Node), "{body}");
         }
     }
 
@@ -319,22 +311,22 @@ mod tests {
     fn an_update_is_a_hint_only_if_it_may_mean_work() {
         let mut node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}});
         assert!(hints("resource.update", node.clone()).is_empty());
-        assert_eq!(hints("resource.add", node.clone()), only_a());
+        assert_eq!(hints("resource.add", node.clone()), only(Hint::Node));
         node["spec"]["taints"] = json!([{"key": keys::UNINITIALIZED}]);
-        assert_eq!(hints("resource.update", node), only_a());
-        let changed = Hints { changed: only_a().nodes, ..Hints::default() };
-        assert_eq!(hints("ref.update", reference("a")), changed);
+        assert_eq!(hints("resource.update", node), only(Hint::UnsettledNode));
+        assert_eq!(hints("ref.update", reference("a")), only(Hint::ChangedNode));
     }
 
     #[test]
     fn a_certificate_request_is_a_hint_unless_it_shows_that_it_is_decided() {
         let mut csr =
             json!({"apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest"});
-        assert!(hints("ref.add", csr.clone()).csrs);
+        assert_eq!(hints("ref.add", csr.clone()), [Hint::SomeCsr].into());
+        csr["metadata"]["name"] = "a".into();
         csr["spec"]["signerName"] = Csr::SIGNER.into();
-        assert!(hints("resource.add", csr.clone()).csrs);
+        assert_eq!(hints("resource.add", csr.clone()), only(Hint::Csr));
         csr["status"]["conditions"] = json!([{"type": "Approved"}]);
-        assert!(!hints("resource.update", csr).csrs);
+        assert!(hints("resource.update", csr).is_empty());
     }
 
     #[test]
@@ -350,7 +342,7 @@ mod tests {
         for odd in [json!(null), json!({"type": "a"}), event("ref.add", reference("../x"))] {
             assert!(sent(&[("content-type", STRUCTURED)], &odd).is_err(), "{odd}");
             let batch = json!([odd, event("ref.add", reference("a"))]);
-            assert_eq!(sent(&[("content-type", BATCHED)], &batch).unwrap(), only_a());
+            assert_eq!(sent(&[("content-type", BATCHED)], &batch).unwrap(), only(Hint::Node));
         }
         assert!(sent(&[], &json!({})).unwrap_err().to_string().contains("ce-type"));
     }

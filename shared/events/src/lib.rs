@@ -18,6 +18,7 @@ use serde::Deserialize;
 #[error("expected {expected}: {problem}")]
 pub struct Malformed {
     expected: &'static str,
+    /// Text and not a source, because a parse error holds the rejected value, however long it is.
     problem: String,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use reconciler_model::{Controllers, Hint, Hints};
+use reconciler_model::{Controllers, Hint};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -16,16 +16,6 @@ const EXPECTED: &str = r#"a structured CloudEvent, {"nodes": ["NAME"]} or {"all"
 pub enum Content {
     /// A CloudEvent, such as the relay's.
     Hints(BTreeSet<Hint>),
-    /// A direct call.
-    Call(Call),
-}
-
-/// [`Content`], without the names of certificate requests.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Message {
-    /// A CloudEvent, such as the relay's.
-    Hints(Hints),
-    /// A direct call.
     Call(Call),
 }
 
@@ -34,15 +24,6 @@ struct Keys {
     specversion: Option<IgnoredAny>,
     nodes: Option<IgnoredAny>,
     all: Option<IgnoredAny>,
-}
-
-/// [`content`], without the names of certificate requests.
-#[deprecated(note = "use `content`")]
-pub fn decode(body: &[u8], controllers: &Controllers) -> Result<Message, Malformed> {
-    Ok(match content(body, controllers)? {
-        Content::Hints(hints) => Message::Hints(Hints::from_iter(hints)),
-        Content::Call(call) => Message::Call(call),
-    })
 }
 
 /// The message in `body`, for a reconciler that runs `controllers`.

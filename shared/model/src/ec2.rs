@@ -20,11 +20,10 @@ impl<'a> Ec2Instance<'a> {
         };
         let digits = id.strip_prefix("i-")?;
         let is_valid =
-            matches!(digits.len(), 8 | 17) && digits.bytes().all(|it| it.is_ascii_hexdigit());
+            matches!(digits.len(), 8 | 17) && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
         is_valid.then_some(Self { id, region })
     }
 
-    /// The instance's ID.
     pub fn id(self) -> &'a str {
         self.id
     }
@@ -38,9 +37,9 @@ impl<'a> Ec2Instance<'a> {
 /// The name of every zone starts with its region, which ends at the first number. That also holds
 /// for a Local Zone such as `us-west-2-lax-1a`.
 fn region_of(zone: &str) -> Option<&str> {
-    let (words, rest) = zone.split_at(zone.find(|it: char| it.is_ascii_digit())?);
+    let (words, rest) = zone.split_at(zone.find(|character: char| character.is_ascii_digit())?);
     let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
-    let is_plain = words.bytes().all(|it| it.is_ascii_lowercase() || it == b'-');
+    let is_plain = words.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
     (is_plain && words.ends_with('-')).then(|| &zone[..words.len() + digits])
 }
 

@@ -9,7 +9,6 @@ use crate::NodeName;
 /// An object that may need work. An event can be late, duplicated or forged, so a hint only says
 /// where to look.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
 pub enum Hint {
     /// A Node that may be new, and its certificate requests.
     Node(NodeName),
@@ -50,19 +49,16 @@ pub struct Hints {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(tag = "kind")]
 pub enum Arrival {
-    /// A Node.
     Node {
         /// Its name, which an older Node may still have.
         name: NodeName,
         /// Its uid, which distinguishes it from an older Node.
         uid: String,
     },
-    /// A certificate request.
     #[serde(rename = "CertificateSigningRequest")]
     Csr {
         /// Its name. The names that kubelets generate follow the rules for a Node's name.
         name: NodeName,
-        /// Its uid.
         uid: String,
     },
 }
