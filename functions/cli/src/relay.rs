@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use reconciler_aws::Queue;
+use reconciler_aws::{Aws, Queue};
 use reconciler_core::File;
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::{duration, url};
@@ -72,7 +72,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
             Function::new(url, args.token_file.map(File), args.ca_file.map(File)).await?,
         )),
         (None, Some(url)) => {
-            let queue = Queue::with_default_chain(url).await;
+            let queue = Queue::new(Aws::with_default_chain().into(), url).await;
             Destination::Queue(Box::new(queue.map_err(|cause| anyhow!("--to-sqs: {cause}"))?))
         }
         (None, None) => {

@@ -1,7 +1,7 @@
 //! The errors of an invocation. Users match on the error types, so their names must not change.
 
 use lambda_runtime::Diagnostic;
-use reconciler_model::{Outcome, Report, Step};
+use reconciler_model::{Kind, Outcome, Report, Step};
 use serde_json::json;
 
 /// Keeps a message well within what Lambda passes on.
@@ -21,7 +21,7 @@ pub fn bad_payload(problem: impl ToString) -> Diagnostic {
 }
 
 /// Fails if the config or the credentials could not be loaded.
-pub fn unless_loaded(report: &Report) -> Result<(), Diagnostic> {
+pub fn ensure_loaded(report: &Report) -> Result<(), Diagnostic> {
     let mut failures = report.results.iter().filter_map(|verdict| verdict.error.as_ref());
     failures
         .find(|failure| failure.step == Step::Load)
@@ -29,16 +29,17 @@ pub fn unless_loaded(report: &Report) -> Result<(), Diagnostic> {
 }
 
 /// Fails if a sweep could not find its objects.
-pub fn unless_listed(report: &Report) -> Result<(), Diagnostic> {
-    unless_loaded(report)?;
-    let lists = report.results.iter().filter(|verdict| verdict.name.is_empty());
+pub fn ensure_listed(report: &Report) -> Result<(), Diagnostic> {
+    ensure_loaded(report)?;
+    let is_list = |kind| matches!(kind, Kind::NodeList | Kind::CsrList | Kind::LeaseList);
+    let lists = report.results.iter().filter(|verdict| is_list(verdict.kind));
     let mut failures = lists.filter_map(|verdict| verdict.error.as_ref());
     failures.next().map_or(Ok(()), |failure| Err(error("ListFailed", failure)))
 }
 
 /// Fails unless every object was reconciled. The message is the report, with failures first.
-pub fn unless_done(report: &Report) -> Result<(), Diagnostic> {
-    unless_listed(report)?;
+pub fn ensure_done(report: &Report) -> Result<(), Diagnostic> {
+    ensure_listed(report)?;
     if report.is_success() {
         return Ok(());
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Parser;
-use reconciler_aws::{Aws, Queue, Receiver};
+use reconciler_aws::{Aws, Queue};
 use reconciler_core::{File, Kubeconfig, Reconciler, Source};
 use reconciler_host::args::url;
 use reconciler_host::{Access, Admission, LogFlags, ReconcilerFlags, Tokens};
@@ -68,17 +68,33 @@ pub struct Flags {
     pub log: LogFlags,
 }
 
+/// Why the function cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error("{}", first_paragraph(.0))]
+    Usage(#[from] clap::Error),
+    #[error(transparent)]
+    Aws(#[from] reconciler_aws::Error),
+}
+
+/// A usage error without the advice that is meant for a terminal.
+fn first_paragraph(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let paragraph = text.split("\n\n").next().unwrap_or_default();
+    paragraph.trim_start_matches("error: ").trim().to_owned()
+}
+
 impl Flags {
-    /// Builds the reconciler, its access rules and the queue's receiver. Nothing is read yet.
-    pub fn build(self) -> Result<(Reconciler, Access, Option<Receiver>), String> {
+    /// Builds the reconciler, its access rules and its queue. Nothing is read yet.
+    pub async fn build(self) -> Result<(Reconciler, Access, Option<Queue>), SettingsError> {
         // With files alone, nothing of AWS is needed.
         let aws = LazyCell::new(|| Aws::from_env().map(Arc::new));
         let secret =
-            |id: Option<String>, refetched_by| -> Result<Option<Box<dyn Source>>, String> {
+            |id: Option<String>, refetched_by| -> Result<Option<Box<dyn Source>>, SettingsError> {
                 let Some(id) = id else { return Ok(None) };
                 Ok(Some(Box::new(Secret::new(aws.clone()?, id, refetched_by))))
             };
-        let tokens = |id, path: Option<PathBuf>| -> Result<_, String> {
+        let tokens = |id, path: Option<PathBuf>| -> Result<_, SettingsError> {
             let file = path.map(|path| Box::new(File(path)) as Box<dyn Source>);
             Ok(secret(id, RefetchedBy::AnyCaller)?.or(file).map(Tokens::new))
         };
@@ -95,12 +111,14 @@ impl Flags {
         let omni_key =
             secret(self.omni_key_secret, RefetchedBy::Reconciler)?.or(self.reconciler.omni_key());
 
-        let queue =
-            self.queue_url.clone().map(|url| Receiver::new(aws.clone()?, url)).transpose()?;
+        let queue = match self.queue_url {
+            Some(url) => Some(Queue::new(aws.clone()?, url).await?),
+            None => None,
+        };
         let admission_tokens = tokens(self.admission_token_secret, self.admission_token_file)?;
-        let admission = match (admission_tokens, self.queue_url) {
-            (Some(tokens), Some(url)) => {
-                let handover = Box::new(Outbox(Queue::new(aws.clone()?, url)?));
+        let admission = match (admission_tokens, &queue) {
+            (Some(tokens), Some(queue)) => {
+                let handover = Box::new(Outbox(queue.clone()));
                 Some(Admission { tokens, handover })
             }
             (Some(_), None) => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use lambda_runtime::Diagnostic;
-use reconciler_aws::Receiver;
+use reconciler_aws::Queue;
 use reconciler_core::Reconciler;
 use reconciler_host::{Routes, WORK_TIME, request_for};
 use reconciler_model::{Hint, Report};
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use crate::flags::Flags;
+use crate::flags::{Flags, SettingsError};
 use crate::payload::{self, Payload};
 use crate::{errors, queue};
 
@@ -21,15 +21,15 @@ use crate::{errors, queue};
 pub struct Function {
     reconciler: Arc<Reconciler>,
     routes: Routes,
-    queue: Option<Receiver>,
+    queue: Option<Queue>,
 }
 
 impl Function {
     /// Loads the config, the credentials and the tokens concurrently. If one fails to load, the
     /// next invocation that needs it tries again.
-    pub async fn start(flags: Flags) -> Result<Self, String> {
+    pub async fn start(flags: Flags) -> Result<Self, SettingsError> {
         flags.log.start(std::io::stderr);
-        let (reconciler, access, queue) = flags.build()?;
+        let (reconciler, access, queue) = flags.build().await?;
         let reconciler = Arc::new(reconciler);
         let routes = Routes::new(reconciler.clone(), access);
         if let Err(failure) = routes.load().await {
@@ -55,7 +55,8 @@ impl Function {
     }
 
     async fn answer(&self, raw: Bytes, time: Duration) -> Result<Value, Diagnostic> {
-        let (started, payload) = (Instant::now(), payload::decode(&raw));
+        let started = Instant::now();
+        let payload = payload::decode(&raw);
         drop(raw);
         let deadline = started + time;
         Ok(match payload.map_err(errors::bad_payload)? {
@@ -72,18 +73,18 @@ impl Function {
             // invocation, Lambda would repeat every sweep twice while one machine is down.
             Payload::Schedule => {
                 let report = self.reconciler.handle(&[Hint::Sweep].into(), deadline).await;
-                errors::unless_listed(&report)?;
+                errors::ensure_listed(&report)?;
                 json!(report)
             }
             // If the invocation fails, Lambda delivers the event again.
             Payload::Termination(id) => {
                 let report = self.reconciler.handle_termination(&id, deadline).await;
-                errors::unless_done(&report)?;
+                errors::ensure_done(&report)?;
                 json!(report)
             }
             Payload::Call(call) => {
                 let report = self.reconciler.run(&request_for(call, deadline), &()).await;
-                errors::unless_done(&report)?;
+                errors::ensure_done(&report)?;
                 json!(report)
             }
             Payload::Ignored => json!(Report::default()),

@@ -34,7 +34,8 @@ enum Sender {
 
 impl Request {
     pub fn from_v1(event: ApiGatewayProxyRequest) -> Self {
-        let (context, path) = (event.request_context, event.path.unwrap_or_default());
+        let context = event.request_context;
+        let path = event.path.unwrap_or_default();
         // A REST API has already removed the stage from `path`, which then differs from the path in
         // the request context.
         let stage = context.stage.filter(|_| context.path.is_none_or(|whole| whole == path));
@@ -49,7 +50,8 @@ impl Request {
     }
 
     pub fn from_v2(event: ApiGatewayV2httpRequest) -> Self {
-        let (context, path) = (event.request_context, event.raw_path.unwrap_or_default());
+        let context = event.request_context;
+        let path = event.raw_path.unwrap_or_default();
         Self {
             sender: Sender::V2,
             method: context.http.method,

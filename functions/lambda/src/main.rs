@@ -42,7 +42,7 @@ async fn main() -> ExitCode {
     let matches = reconciler_host::args::command::<Flags>().try_get_matches();
     let flags = match matches.and_then(|matches| Flags::from_arg_matches(&matches)) {
         Err(help) if !help.use_stderr() => help.exit(),
-        flags => flags.map_err(|error| first_paragraph(&error.to_string())),
+        flags => flags,
     };
     if let Some(name) = RUNTIME_VARIABLES.into_iter().find(|name| env::var_os(name).is_none()) {
         print_error(&format!("{name} is not set; this program runs in AWS Lambda"));
@@ -53,9 +53,9 @@ async fn main() -> ExitCode {
     // Lambda would only start us again.
     let function = match flags {
         Ok(flags) => Function::start(flags).await,
-        Err(problem) => Err(problem),
+        Err(error) => Err(error.into()),
     };
-    let function = function.inspect_err(|problem| print_error(problem));
+    let function = function.inspect_err(|error| print_error(&error.to_string()));
     // The runtime library would reject a payload that is not JSON with an error type of its own. So
     // we give it `null` to parse, and pass the real bytes through this cell. That is safe because
     // invocations come one at a time.
@@ -73,10 +73,4 @@ async fn main() -> ExitCode {
         print_error(&format!("the Lambda runtime API failed: {error}"));
     }
     ExitCode::FAILURE
-}
-
-/// A usage error without the advice that is meant for a terminal.
-fn first_paragraph(error: &str) -> String {
-    let paragraph = error.split("\n\n").next().unwrap_or_default();
-    paragraph.trim_start_matches("error: ").trim().to_owned()
 }

@@ -3,7 +3,7 @@
 
 use aws_lambda_events::sqs::{SqsEvent, SqsMessage};
 use reconciler_events::call::{self, Call};
-use reconciler_events::ec2;
+use reconciler_events::{Malformed, ec2};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -21,6 +21,22 @@ pub enum Payload {
     /// An EventBridge event of another type.
     Ignored,
     Call(Call),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PayloadError {
+    #[error("{EXPECTED}: the payload is not a JSON object")]
+    NotAnObject,
+    #[error("{EXPECTED}: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("{EXPECTED}: the payload is none of these")]
+    UnknownKind,
+    /// The parser quotes a value that it refuses, which may be a header with a token. So we keep
+    /// only its text, without the quotation.
+    #[error("expected {expected}: {problem}")]
+    Envelope { expected: &'static str, problem: String },
+    #[error(transparent)]
+    Event(#[from] Malformed),
 }
 
 #[derive(Deserialize)]
@@ -48,10 +64,10 @@ struct RecordKeys {
     event_source: Option<String>,
 }
 
-pub fn decode(bytes: &[u8]) -> Result<Payload, String> {
+pub fn decode(bytes: &[u8]) -> Result<Payload, PayloadError> {
     let json = str::from_utf8(bytes.trim_ascii_start()).ok().filter(|json| json.starts_with('{'));
-    let json = json.ok_or_else(|| format!("{EXPECTED}: the payload is not a JSON object"))?;
-    let keys: Keys = serde_json::from_str(json).map_err(|error| format!("{EXPECTED}: {error}"))?;
+    let json = json.ok_or(PayloadError::NotAnObject)?;
+    let keys: Keys = serde_json::from_str(json)?;
     let is_sqs = |record: &RecordKeys| record.event_source.as_deref() == Some("aws:sqs");
     let http = |request| Ok(Payload::Http(Box::new(request)));
     match keys {
@@ -68,30 +84,27 @@ pub fn decode(bytes: &[u8]) -> Result<Payload, String> {
             Ok(Payload::Queue(parse::<SqsEvent>("an SQS batch", json)?.records))
         }
         Keys { detail_type: Some(kind), .. } if kind == ec2::DETAIL_TYPE => {
-            let id =
-                ec2::terminated_instance(json.as_bytes()).map_err(|error| error.to_string())?;
+            let id = ec2::terminated_instance(json.as_bytes())?;
             Ok(id.map_or(Payload::Ignored, Payload::Termination))
         }
         Keys { detail_type: Some(kind), .. } => {
             Ok(if kind == "Scheduled Event" { Payload::Schedule } else { Payload::Ignored })
         }
         Keys { nodes: Some(_), .. } | Keys { all: Some(_), .. } => {
-            call::decode(json.as_bytes()).map(Payload::Call).map_err(|error| error.to_string())
+            Ok(Payload::Call(call::decode(json.as_bytes())?))
         }
-        _ => Err(format!("{EXPECTED}: the payload is none of these")),
+        _ => Err(PayloadError::UnknownKind),
     }
 }
 
-fn parse<T: DeserializeOwned>(expected: &str, json: &str) -> Result<T, String> {
+fn parse<T: DeserializeOwned>(expected: &'static str, json: &str) -> Result<T, PayloadError> {
     serde_json::from_str(json).map_err(|error| {
-        // The parser quotes a value that it refuses, which may be a header with a token.
-        let problem = error.to_string();
-        match (problem.split_once('"'), problem.rsplit_once('"')) {
-            (Some((before, _)), Some((_, after))) => {
-                format!("expected {expected}: {before}...{after}")
-            }
-            _ => format!("expected {expected}: {problem}"),
-        }
+        let text = error.to_string();
+        let problem = match (text.split_once('"'), text.rsplit_once('"')) {
+            (Some((before, _)), Some((_, after))) => format!("{before}...{after}"),
+            _ => text,
+        };
+        PayloadError::Envelope { expected, problem }
     })
 }
 
@@ -102,7 +115,7 @@ mod tests {
     #[test]
     fn a_header_that_is_refused_is_not_quoted() {
         let json = r#"{"httpMethod": "POST", "headers": {"authorization": "Bearer s3cret\n"}}"#;
-        let error = decode(json.as_bytes()).err().unwrap();
+        let error = decode(json.as_bytes()).err().unwrap().to_string();
         assert!(error.contains("version 1.0") && !error.contains("s3cret"), "{error}");
     }
 
@@ -122,7 +135,9 @@ mod tests {
                 "detail": {"instance-id": "i-0123abcd", "state": "terminated"}}"#,
             r#"{"nodes": ["a"], "dryRun": true}"#,
         ];
-        assert_eq!(samples.map(|sample| decode(sample.as_bytes()).err()), [const { None }; 7]);
+        for sample in samples {
+            decode(sample.as_bytes()).unwrap();
+        }
         test_fuzz::fuzz(&samples, |input| decode(input).is_ok());
     }
 }

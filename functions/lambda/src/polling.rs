@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use reconciler_aws::{Received, Receiver};
+use reconciler_aws::{Message, Queue};
 use reconciler_host::WORK_TIME;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -25,7 +25,7 @@ const MAX_UNFINISHED: usize = 1000;
 /// of each message, and returns whether the message can be deleted.
 pub async fn during<T>(
     batch: impl Future<Output = T>,
-    queue: &Receiver,
+    queue: &Queue,
     work_on: impl AsyncFn(&str) -> bool,
     deadline: Instant,
 ) -> T {
@@ -34,11 +34,11 @@ pub async fn during<T>(
     if let Ok(answer) = timeout(POLLING_DELAY, &mut batch).await {
         return answer;
     }
-    let take = async |message: Received| {
+    let take = async |message: Message| {
         if work_on(&message.body).await
-            && let Ok(Err(cause)) = timeout_at(deadline, queue.delete(&message)).await
+            && let Ok(Err(error)) = timeout_at(deadline, queue.delete(&message)).await
         {
-            tracing::warn!("a message cannot be deleted, so it will come again: {cause}");
+            tracing::warn!("a message cannot be deleted, so it will come again: {error}");
         }
     };
     let poll = async {
@@ -51,8 +51,8 @@ pub async fn during<T>(
             };
             match received {
                 Ok(messages) => taken.extend(messages.into_iter().map(&take)),
-                Err(cause) => {
-                    tracing::warn!("cannot poll the queue, so later messages may wait: {cause}");
+                Err(error) => {
+                    tracing::warn!("cannot poll the queue, so later messages may wait: {error}");
                     break;
                 }
             }

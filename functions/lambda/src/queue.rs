@@ -6,7 +6,7 @@ use aws_lambda_events::sqs::{SqsBatchResponse, SqsMessage};
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use lambda_runtime::Diagnostic;
-use reconciler_aws::{Queue, Receiver};
+use reconciler_aws::Queue;
 use reconciler_core::Reconciler;
 use reconciler_events::cloudevents;
 use reconciler_events::message::{self, Content};
@@ -21,7 +21,8 @@ pub struct Outbox(pub Queue);
 
 impl Handover for Outbox {
     fn take(&self, arrival: Arrival) -> BoxFuture<'_, Result<(), String>> {
-        async move { self.0.send(&cloudevents::arrival(&arrival)).await }.boxed()
+        let event = cloudevents::arrival(&arrival);
+        async move { self.0.send(&event).await.map_err(|error| error.to_string()) }.boxed()
     }
 }
 
@@ -30,20 +31,20 @@ impl Handover for Outbox {
 pub async fn consume(
     reconciler: &Reconciler,
     records: &[SqsMessage],
-    queue: Option<&Receiver>,
+    queue: Option<&Queue>,
     deadline: Instant,
 ) -> Result<SqsBatchResponse, Diagnostic> {
     let batch = work_on_batch(reconciler, records, deadline);
     // A FIFO queue's messages must fail in order, which only a batch's answer can express.
-    let source =
-        records.first().filter(|it| !is_fifo(it)).and_then(|it| it.event_source_arn.as_ref());
+    let first = records.first().filter(|record| !is_fifo(record));
+    let source = first.and_then(|record| record.event_source_arn.as_ref());
     let Some(queue) = queue.filter(|queue| source.is_some_and(|arn| queue.has_arn(arn))) else {
         return batch.await;
     };
     let is_done = async |body: &str| {
         let Some(content) = decode(reconciler, body, None) else { return false };
         let report = work_on(reconciler, content, deadline).await;
-        errors::unless_loaded(&report).is_ok() && !report.is_worth_retrying()
+        errors::ensure_loaded(&report).is_ok() && !report.is_worth_retrying()
     };
     polling::during(batch, queue, is_done, deadline).await
 }
@@ -54,7 +55,8 @@ async fn work_on_batch(
     deadline: Instant,
 ) -> Result<SqsBatchResponse, Diagnostic> {
     // Messages with the same content are processed only once.
-    let (mut asked, mut failed) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+    let mut asked = BTreeMap::<_, Vec<_>>::new();
+    let mut failed = BTreeSet::new();
     for (index, record) in records.iter().enumerate() {
         let body = record.body.as_deref().unwrap_or_default();
         match decode(reconciler, body, record.message_id.as_deref()) {
@@ -66,7 +68,7 @@ async fn work_on_batch(
         .into_iter()
         .map(async |(content, indices)| (work_on(reconciler, content, deadline).await, indices));
     for (report, indices) in join_all(work).await {
-        errors::unless_loaded(&report)?;
+        errors::ensure_loaded(&report)?;
         if report.is_worth_retrying() {
             failed.extend(indices);
         }
@@ -95,7 +97,8 @@ fn response(
     records: &[SqsMessage],
     failed: &BTreeSet<usize>,
 ) -> Result<SqsBatchResponse, Diagnostic> {
-    let (mut response, mut stopped) = (SqsBatchResponse::default(), BTreeSet::new());
+    let mut response = SqsBatchResponse::default();
+    let mut stopped = BTreeSet::new();
     for (index, record) in records.iter().enumerate() {
         // In a FIFO queue, a failure also fails every later message of the same group.
         let group = is_fifo(record).then(|| record.attributes.get("MessageGroupId"));

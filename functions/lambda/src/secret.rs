@@ -55,7 +55,7 @@ impl Secret {
     async fn content(&self) -> Result<Vec<u8>, String> {
         let mut cache = self.cache.lock().await;
         if cache.start_fetch(self.may_be_stale.load(Ordering::Relaxed), SystemTime::now()) {
-            let fetched = self.aws.secret(&self.id).await;
+            let fetched = self.aws.secret(&self.id).await.map_err(|error| error.to_string());
             self.may_be_stale.store(false, Ordering::Relaxed);
             if let (Err(cause), Ok(_)) = (&fetched, &cache.content) {
                 tracing::error!("keeping the last copy of {}: {cause}", self.name());

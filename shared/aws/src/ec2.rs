@@ -1,214 +1,232 @@
 //! EC2, which is asked whether an instance still exists.
+//!
+//! While any zone is disrupted, EC2 fails every `DescribeInstances` that names no instance. That is
+//! when instances are most likely to be lost, so we make that call only with an ID.
 
 use std::net::IpAddr;
-use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
 
 use reconciler_model::Ec2Instance;
 use reqwest::StatusCode;
-use xmlparser::{ElementEnd, Token, Tokenizer};
+use roxmltree::{Document, Node};
+use url::form_urlencoded::Serializer;
 
-use crate::Aws;
-use crate::client::{CallError, Endpoint, Service};
+use crate::credentials::Environment;
+use crate::endpoint::{Service, Target};
+use crate::{Aws, CallError, Error};
 
-const EC2: Service = Service {
-    name: "ec2",
-    variable: "AWS_ENDPOINT_URL_EC2",
-    content_type: "application/x-www-form-urlencoded",
-};
-/// Where an instance is in the answer to `DescribeInstances`.
-const INSTANCE: &str = "DescribeInstancesResponse/reservationSet/item/instancesSet/item";
+const EC2: Service =
+    Service { name: "ec2", id: "EC2", content_type: "application/x-www-form-urlencoded" };
+const API_VERSION: &str = "2016-11-15";
+const UNKNOWN_INSTANCE_CODES: [&str; 2] =
+    ["InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed"];
 
 /// A client for EC2. It looks for credentials only when it is first used.
-pub struct Ec2 {
-    /// A trait object, so that a binary which never uses the SDK's chain links none of the SDK.
-    pub(crate) credentials: Box<dyn CredentialSource>,
+pub struct Ec2(Aws);
+
+/// An action that lists things, and how to read them from its response.
+struct Action<T> {
+    name: &'static str,
+    items: fn(Node<'_, '_>) -> Option<Vec<T>>,
 }
 
-pub(crate) type Loading<'a> = Pin<Box<dyn Future<Output = Result<Arc<Aws>, String>> + Send + 'a>>;
+const DESCRIBE_INSTANCES: Action<Instance> = Action { name: "DescribeInstances", items: instances };
+const DESCRIBE_NETWORK_INTERFACES: Action<Interface> =
+    Action { name: "DescribeNetworkInterfaces", items: interfaces };
 
-/// A way to get a client whose credentials are current.
-pub(crate) trait CredentialSource: Send + Sync {
-    fn load<'a>(&'a self, region: &'a str) -> Loading<'a>;
+#[derive(Debug)]
+struct Page<T> {
+    items: Vec<T>,
+    next_token: Option<String>,
 }
 
-#[derive(Default)]
-struct Environment(OnceLock<Result<Arc<Aws>, String>>);
-
-impl CredentialSource for Environment {
-    fn load<'a>(&'a self, _: &'a str) -> Loading<'a> {
-        Box::pin(std::future::ready(self.0.get_or_init(|| Aws::from_env().map(Arc::new)).clone()))
-    }
+#[derive(Debug, PartialEq)]
+struct Instance {
+    id: String,
+    state: String,
 }
 
-/// Why EC2 gave no state.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Ec2Error {
-    /// The credentials, the region or the endpoint are missing or wrong.
-    #[error("{0}")]
-    Settings(String),
-    /// EC2 refused the call, or its answer makes no sense.
-    #[error("{0}")]
-    Refused(String),
-    /// EC2 could not be reached, or is overloaded.
-    #[error("{0}")]
-    Unavailable(String),
+struct Interface {
+    primary_address: Option<IpAddr>,
+    /// A detached interface has none, and nor has a load balancer's.
+    instance_id: Option<String>,
 }
 
 impl Ec2 {
     /// A client with the keys that Lambda, or the user, has put in the environment.
     pub fn from_env() -> Self {
-        Self { credentials: Box::<Environment>::default() }
+        Self(Aws::new(Environment))
+    }
+
+    /// See [`Aws::with_default_chain`].
+    #[cfg(feature = "sdk")]
+    pub fn with_default_chain() -> Self {
+        Self(Aws::with_default_chain())
     }
 
     /// The name of the instance's state, such as `stopped`. `None` means that EC2 does not know the
     /// instance: it is in another account, is very new, or was terminated a while ago.
-    pub async fn state(&self, instance: Ec2Instance<'_>) -> Result<Option<String>, Ec2Error> {
-        // Ask by ID instead of with a filter. While any zone is disrupted, EC2 fails every call
-        // that names no instance.
-        let query = format!("InstanceId.1={}", instance.id());
-        let decode = |status, body: &[u8]| state_of(instance.id(), decode(status, body)?);
-        self.describe(instance.region(), &query, decode).await
+    pub async fn state(&self, instance: Ec2Instance<'_>) -> Result<Option<String>, Error> {
+        let query = [("InstanceId.1", instance.id())];
+        match self.list(&DESCRIBE_INSTANCES, instance.region(), &query).await {
+            Ok(listed) => {
+                let found = listed.into_iter().find(|listed| listed.id == instance.id());
+                Ok(found.map(|found| found.state))
+            }
+            Err(Error::Call { source: CallError::Refused { code, .. }, .. })
+                if UNKNOWN_INSTANCE_CODES.contains(&code.as_str()) =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
     }
 
-    /// The ID of an instance in `region` that has `address` and is not terminated.
-    pub async fn holder_of(
+    /// The IDs of the instances in `region`, running or stopped, that have `address` as the primary
+    /// private address of a network interface, or as an IPv6 address.
+    pub async fn instances_at(
         &self,
         address: IpAddr,
         region: Option<&str>,
-    ) -> Result<Option<String>, Ec2Error> {
+    ) -> Result<Vec<String>, Error> {
         let filter = match address {
             IpAddr::V4(_) => "private-ip-address",
-            IpAddr::V6(_) => "network-interface.ipv6-addresses.ipv6-address",
+            IpAddr::V6(_) => "ipv6-addresses.ipv6-address",
         };
-        let value = address.to_string().replace(':', "%3A");
-        let query = format!("Filter.1.Name={filter}&Filter.1.Value.1={value}");
-        let instances = self.describe(region, &query, decode).await?;
-        Ok(instances.into_iter().find(|it| it.state != "terminated").map(|it| it.id))
+        let value = address.to_string();
+        // In a large account, the call fails unless it asks for pages.
+        let query =
+            [("Filter.1.Name", filter), ("Filter.1.Value.1", &value), ("MaxResults", "1000")];
+        let mut interfaces = self.list(&DESCRIBE_NETWORK_INTERFACES, region, &query).await?;
+        // The filter also matches secondary addresses, and a pod may have been given the old Node's.
+        interfaces
+            .retain(|interface| address.is_ipv6() || interface.primary_address == Some(address));
+        Ok(interfaces.into_iter().filter_map(|interface| interface.instance_id).collect())
     }
 
-    async fn describe<T>(
+    /// The items of every page. Even an empty page may be followed by another.
+    async fn list<T>(
         &self,
+        action: &Action<T>,
         region: Option<&str>,
-        query: &str,
-        decode: impl Fn(StatusCode, &[u8]) -> Result<T, CallError>,
-    ) -> Result<T, Ec2Error> {
-        let endpoint = Endpoint::find(&EC2, region, None).map_err(Ec2Error::Settings)?;
-        let aws = self.credentials.load(endpoint.region()).await.map_err(Ec2Error::Settings)?;
-        let form = format!("Action=DescribeInstances&Version=2016-11-15&{query}");
-        aws.post(&endpoint, None, &form, decode).await.map_err(|error| match error.is_transient {
-            true => Ec2Error::Unavailable(error.cause),
-            false => Ec2Error::Refused(error.cause),
-        })
-    }
-}
-
-#[derive(Debug)]
-struct Described {
-    id: String,
-    state: String,
-}
-
-/// The state of the instance `id`. An answer about any other instance is an error.
-fn state_of(id: &str, mut instances: Vec<Described>) -> Result<Option<String>, CallError> {
-    match instances.pop() {
-        Some(it) if it.id != id || !instances.is_empty() => Err(CallError::malformed()),
-        instance => Ok(instance.map(|it| it.state)),
-    }
-}
-
-fn decode(status: StatusCode, body: &[u8]) -> Result<Vec<Described>, CallError> {
-    let elements = str::from_utf8(body).ok().and_then(elements).unwrap_or_default();
-    let texts =
-        |path: &str| Vec::from_iter(elements.iter().filter(|it| it.0 == path).map(|it| it.1));
-    if !status.is_success() {
-        let field = |name| texts(&format!("Response/Errors/Error/{name}")).concat();
-        return match &*field("Code") {
-            "InvalidInstanceID.NotFound" | "InvalidInstanceID.Malformed" => Ok(Vec::new()),
-            code => Err(CallError::from_response(status, code, &field("Message"))),
-        };
-    }
-    let ids = texts(&format!("{INSTANCE}/instanceId"));
-    let states = texts(&format!("{INSTANCE}/instanceState/name"));
-    if texts("DescribeInstancesResponse").is_empty() || ids.len() != states.len() {
-        return Err(CallError::malformed());
-    }
-    let pairs = ids.into_iter().zip(states);
-    Ok(pairs.map(|(id, state)| Described { id: id.into(), state: state.into() }).collect())
-}
-
-/// The path and the text of each element that has an end tag. `None` if the XML is malformed.
-fn elements(xml: &str) -> Option<Vec<(String, &str)>> {
-    let (mut path, mut text, mut elements) = (Vec::new(), "", Vec::new());
-    for token in Tokenizer::from(xml) {
-        match token.ok()? {
-            Token::ElementStart { local, .. } => {
-                path.push(local.as_str());
-                text = "";
+        query: &[(&str, &str)],
+    ) -> Result<Vec<T>, Error> {
+        let target = Target { service: &EC2, region, endpoint: None };
+        let mut items = Vec::new();
+        let mut token: Option<String> = None;
+        loop {
+            let form = Serializer::new(String::new())
+                .extend_pairs([("Action", action.name), ("Version", API_VERSION)])
+                .extend_pairs(query)
+                .extend_pairs(token.map(|token| ("NextToken", token)))
+                .finish();
+            let decode = |status, body: &str| action.decode(status, body);
+            let page = self.0.post(&target, None, &form, decode).await?;
+            items.extend(page.items);
+            token = page.next_token;
+            if token.is_none() {
+                return Ok(items);
             }
-            Token::Text { text: span } => text = span.as_str().trim(),
-            Token::ElementEnd { end: ElementEnd::Empty, .. } => _ = path.pop(),
-            Token::ElementEnd { end: ElementEnd::Close(..), .. } => {
-                elements.push((path.join("/"), std::mem::take(&mut text)));
-                path.pop();
-            }
-            _ => {}
         }
     }
-    path.is_empty().then_some(elements)
+}
+
+impl<T> Action<T> {
+    fn decode(&self, status: StatusCode, body: &str) -> Result<Page<T>, CallError> {
+        let document = Document::parse(body).ok();
+        let root = document.as_ref().map(Document::root_element);
+        if !status.is_success() {
+            let error = root.and_then(|root| child(child(root, "Errors")?, "Error"));
+            let field = |name| error.and_then(|error| text(error, name)).unwrap_or_default();
+            return Err(CallError::refused(status, &field("Code"), &field("Message")));
+        }
+        let name = format!("{}Response", self.name);
+        let root =
+            root.filter(|root| root.tag_name().name() == name).ok_or(CallError::Malformed)?;
+        let items = (self.items)(root).ok_or(CallError::Malformed)?;
+        Ok(Page { items, next_token: text(root, "nextToken") })
+    }
+}
+
+fn instances(response: Node<'_, '_>) -> Option<Vec<Instance>> {
+    let instance = |item| {
+        let state = text(child(item, "instanceState")?, "name")?;
+        Some(Instance { id: text(item, "instanceId")?, state })
+    };
+    items(response, "reservationSet")
+        .flat_map(|reservation| items(reservation, "instancesSet"))
+        .map(instance)
+        .collect()
+}
+
+fn interfaces(response: Node<'_, '_>) -> Option<Vec<Interface>> {
+    let interface = |item| Interface {
+        primary_address: text(item, "privateIpAddress").and_then(|address| address.parse().ok()),
+        instance_id: child(item, "attachment")
+            .and_then(|attachment| text(attachment, "instanceId")),
+    };
+    Some(items(response, "networkInterfaceSet").map(interface).collect())
+}
+
+fn child<'a, 'xml>(parent: Node<'a, 'xml>, name: &str) -> Option<Node<'a, 'xml>> {
+    parent.children().find(|child| child.tag_name().name() == name)
+}
+
+fn items<'a, 'xml>(parent: Node<'a, 'xml>, set: &str) -> impl Iterator<Item = Node<'a, 'xml>> {
+    child(parent, set).into_iter().flat_map(|set| set.children()).filter(Node::is_element)
+}
+
+/// The text of a child, unless that is missing or empty.
+fn text(parent: Node<'_, '_>, name: &str) -> Option<String> {
+    let text = child(parent, name)?.text()?.trim();
+    (!text.is_empty()).then(|| text.to_owned())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn answer(instances: &str) -> String {
-        format!(
-            r#"<?xml version="1.0" encoding="UTF-8"?>
-            <DescribeInstancesResponse xmlns="http://ec2.amazonaws.com/doc/2016-11-15/">
-              <reservationSet><item><groupSet/><instancesSet>{instances}</instancesSet></item></reservationSet>
-            </DescribeInstancesResponse>"#
-        )
-    }
+    const STOPPED: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
+        <DescribeInstancesResponse xmlns="http://ec2.amazonaws.com/doc/2016-11-15/">
+          <reservationSet><item><groupSet/><instancesSet><item>
+            <instanceState><name>stopped</name><code>80</code></instanceState>
+            <tagSet><item><name>terminated</name></item></tagSet>
+            <instanceId>i-1</instanceId>
+          </item></instancesSet></item></reservationSet>
+          <nextToken>a&amp;b</nextToken>
+        </DescribeInstancesResponse>"#;
 
-    fn instance(id: &str, state: &str) -> String {
-        format!(
-            "<item><instanceState><name>{state}</name><code>0</code></instanceState>
-             <tagSet><item><name>terminated</name></item></tagSet><instanceId>{id}</instanceId></item>"
-        )
+    #[test]
+    fn a_page_has_its_instances_and_the_next_token() {
+        let page = DESCRIBE_INSTANCES.decode(StatusCode::OK, STOPPED).unwrap();
+        assert_eq!(page.items, [Instance { id: "i-1".into(), state: "stopped".into() }]);
+        assert_eq!(page.next_token.as_deref(), Some("a&b"));
     }
 
     #[test]
-    fn only_a_whole_answer_about_the_right_instance_gives_a_state() {
-        let state = |body: &str| {
-            decode(StatusCode::OK, body.as_bytes()).and_then(|it| state_of("i-1", it)).ok()
-        };
-        let terminated = answer(&instance("i-1", "terminated"));
-        assert_eq!(state(&terminated), Some(Some("terminated".into())));
-        assert_eq!(state(&answer(&instance("i-1", "stopped"))), Some(Some("stopped".into())));
-        assert_eq!(state(&answer("")), Some(None));
+    fn only_a_whole_answer_to_the_action_is_a_page() {
         for body in [
-            &answer(&instance("i-2", "terminated")),
-            &answer(&(instance("i-2", "terminated") + &instance("i-1", "running"))),
-            &terminated[..terminated.len() - 30],
+            &STOPPED[..STOPPED.len() - 30],
+            &STOPPED.replace("instanceState", "other"),
+            &STOPPED.replace("DescribeInstances", "DescribeVolumes"),
             "<html><body>Sign in</body></html>",
             "",
         ] {
-            assert_eq!(state(body), None, "{body}");
+            let page = DESCRIBE_INSTANCES.decode(StatusCode::OK, body);
+            assert!(matches!(page, Err(CallError::Malformed)), "{body}");
         }
     }
 
     #[test]
-    fn throttling_may_pass_and_a_missing_right_does_not() {
+    fn throttling_is_transient_and_a_missing_right_is_not() {
         for (code, is_transient) in
             [("RequestLimitExceeded", true), ("UnauthorizedOperation", false)]
         {
-            let error = format!("<Error><Code>{code}</Code><Message>no</Message></Error>");
+            let error =
+                format!("<Error><Code>{code}</Code><Message>&apos;no&apos;</Message></Error>");
             let body = format!("<Response><Errors>{error}</Errors></Response>");
-            let error = decode(StatusCode::BAD_REQUEST, body.as_bytes()).unwrap_err();
-            assert_eq!(error.cause, format!("answered 400 {code} no"));
-            assert_eq!(error.is_transient, is_transient);
+            let error = DESCRIBE_INSTANCES.decode(StatusCode::BAD_REQUEST, &body).unwrap_err();
+            assert_eq!(error.to_string(), format!("answered 400 {code} 'no'"));
+            assert_eq!(error.is_transient(), is_transient);
         }
     }
 }

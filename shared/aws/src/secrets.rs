@@ -4,12 +4,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::Aws;
-use crate::client::{Endpoint, Service};
+use crate::endpoint::{Service, Target};
+use crate::{Aws, Error};
 
 const SECRETS_MANAGER: Service = Service {
     name: "secretsmanager",
-    variable: "AWS_ENDPOINT_URL_SECRETS_MANAGER",
+    id: "Secrets Manager",
     content_type: "application/x-amz-json-1.1",
 };
 
@@ -22,12 +22,12 @@ struct SecretValue {
 
 impl Aws {
     /// The current content, text or binary, of the secret with this name or ARN.
-    pub async fn secret(&self, id: &str) -> Result<Vec<u8>, String> {
+    pub async fn secret(&self, id: &str) -> Result<Vec<u8>, Error> {
         let region = id.strip_prefix("arn:").and_then(|arn| arn.split(':').nth(2));
-        let endpoint = Endpoint::find(&SECRETS_MANAGER, region, None)?;
+        let target = Target { service: &SECRETS_MANAGER, region, endpoint: None };
         let value: SecretValue =
-            self.call(&endpoint, "secretsmanager.GetSecretValue", &json!({"SecretId": id})).await?;
+            self.call(&target, "secretsmanager.GetSecretValue", &json!({"SecretId": id})).await?;
         let binary = || BASE64_STANDARD.decode(value.secret_binary?).ok();
-        value.secret_string.map(String::into_bytes).or_else(binary).ok_or("it has no value".into())
+        value.secret_string.map(String::into_bytes).or_else(binary).ok_or(Error::EmptySecret)
     }
 }

@@ -34,7 +34,8 @@ impl Reconciler {
             );
             return Report::default();
         }
-        let (engine, item) = (self.queue.worker(), Item::until(deadline));
+        let engine = self.queue.worker();
+        let item = Item::until(deadline);
         let find = |attempt| async move { silent_nodes_of(&attempt, id).await };
         match retrying(&engine.pass(&item), find).await {
             Ok(hints) => self.handle(&hints, deadline).await,

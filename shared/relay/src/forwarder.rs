@@ -30,7 +30,7 @@ impl Worker for Forwarder {
         let event = cloudevents::relayed(hint);
         let delivered = match self {
             Self::Function(function) => function.post(&event).await,
-            Self::Queue(queue) => queue.send(&event).await,
+            Self::Queue(queue) => queue.send(&event).await.map_err(|error| error.to_string()),
         };
         match delivered {
             Ok(()) => {

@@ -1,6 +1,7 @@
 //! The reason `terminated`: EC2 says that the Node's instance is terminated.
 
-use reconciler_aws::Ec2Error;
+use std::fmt::Display;
+
 use reconciler_model::{DeletionReason, Ec2Instance, Failure, Finding, Node, Step};
 use reconciler_plan::machine_addresses;
 use tokio::time::timeout_at;
@@ -8,8 +9,8 @@ use tokio::time::timeout_at;
 use super::Evidence;
 use crate::attempt::Attempt;
 
-const CREDENTIALS: &str =
-    "give talos-reconciler AWS credentials that are allowed ec2:DescribeInstances";
+const CREDENTIALS: &str = "give talos-reconciler AWS credentials that are allowed \
+    ec2:DescribeInstances and ec2:DescribeNetworkInterfaces";
 const NETWORK: &str = "check that EC2's API can be reached; in a private subnet that needs a NAT \
     gateway or a VPC endpoint";
 
@@ -38,8 +39,9 @@ async fn other_instance(
     instance: Ec2Instance<'_>,
 ) -> Result<Option<String>, Failure> {
     for address in machine_addresses(attempt.config(), node)? {
-        let call = attempt.pass.context.ec2.holder_of(address, instance.region());
-        if let Some(other) = ask(attempt, instance, call).await? {
+        let call = attempt.pass.context.ec2.instances_at(address, instance.region());
+        let holders = ask(attempt, instance, call).await?;
+        if let Some(other) = holders.into_iter().find(|holder| holder != instance.id()) {
             return Ok(Some(other));
         }
     }
@@ -53,14 +55,18 @@ pub(super) async fn diagnose(attempt: &Attempt<'_>, nodes: &[&Node]) -> Option<F
         .options()
         .controllers
         .deletion_reasons()
-        .find(|it| *it == DeletionReason::Terminated)?;
+        .find(|reason| *reason == DeletionReason::Terminated)?;
     let instances = nodes.iter().filter_map(|node| Some((node, Ec2Instance::of(node)?)));
-    let Some((_, instance)) = instances.min_by_key(|(node, _)| node.is_unreachable()) else {
+    let Some((node, instance)) = instances.min_by_key(|(node, _)| node.is_unreachable()) else {
         return Some(Finding::skipped(CHECK, "no Node's providerID names an EC2 instance"));
     };
     let id = instance.id();
+    let both_calls = async {
+        let state = state(attempt, instance).await?;
+        other_instance(attempt, node, instance).await.map(|_| state)
+    };
     // These are only warnings, because the installation may have other credentials than `doctor`.
-    Some(match state(attempt, instance).await {
+    Some(match both_calls.await {
         Ok(Some(state)) => Finding::ok(CHECK, format!("EC2 says that {id} is {state}")),
         Ok(None) => Finding::warning(
             CHECK,
@@ -82,19 +88,20 @@ async fn state(
 async fn ask<T>(
     attempt: &Attempt<'_>,
     instance: Ec2Instance<'_>,
-    call: impl Future<Output = Result<T, Ec2Error>>,
+    call: impl Future<Output = Result<T, reconciler_aws::Error>>,
 ) -> Result<T, Failure> {
     let limited = async {
         let _permit = attempt.pass.context.limits.ec2.acquire().await;
         call.await
     };
-    let answer = timeout_at(attempt.pass.deadline, limited).await;
-    let answer = answer.unwrap_or_else(|_| Err(Ec2Error::Unavailable("no answer in time".into())));
-    answer.map_err(|error| {
-        let cause = format!("cannot ask EC2 about {}: {error}", instance.id());
-        match error {
-            Ec2Error::Unavailable(_) => Failure::passing(Step::ReadMachine, cause, NETWORK),
-            _ => Failure::lasting(Step::ReadMachine, cause, CREDENTIALS),
+    let cause =
+        |problem: &dyn Display| format!("cannot ask EC2 about {}: {problem}", instance.id());
+    match timeout_at(attempt.pass.deadline, limited).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(error)) if error.is_transient() => {
+            Err(Failure::passing(Step::ReadMachine, cause(&error), NETWORK))
         }
-    })
+        Ok(Err(error)) => Err(Failure::lasting(Step::ReadMachine, cause(&error), CREDENTIALS)),
+        Err(_) => Err(Failure::passing(Step::ReadMachine, cause(&"no answer in time"), NETWORK)),
+    }
 }

@@ -11,9 +11,9 @@ use aws_smithy_runtime_api::client::http::{
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
-use reconciler_model::causes;
 use reqwest::{Client, Url};
 
+use crate::Error;
 use crate::client::{TIMEOUT, http_client};
 
 #[derive(Clone, Debug)]
@@ -24,9 +24,10 @@ pub(super) struct Http {
 }
 
 impl Http {
-    pub(super) fn new() -> Result<Self, String> {
+    pub(super) fn new() -> Result<Self, Error> {
         let direct = Client::builder().no_proxy().tls_certs_only([]).build();
-        Ok(Self { usual: http_client()?, direct: direct.map_err(|error| causes(&error))? })
+        let direct = direct.map_err(|error| Error::HttpClient(error.into()))?;
+        Ok(Self { usual: http_client()?, direct })
     }
 
     /// A loader of the SDK's settings, whose calls all go through this client.
@@ -61,16 +62,18 @@ impl HttpConnector for Connector {
 
 impl Connector {
     async fn send(self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
-        let request = request.try_into_http1x().map_err(|it| ConnectorError::user(it.into()))?;
+        let request =
+            request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?;
         // None of these calls streams its body.
         let request = request.map(|body| body.bytes().unwrap_or_default().to_vec());
         let mut request = reqwest::Request::try_from(request).map_err(failed)?;
         *request.timeout_mut() = Some(self.timeout);
         let client = if is_local(request.url()) { self.http.direct } else { self.http.usual };
         let response = client.execute(request).await.map_err(failed)?;
-        let (status, headers) = (response.status().into(), response.headers().clone().try_into());
+        let status = response.status().into();
+        let headers = response.headers().clone().try_into();
         let mut answer = HttpResponse::new(status, response.bytes().await.map_err(failed)?.into());
-        *answer.headers_mut() = headers.map_err(|it| ConnectorError::io(Box::new(it)))?;
+        *answer.headers_mut() = headers.map_err(|error| ConnectorError::io(Box::new(error)))?;
         Ok(answer)
     }
 }
