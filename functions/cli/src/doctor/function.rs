@@ -6,11 +6,11 @@ use http::StatusCode;
 use reconciler_core::ReadOnce;
 use reconciler_model::Finding;
 use reconciler_model::names::quoted;
-use reconciler_relay::{Answer, Function};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use crate::function_url::FunctionUrl;
+use crate::relay::{Answer, FunctionClient, RequestError};
 
 const HEALTH: &str = "function";
 const TOKEN: &str = "function-token";
@@ -89,12 +89,12 @@ impl Remote {
         call: Option<&Value>,
     ) -> Result<Answer, Finding> {
         let (url, token_file) = (self.url.route(route), call.and(self.token_file.clone()));
-        let function = Function::new(url.clone(), token_file, self.ca_file.clone()).await;
+        let function = FunctionClient::new(url.clone(), token_file, self.ca_file.clone()).await;
         let function = function.map_err(|failure| Finding::of(check, &failure))?;
         let answer =
-            timeout(self.limit, function.ask(call.map(|it| ("application/json", it)))).await;
-        answer.unwrap_or_else(|_| Err("no answer in time".into())).map_err(|cause| {
-            let remedy = if cause.contains("certificate") {
+            timeout(self.limit, function.request(call.map(|it| ("application/json", it)))).await;
+        answer.unwrap_or(Err(RequestError::Timeout)).map_err(|cause| {
+            let remedy = if cause.is_bad_certificate() {
                 "give its CA certificate with --ca-file, and use a host name that its certificate lists"
             } else {
                 "check that the URL is right and reachable from here, and see the function's log"

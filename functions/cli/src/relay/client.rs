@@ -1,11 +1,12 @@
 //! A client for the HTTP function.
 
-use std::fmt;
+use std::error::Error;
+use std::iter::successors;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use reconciler_core::{Live, Source};
-use reconciler_events::cloudevents::STRUCTURED;
 use reconciler_host::{WORK_TIME, tokens_in};
 use reconciler_model::names::quoted;
 use reconciler_model::{Failure, Step, causes};
@@ -24,20 +25,18 @@ const MAX_BYTES: usize = 1 << 20;
 
 /// A URL that accepts CloudEvents. The token and the CA certificates are reloaded when their files
 /// change.
-#[derive(Clone)]
-pub struct Function {
+pub struct FunctionClient {
     url: Url,
-    token: Option<Arc<Live<String>>>,
+    token: Option<Live<String>>,
     trust: Trust,
 }
 
-#[derive(Clone)]
 enum Trust {
     System(Arc<Client>),
-    File(Arc<Live<Client>>),
+    File(Live<Client>),
 }
 
-impl Function {
+impl FunctionClient {
     /// Reads the files, so that a mistake in them shows at once.
     pub async fn new(
         url: Url,
@@ -49,19 +48,20 @@ impl Function {
                 let first = tokens_in(bytes).map(|mut tokens| tokens.swap_remove(0));
                 first.map_err(|cause| (cause, "write one of the function's tokens in it"))
             })
-            .into()
         });
         let trust = match ca_file {
-            Some(file) => Trust::File(Arc::new(Live::new("CA file", Box::new(file), |pem| {
-                let roots = Certificate::from_pem_bundle(pem).ok().filter(|all| !all.is_empty());
-                let roots = roots.ok_or_else(|| "it holds no PEM certificate".to_owned());
-                let client = roots.and_then(|roots| client(Some(roots)));
-                client.map_err(|cause| (cause, "give the CA of the function's certificate"))
-            }))),
+            Some(file) => Trust::File(Live::new("CA file", Box::new(file), |pem| {
+                let remedy = "give the CA of the function's certificate";
+                let roots =
+                    Certificate::from_pem_bundle(pem).ok().filter(|roots| !roots.is_empty());
+                let roots = roots.ok_or(("it holds no PEM certificate".to_owned(), remedy))?;
+                client(Some(roots)).map_err(|error| (causes(&error), remedy))
+            })),
             None => {
                 let client = client((url.scheme() == "http").then(Vec::new));
                 let remedy = "install the system's CA certificates, or give --ca-file";
-                let client = client.map_err(|cause| Failure::lasting(Step::Load, cause, remedy))?;
+                let client =
+                    client.map_err(|error| Failure::lasting(Step::Load, causes(&error), remedy))?;
                 Trust::System(client.into())
             }
         };
@@ -79,17 +79,10 @@ impl Function {
         Ok((client, Some(token.current().await?)))
     }
 
-    /// Sends `event`. Any status other than 2xx is an error, and is retried. That includes 401 and
-    /// 404, which stop once somebody corrects the setup.
-    pub(crate) async fn post(&self, event: &Value) -> Result<(), String> {
-        let answer = self.ask(Some((STRUCTURED, event))).await?;
-        if answer.status.is_success() { Ok(()) } else { Err(answer.to_string()) }
-    }
-
     /// Sends a POST with `content`, which is a media type and a body. Without `content`, sends a
     /// GET.
-    pub async fn ask(&self, content: Option<(&str, &Value)>) -> Result<Answer, String> {
-        let (client, token) = self.current().await.map_err(|failure| failure.to_string())?;
+    pub async fn request(&self, content: Option<(&str, &Value)>) -> Result<Answer, RequestError> {
+        let (client, token) = self.current().await.map_err(RequestError::Load)?;
         let url = self.url.clone();
         let mut request = match content {
             Some((kind, body)) => {
@@ -100,7 +93,8 @@ impl Function {
         if let Some(token) = &token {
             request = request.bearer_auth(token);
         }
-        let mut response = request.send().await.map_err(|error| causes(&error.without_url()))?;
+        let mut response =
+            request.send().await.map_err(|error| RequestError::Send(error.without_url()))?;
         let mut body = Vec::new();
         while body.len() < MAX_BYTES
             && let Ok(Some(chunk)) = response.chunk().await
@@ -117,16 +111,14 @@ impl Function {
     }
 }
 
-impl fmt::Display for Function {
+impl fmt::Display for FunctionClient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // The rest of a URL may be a secret.
         f.write_str(&self.url.origin().ascii_serialization())
     }
 }
 
-/// What a [`Function`] answered.
 pub struct Answer {
-    /// The status.
     pub status: StatusCode,
     /// The body, or null if that is not JSON.
     pub json: Value,
@@ -139,17 +131,41 @@ impl fmt::Display for Answer {
     }
 }
 
+/// Why a request got no answer.
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("{0}")]
+    Load(Failure),
+    #[error("{}", causes(.0))]
+    Send(#[source] reqwest::Error),
+    #[error("no answer in time")]
+    Timeout,
+}
+
+impl RequestError {
+    /// Whether we refused the server's certificate.
+    pub fn is_bad_certificate(&self) -> bool {
+        let mut chain =
+            successors(self.source(), |error| match error.downcast_ref::<io::Error>() {
+                // The `source` of an `io::Error` skips the error that it wraps.
+                Some(error) => error.get_ref().map(|inner| inner as &(dyn Error + 'static)),
+                None => (*error).source(),
+            });
+        chain
+            .any(|error| matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
+    }
+}
+
 /// A client that trusts `roots` alone, or else the system's.
-fn client(roots: Option<Vec<Certificate>>) -> Result<Client, String> {
+fn client(roots: Option<Vec<Certificate>>) -> reqwest::Result<Client> {
     let builder = Client::builder()
         .user_agent(concat!("talos-reconciler/", env!("CARGO_PKG_VERSION")))
         .redirect(Policy::none())
         .connect_timeout(CONNECT_TIME)
         .timeout(ANSWER_TIME)
         .pool_idle_timeout(IDLE_TIME);
-    let builder = match roots {
-        Some(roots) => builder.tls_certs_only(roots),
-        None => builder,
-    };
-    builder.build().map_err(|error| causes(&error))
+    match roots {
+        Some(roots) => builder.tls_certs_only(roots).build(),
+        None => builder.build(),
+    }
 }

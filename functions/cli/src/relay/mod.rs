@@ -1,4 +1,15 @@
 //! `talos-reconciler relay`: the trigger for a cluster whose API server cannot be changed.
+//!
+//! ```text
+//! list, watch ─► work queue, one key per object ─► a function, SQS, or the reconciler itself
+//! ```
+//!
+//! The relay stores nothing. After a restart, it lists the cluster and finds the remaining work.
+
+mod client;
+mod forward;
+mod on_demand;
+mod watch;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -6,15 +17,22 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use reconciler_aws::{Aws, Queue};
-use reconciler_core::File;
+use reconciler_core::{File, Reconciler};
 use reconciler_host::ReconcilerFlags;
-use reconciler_host::args::{duration, url};
-use reconciler_model::NodeName;
-use reconciler_relay::{Destination, Function, run_on_demand};
-use tokio::time::sleep;
+use reconciler_host::args::{duration, object_name, url};
+use reconciler_model::Hint;
+use tokio::time::{Instant, sleep};
 use url::Url;
 
+pub use self::client::{Answer, FunctionClient, RequestError};
+use self::forward::Destination;
+use self::watch::{Change, watch};
 use crate::{installation, serve, signal};
+
+/// How long a stop waits for the work under way.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+/// An object is retried until it needs no more work. Ten years stands in for no limit.
+const RETRY_TIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,8 +61,8 @@ pub struct Args {
     metrics_listen: Option<String>,
 
     /// Reconcile all Nodes at startup, and scale this Deployment to zero when idle
-    #[arg(long, value_name = "DEPLOYMENT", conflicts_with_all = ["to", "to_sqs"])]
-    scale_to_zero: Option<NodeName>,
+    #[arg(long, value_name = "DEPLOYMENT", conflicts_with_all = ["to", "to_sqs"], value_parser = object_name)]
+    scale_to_zero: Option<String>,
 
     /// With --scale-to-zero, scale down after this long without new work
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
@@ -60,7 +78,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let reconciler = if forwards {
         args.reconciler.watcher()
     } else {
-        crate::installation::builder(&args.reconciler).build()
+        installation::builder(&args.reconciler).build()
     };
     ensure!(
         reconciler.options().controllers.iter().next().is_some(),
@@ -68,16 +86,18 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     );
     reconciler.cluster().await?;
     let destination = match (args.to, args.to_sqs) {
-        (Some(url), _) => Destination::Function(Box::new(
-            Function::new(url, args.token_file.map(File), args.ca_file.map(File)).await?,
-        )),
+        (Some(url), _) => {
+            let client =
+                FunctionClient::new(url, args.token_file.map(File), args.ca_file.map(File));
+            Some(Destination::Function(Box::new(client.await?)))
+        }
         (None, Some(url)) => {
             let queue = Queue::new(Aws::with_default_chain().into(), url).await;
-            Destination::Queue(Box::new(queue.map_err(|cause| anyhow!("--to-sqs: {cause}"))?))
+            Some(Destination::Queue(queue.map_err(|error| anyhow!("--to-sqs: {error}"))?))
         }
         (None, None) => {
             installation::start(&reconciler).await?;
-            Destination::InPlace
+            None
         }
     };
     let reconciler = Arc::new(reconciler);
@@ -90,9 +110,35 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
             () = sleep(args.time.unwrap_or(Duration::MAX)) => {}
         }
     };
-    match &args.scale_to_zero {
-        Some(name) => run_on_demand(&reconciler, name.as_str(), args.idle_timeout, stop).await,
-        None => reconciler_relay::run(&reconciler, &destination, stop).await,
-    }
+    let undelivered = match (destination, args.scale_to_zero) {
+        (Some(destination), _) => forward::run(&reconciler, destination, stop).await,
+        (None, Some(deployment)) => {
+            on_demand::run(&reconciler, &deployment, args.idle_timeout, stop).await
+        }
+        (None, None) => run_in_place(&reconciler, stop).await,
+    };
+    tracing::info!(undelivered, "stopping");
     Ok(true)
+}
+
+/// Reconciles in this process until `stop`, and returns how many objects are left.
+async fn run_in_place(reconciler: &Reconciler, stop: impl Future<Output = ()>) -> usize {
+    tracing::info!(to = %"this process", "relaying");
+    let on_change = |change| enqueue(reconciler, change);
+    tokio::select! {
+        () = watch(reconciler, &reconciler.options().controllers, on_change) => {}
+        () = stop => {}
+    }
+    reconciler.drain(DRAIN_TIME).await
+}
+
+fn enqueue(reconciler: &Reconciler, change: Change) {
+    let hint = match change {
+        // Leave out the Node's certificate requests, because they have their own watch.
+        Change::MayNeedWork(Hint::UnsettledNode(name)) => Hint::ChangedNode(name),
+        Change::MayNeedWork(hint) => hint,
+        // There is nothing to cancel: a pending retry reads the object, finds no work, and ends.
+        Change::Settled(_) => return,
+    };
+    reconciler.enqueue([&hint], Instant::now() + RETRY_TIME);
 }

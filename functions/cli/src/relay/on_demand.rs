@@ -8,8 +8,8 @@ use reconciler_core::Reconciler;
 use reconciler_model::{DeletionReasons, Failure, Hint};
 use tokio::time::{Instant, sleep_until};
 
-use crate::in_place::{DRAIN_TIME, enqueue};
-use crate::watches::{Change, watch};
+use super::watch::{Change, watch};
+use super::{DRAIN_TIME, enqueue};
 
 /// The chart gives a scheduled sweep the same time. That sweep finishes whatever this one leaves.
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(120);
@@ -17,16 +17,16 @@ const SCALE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Sweeps once, then watches and reconciles in this process. It scales `deployment` to zero
 /// whenever it has been idle for `idle_timeout`. It runs until `stop`, which normally comes when
-/// the scale-down terminates this pod.
-pub async fn run_on_demand(
+/// the scale-down terminates this pod, and returns how many objects are left.
+pub async fn run(
     reconciler: &Reconciler,
     deployment: &str,
     idle_timeout: Duration,
     stop: impl Future<Output = ()>,
-) {
+) -> usize {
     tracing::info!(deployment, "relaying until idle");
     let activity = Mutex::new(Activity::new());
-    let tell = |change: Change| {
+    let on_change = |change: Change| {
         activity.lock().note(&change);
         enqueue(reconciler, change);
     };
@@ -46,11 +46,11 @@ pub async fn run_on_demand(
     let watched =
         reconciler.options().controllers.clone().with_deletion_reasons(DeletionReasons::NONE);
     tokio::select! {
-        () = watch(reconciler, &watched, tell) => {}
+        () = watch(reconciler, &watched, on_change) => {}
         () = scale_down => {}
         () = stop => {}
     }
-    tracing::info!(undelivered = reconciler.drain(DRAIN_TIME).await, "stopping");
+    reconciler.drain(DRAIN_TIME).await
 }
 
 async fn scale_to_zero(reconciler: &Reconciler, deployment: &str) -> Result<(), Failure> {
@@ -95,7 +95,8 @@ mod tests {
 
     /// After how many seconds it is idle, with one of `changes` every 10 s.
     async fn idle_after(changes: Vec<Change>) -> u64 {
-        let (activity, started) = (Mutex::new(Activity::new()), Instant::now());
+        let activity = Mutex::new(Activity::new());
+        let started = Instant::now();
         let idle = async {
             until_idle(&activity, Duration::from_secs(25)).await;
             started.elapsed().as_secs()
@@ -112,7 +113,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn new_and_finished_work_count_and_heartbeats_do_not() {
         let node = |name: &str| Hint::UnsettledNode(name.parse().unwrap());
-        let (needs, settled) = (|it| Change::MayNeedWork(node(it)), |it| Change::Settled(node(it)));
+        let needs = |name| Change::MayNeedWork(node(name));
+        let settled = |name| Change::Settled(node(name));
         assert_eq!(idle_after(vec![settled("old"), settled("old")]).await, 25);
         assert_eq!(idle_after(vec![needs("new"), settled("new"), settled("new")]).await, 45);
         assert_eq!(idle_after(Vec::from_iter((0..9).map(|_| needs("failing")))).await, 35);

@@ -10,57 +10,54 @@ use reconciler_plan::may_need_work;
 use tokio::time::sleep;
 
 /// What a change means for an object.
-pub(crate) enum Change {
+pub enum Change {
     MayNeedWork(Hint),
     /// The object needs no work, or is gone. The hint identifies the queued work to drop.
     Settled(Hint),
 }
 
 /// Watches what `controllers` work on, without end.
-pub(crate) async fn watch(
-    reconciler: &Reconciler,
-    controllers: &Controllers,
-    tell: impl Fn(Change),
-) {
-    let saw_node = |seen: Seen<Node>| {
+pub async fn watch(reconciler: &Reconciler, controllers: &Controllers, on_change: impl Fn(Change)) {
+    let on_node = |seen: Seen<Node>| {
         let (is_wanted, node) = match seen {
             Seen::Present(node) => (may_need_work(controllers, &node), node),
             Seen::Gone(node) => (false, node),
         };
         match node.metadata.name.try_into().map(Hint::UnsettledNode) {
-            Ok(hint) if is_wanted => tell(Change::MayNeedWork(hint)),
-            Ok(hint) => tell(Change::Settled(hint)),
+            Ok(hint) if is_wanted => on_change(Change::MayNeedWork(hint)),
+            Ok(hint) => on_change(Change::Settled(hint)),
             Err(problem) => tracing::warn!("{problem}"),
         }
     };
-    let saw_csr = |seen: Seen<Csr>| {
+    let on_csr = |seen: Seen<Csr>| {
         let (is_wanted, csr) = match seen {
             Seen::Present(csr) => (csr.is_pending(), csr),
             Seen::Gone(csr) => (false, csr),
         };
         // A request may have any name, but a hint can carry only a DNS subdomain.
         match csr.metadata.name.try_into().map(Hint::Csr) {
-            hint if is_wanted => tell(Change::MayNeedWork(hint.unwrap_or(Hint::SomeCsr))),
-            Ok(hint) => tell(Change::Settled(hint)),
+            hint if is_wanted => on_change(Change::MayNeedWork(hint.unwrap_or(Hint::SomeCsr))),
+            Ok(hint) => on_change(Change::Settled(hint)),
             Err(_) => {}
         }
     };
     tokio::join!(
-        follow(reconciler, controllers.work_on_nodes(), saw_node),
-        follow(reconciler, controllers.work_on_csrs(), saw_csr),
+        follow(reconciler, controllers.work_on_nodes(), on_node),
+        follow(reconciler, controllers.work_on_csrs(), on_csr),
     );
 }
 
 async fn follow<T: Collection + Default>(
     reconciler: &Reconciler,
-    is_ours: bool,
+    is_enabled: bool,
     seen: impl Fn(Seen<T>),
 ) {
-    if !is_ours {
+    if !is_enabled {
         return;
     }
     let fresh = || Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
-    let (mut watch, mut backoff) = (Watch::default(), fresh());
+    let mut watch = Watch::default();
+    let mut backoff = fresh();
     loop {
         match async { watch.next(&*reconciler.cluster().await?, &seen).await }.await {
             Ok(()) => backoff = fresh(),
