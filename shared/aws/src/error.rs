@@ -25,13 +25,15 @@ pub enum Error {
     InvalidRegion(String),
     #[error("the endpoint that is configured for {service} is not a URL: {source}")]
     InvalidEndpoint { service: &'static str, source: url::ParseError },
-    /// This and the next keep only redacted text, because the SDK's error may quote a key.
+    /// This and the next two keep only redacted text, because the SDK's error may quote a key.
     #[error(
         "there are no AWS credentials; set AWS_PROFILE or AWS_ACCESS_KEY_ID, or run with a role: {0}"
     )]
     NoCredentials(String),
     #[error("cannot get AWS credentials: {0}")]
     LoadCredentials(String),
+    #[error("cannot get AWS credentials; sign in with `aws sso login`: {0}")]
+    SsoCredentials(String),
     #[error("the AWS credentials did not arrive within {0:?}")]
     CredentialsTimeout(Duration),
     #[error(

@@ -2,16 +2,14 @@
 //! and on any kind of host.
 
 use std::collections::HashMap;
-use std::error::Error as _;
-use std::iter::successors;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use aws_config::profile::credentials::ProfileFileError;
-use aws_config::{Region, SdkConfig};
+use aws_config::{Region, SdkConfig, profile};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::error::CredentialsError;
+use aws_types::os_shim_internal::{Env, Fs};
 use aws_types::service_config::ServiceConfigKey;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -140,19 +138,26 @@ async fn load(region: Option<String>) -> Result<Loaded, Error> {
         Some(provider) => provider.provide_credentials().await,
         None => Err(CredentialsError::not_loaded_no_source()),
     };
-    Ok(Loaded { sdk, credentials: credentials.map_err(classify)? })
+    match credentials {
+        Ok(credentials) => Ok(Loaded { sdk, credentials }),
+        Err(error) => Err(explain(&error).await),
+    }
 }
 
-fn classify(error: CredentialsError) -> Error {
-    let mut sources = successors(error.source(), |source| (*source).source());
-    // `aws login` makes the only kind of profile whose feature of the SDK we leave out.
-    let is_login_profile = sources.any(|source| {
-        matches!(source.downcast_ref(), Some(ProfileFileError::FeatureNotEnabled { .. }))
-    });
+/// The SDK's error does not say which kind of profile failed, and the remedy depends on that.
+async fn explain(error: &CredentialsError) -> Error {
+    let profiles = profile::load(&Fs::real(), &Env::real(), &Default::default(), None).await;
+    let has_setting = |key| {
+        profiles.as_ref().is_ok_and(|profiles| {
+            let source = profiles.get("source_profile").unwrap_or(profiles.selected_profile());
+            profiles.get_profile(source).is_some_and(|profile| profile.get(key).is_some())
+        })
+    };
     match error {
-        _ if is_login_profile => Error::LoginProfile,
-        CredentialsError::CredentialsNotLoaded(_) => Error::NoCredentials(redacted(&error)),
-        _ => Error::LoadCredentials(redacted(&error)),
+        CredentialsError::CredentialsNotLoaded(_) => Error::NoCredentials(redacted(error)),
+        _ if has_setting("login_session") => Error::LoginProfile,
+        _ if has_setting("sso_account_id") => Error::SsoCredentials(redacted(error)),
+        _ => Error::LoadCredentials(redacted(error)),
     }
 }
 
