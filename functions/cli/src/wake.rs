@@ -8,7 +8,7 @@ use std::time::Duration;
 use reconciler_cluster::Cluster;
 use reconciler_core::retry::Backoff;
 use reconciler_host::KubeconfigFlag;
-use reconciler_model::NodeName;
+use reconciler_host::args::object_name;
 use tokio::time::{Instant, sleep};
 
 use crate::signal;
@@ -24,8 +24,8 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(clap::Args)]
 pub struct Args {
     /// The Deployment to scale up, in the namespace of this pod or of the kubeconfig's context
-    #[arg(value_name = "DEPLOYMENT")]
-    deployment: NodeName,
+    #[arg(value_name = "DEPLOYMENT", value_parser = object_name)]
+    deployment: String,
 
     /// How many replicas to ask for
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
@@ -37,11 +37,11 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
     let stop = signal::stop()?;
-    let cluster = args.kubeconfig.find().open().await?;
+    let cluster = args.kubeconfig.find().open_context(args.kubeconfig.context).await?;
     let repeat = async {
         let mut backoff = Backoff::new(REPEAT_PAUSES.0, REPEAT_PAUSES.1);
         loop {
-            scale_up(&cluster, args.deployment.as_str(), args.replicas).await;
+            scale_up(&cluster, &args.deployment, args.replicas).await;
             sleep(backoff.pause()).await;
         }
     };

@@ -1,12 +1,13 @@
 //! `talos-reconciler relay`.
 
+use std::fs;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 use talos_sim::Fault;
-use test_bed::{Cluster, Listener, Moto, Options, Webhook, eventually};
+use test_bed::{Cluster, Listener, Moto, Options, Product, Webhook, eventually, unique};
 
 use super::payloads::sqs;
 use super::{fenced, forwarder, logged, message, relay_in_place, wire_to_apiserver};
@@ -212,6 +213,51 @@ async fn a_set_up_that_cannot_work_is_refused_at_the_start() -> Result<()> {
             outside.run(&[&["relay"], args].concat()).await?.exited(2)?.stderr,
             &[word],
         );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn wake_scales_the_deployment_in_the_context_that_it_is_given() -> Result<()> {
+    let cluster = Cluster::shared().await?;
+    let api = cluster.admin()?;
+    let name = unique("on-demand");
+    let deployments = |namespace| format!("/apis/apps/v1/namespaces/{namespace}/deployments");
+    let labels = json!({"app": name});
+    let pod = json!({"containers": [{"name": "relay", "image": "relay"}]});
+    let deployment = json!({"metadata": {"name": name}, "spec": {
+        "replicas": 0,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    }});
+    let mut kubeconfig: Value = serde_json::from_slice(&fs::read(cluster.admin_kubeconfig()?)?)?;
+    let mut contexts = Vec::new();
+    for namespace in ["default", "kube-public"] {
+        api.create(&deployments(namespace), &deployment).await?;
+        let mut context = kubeconfig["contexts"][0]["context"].clone();
+        context["namespace"] = namespace.into();
+        contexts.push(json!({"name": namespace, "context": context}));
+    }
+    kubeconfig["contexts"] = contexts.into();
+    kubeconfig["current-context"] = "default".into();
+
+    let product = Product::new(&kubeconfig.to_string(), "")?;
+    let mut wake = product.spawn(&["wake", &name, "--context", "kube-public"])?;
+    logged(&mut wake, &["scaled up"]).await?;
+    for (namespace, replicas) in [("default", 0), ("kube-public", 1)] {
+        let deployment = api.get(&format!("{}/{name}", deployments(namespace))).await?;
+        assert_eq!(deployment["spec"]["replicas"], replicas, "in {namespace}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_bad_deployment_name_is_not_called_a_node_name() -> Result<()> {
+    let product = Product::new("", "")?;
+    for args in [&["wake", "On_Demand"][..], &["relay", "--scale-to-zero", "On_Demand"]] {
+        let stderr = product.run(args).await?.exited(2)?.stderr;
+        assert_mentions(&stderr, &["On_Demand", "DEPLOYMENT", "lower-case"]);
+        assert!(!stderr.contains("Node"), "{stderr}");
     }
     Ok(())
 }
