@@ -11,7 +11,6 @@ mod certificates;
 mod chart;
 mod check;
 mod cli;
-mod compatibility;
 mod conflicts;
 mod credentials;
 mod doctor;

@@ -21,7 +21,8 @@ pub struct EventSourceMapping {
 impl EventSourceMapping {
     /// Makes a queue, and starts sandboxes of `product` that are told of it as by the Terraform module.
     pub async fn start(moto: &'static Moto, product: &Product) -> Result<Self> {
-        let (queue, mut pollers) = (moto.queue("").await?, JoinSet::new());
+        let queue = moto.queue("").await?;
+        let mut pollers = JoinSet::new();
         let mut product = Product { home: Scratch::new()?, env: product.env.clone() };
         moto.serve(&mut product);
         product.set("TALOS_RECONCILER_QUEUE_URL", &queue);
@@ -36,8 +37,12 @@ async fn poll(moto: &Moto, queue: String, lambda: Lambda) -> Result<()> {
     let account_and_name = url::Url::parse(&queue)?.path().replace('/', ":");
     let arn = format!("arn:aws:sqs:eu-west-1{account_and_name}");
     let record = |message: &Value| {
-        let (id, body) = (&message["MessageId"], &message["Body"]);
-        json!({"messageId": id, "body": body, "eventSource": "aws:sqs", "eventSourceARN": arn})
+        json!({
+            "messageId": message["MessageId"],
+            "body": message["Body"],
+            "eventSource": "aws:sqs",
+            "eventSourceARN": arn,
+        })
     };
     loop {
         let messages = moto.poll(&queue, 5).await?;
@@ -46,8 +51,8 @@ async fn poll(moto: &Moto, queue: String, lambda: Lambda) -> Result<()> {
         }
         let batch = json!({"Records": Vec::from_iter(messages.iter().map(record))});
         let failures = lambda.invoke(&batch).await?["batchItemFailures"].to_string();
-        for message in messages.iter().filter(|it| !failures.contains(&it["MessageId"].to_string()))
-        {
+        let is_done = |message: &&Value| !failures.contains(&message["MessageId"].to_string());
+        for message in messages.iter().filter(is_done) {
             let input = json!({"ReceiptHandle": message["ReceiptHandle"]});
             moto.sqs("DeleteMessage", &queue, input).await?;
         }

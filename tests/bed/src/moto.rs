@@ -15,7 +15,6 @@ const REGION: &str = "eu-west-1";
 
 /// A running moto. Dropping it stops it.
 pub struct Moto {
-    /// Where it listens.
     pub address: SocketAddr,
     _process: Process,
 }
@@ -29,7 +28,8 @@ impl Moto {
 
     /// Starts a private one.
     pub async fn start() -> Result<Self> {
-        let (mut command, address) = (Command::new(programs::python().await?), free_address()?);
+        let mut command = Command::new(programs::python().await?);
+        let address = free_address()?;
         command.args(["-m", "moto.server", "-H", "127.0.0.1", "-p", &address.port().to_string()]);
         // Loading its list of machine images would take seconds.
         command.env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false");
@@ -84,7 +84,7 @@ impl Moto {
 
     /// The bodies of the messages that wait in a queue, up to ten.
     pub async fn receive(&self, queue: &str) -> Result<Vec<String>> {
-        self.poll(queue, 0).await?.iter().map(|it| text(&it["Body"])).collect()
+        self.poll(queue, 0).await?.iter().map(|message| text(&message["Body"])).collect()
     }
 
     /// Up to ten whole messages, for the first of which it waits `seconds`.
@@ -94,7 +94,6 @@ impl Moto {
         Ok(output["Messages"].as_array().cloned().unwrap_or_default())
     }
 
-    /// Sends a message.
     pub async fn send(&self, queue: &str, body: &Value) -> Result<()> {
         self.sqs("SendMessage", queue, json!({"MessageBody": body.to_string()})).await.map(drop)
     }

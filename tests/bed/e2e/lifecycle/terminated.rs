@@ -1,5 +1,6 @@
-//! The reason `terminated`. EC2 is moto.
+//! The reason `terminated`. EC2 is moto, or a stand-in for what moto does not imitate.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,6 +9,7 @@ use test_bed::{Listener, Moto};
 
 use super::*;
 use crate::doctor::doctor;
+use crate::triggers::aws_credentials::sign_in_with_sso;
 use crate::world::{assert_mentions, outcomes};
 
 fn state_change(instance: &str, state: &str) -> Value {
@@ -20,7 +22,7 @@ fn state_change(instance: &str, state: &str) -> Value {
 }
 
 #[tokio::test]
-async fn the_cli_deletes_the_node_of_a_terminated_instance_with_one_aws_right() -> Result<()> {
+async fn the_cli_deletes_the_node_of_a_terminated_instance_with_two_aws_rights() -> Result<()> {
     let (Later { world, _proxy }, moto) =
         (&mut Later::new("terminated").await?, Moto::start().await?);
     moto.serve(&mut world.product);
@@ -28,7 +30,8 @@ async fn the_cli_deletes_the_node_of_a_terminated_instance_with_one_aws_right() 
     let member = join_ec2(world, &instance).await?;
     moto.change_instance("TerminateInstances", &instance).await?;
     switch_off(world, &member).await?;
-    moto.restrict(&mut world.product, &["ec2:DescribeInstances"]).await?;
+    let actions = ["ec2:DescribeInstances", "ec2:DescribeNetworkInterfaces"];
+    moto.restrict(&mut world.product, &actions).await?;
 
     // The keys are in a profile, and the region is only in the providerID.
     let mut take = |variable| world.product.env.remove(variable).unwrap_or_default();
@@ -77,8 +80,8 @@ async fn a_wake_up_deletes_no_more_nodes_than_one_run_may() -> Result<()> {
     let args =
         ["relay", "--scale-to-zero=on-demand", "--idle-timeout=5s", "--max-node-deletions=1"];
     let mut relay = world.product.spawn(&args)?;
-    relay.ready(async |it| it.stderr().contains("scaling to zero").then_some(())).await?;
-    assert_eq!(world.requests()?.iter().filter(|it| it.verb == "delete").count(), 1);
+    relay.ready(async |relay| relay.stderr().contains("scaling to zero").then_some(())).await?;
+    assert_eq!(world.requests()?.iter().filter(|request| request.verb == "delete").count(), 1);
     Ok(())
 }
 
@@ -136,5 +139,105 @@ async fn ec2_is_asked_only_about_a_silent_node_and_only_if_the_reason_is_on() ->
 
     assert_eq!(outcomes(&sweep(world, &["--node-deletion-reasons=terminated"]).await?), ["failed"]);
     assert_eq!(calls.load(Relaxed), 1);
+    Ok(())
+}
+
+const TERMINATED: &str = "i-0123abcf";
+const OTHER: &str = "i-0fedcba9";
+
+/// EC2 while another zone is disrupted, and IAM Identity Center. EC2 knows the instance
+/// `TERMINATED`, and gives the network `interfaces` on a second page, after an empty one.
+async fn disrupted_ec2(interfaces: String) -> Result<Listener> {
+    Listener::start(None, move |request| {
+        let form: HashMap<_, _> = url::form_urlencoded::parse(request.body()).collect();
+        let field = |name: &str| form.get(name).map(|value| &**value);
+        let page = |content: &str| {
+            let action = field("Action").unwrap_or_default();
+            (200, format!("<{action}Response>{content}</{action}Response>"))
+        };
+        let (status, body) = match (field("Action"), field("InstanceId.1"), field("NextToken")) {
+            (Some("DescribeInstances"), Some(TERMINATED), _) => page(&format!(
+                "<reservationSet><item><instancesSet><item><instanceId>{TERMINATED}</instanceId>\
+                 <instanceState><code>48</code><name>terminated</name></instanceState>\
+                 </item></instancesSet></item></reservationSet>"
+            )),
+            (Some("DescribeNetworkInterfaces"), _, None) => {
+                page("<networkInterfaceSet/><nextToken>a+b/c=</nextToken>")
+            }
+            (Some("DescribeNetworkInterfaces"), _, Some("a+b/c=")) => {
+                page(&format!("<networkInterfaceSet>{interfaces}</networkInterfaceSet>"))
+            }
+            _ if request.uri().path() == "/federation/credentials" => {
+                let keys =
+                    json!({"accessKeyId": "a", "secretAccessKey": "b", "sessionToken": "s3cret"});
+                (200, json!({"roleCredentials": keys}).to_string())
+            }
+            _ => {
+                let error = "<Error><Code>Unavailable</Code></Error>";
+                (503, format!("<Response><Errors>{error}</Errors></Response>"))
+            }
+        };
+        async move { Ok(http::Response::builder().status(status).body(body)?) }
+    })
+    .await
+}
+
+fn interface(primary_address: &str, instance: Option<&str>) -> String {
+    let instance = instance.map(|id| format!("<instanceId>{id}</instanceId>")).unwrap_or_default();
+    format!(
+        "<item><privateIpAddress>{primary_address}</privateIpAddress>\
+         <attachment>{instance}</attachment></item>"
+    )
+}
+
+#[tokio::test]
+async fn a_disrupted_zone_stops_no_deletion_and_every_page_is_read() -> Result<()> {
+    let Later { world, _proxy } = &mut Later::new("terminated").await?;
+    let member = join_ec2(world, TERMINATED).await?;
+    switch_off(world, &member).await?;
+
+    let ec2 = disrupted_ec2(interface(&member.ip, Some(OTHER))).await?;
+    Moto::serve_at(ec2.address, &mut world.product);
+    assert_mentions(sweep(world, &[]).await?, &[OTHER, "has the Node's address"]);
+    assert!(exists(world, &member).await?);
+
+    // Its own interface, a load balancer's, and one on which a pod has the address.
+    let not_its_machine = [
+        interface(&member.ip, Some(TERMINATED)),
+        interface(&member.ip, None),
+        interface("192.0.2.1", Some(OTHER)),
+    ];
+    let ec2 = disrupted_ec2(not_its_machine.concat()).await?;
+    Moto::serve_at(ec2.address, &mut world.product);
+    assert_eq!(outcomes(&sweep(world, &[]).await?), ["deleted"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn ec2_is_asked_with_the_credentials_of_an_sso_profile() -> Result<()> {
+    let Later { world, _proxy } = &mut Later::new("terminated").await?;
+    let aws = disrupted_ec2(String::new()).await?;
+    Moto::serve_at(aws.address, &mut world.product);
+    let expiry = Timestamp::now() + Duration::from_hours(1);
+    sign_in_with_sso(&mut world.product, &format!("http://{}", aws.address), expiry)?;
+    switch_off(world, &join_ec2(world, TERMINATED).await?).await?;
+    assert_eq!(outcomes(&sweep(world, &[]).await?), ["deleted"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_the_right_to_check_addresses_the_node_stays_and_doctor_says_so() -> Result<()> {
+    let Later { world, _proxy } = &mut Later::new("terminated").await?;
+    let moto = Moto::start().await?;
+    moto.serve(&mut world.product);
+    let instance = moto.instance().await?;
+    let member = join_ec2(world, &instance).await?;
+    moto.change_instance("TerminateInstances", &instance).await?;
+    moto.restrict(&mut world.product, &["ec2:DescribeInstances"]).await?;
+    doctor(&world.product, "").await?.has("ec2", "warning", &["ec2:DescribeNetworkInterfaces"]);
+
+    switch_off(world, &member).await?;
+    assert_mentions(world.expect_failure(&member).await?, &["ec2:DescribeNetworkInterfaces"]);
+    assert!(exists(world, &member).await?);
     Ok(())
 }

@@ -1,22 +1,28 @@
 //! The Lambda binary through the Runtime API, with every kind of payload.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow};
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use talos_sim::{Credentials, Fault, Machine};
-use test_bed::{Lambda, Wire, function_url_event};
+use test_bed::{Cluster, Lambda, Listener, Moto, Options, Wire, function_url_event};
 
 use super::payloads::{
-    alb, change, event_bridge, function_url, http_api, reference, rest_api, sqs,
+    alb, change, event_bridge, function_url, hint, http_api, reference, rest_api, sqs,
 };
 use super::{fenced, wire_to_apiserver};
 use crate::world::{World, assert_mentions, batch, registrations, result_for};
 
 const TOKEN: &str = "the-bearer-token";
+/// Messages can wait in a queue across an upgrade. These were captured from the relay and then the
+/// admission route of 0.1: each one's message for a Node, and its message for a request. `NAME` and
+/// `UID` stand for the object's.
+const MESSAGES: &str = include_str!("../../../data/messages-v1.jsonl");
 
 async fn with_token(world: &mut World<'_>) -> Result<Lambda> {
     world.product.set("TALOS_RECONCILER_TOKEN_FILE", world.product.home.write("tokens", TOKEN)?);
@@ -237,7 +243,7 @@ async fn short_sweeps_take_the_uninitialised_first_say_what_is_left_and_starve_n
     for _ in 0..20 {
         let deadline = SystemTime::now() + Duration::from_secs(5);
         let report =
-            lambda.invoke_until(&schedule, deadline).await?.map_err(|it| anyhow!("{it}"))?;
+            lambda.invoke_until(&schedule, deadline).await?.map_err(|error| anyhow!("{error}"))?;
         assert!(report["remaining"].as_u64() > Some(0));
         for (name, count) in turns.iter_mut().filter(|(name, _)| result_for(&report, name).is_ok())
         {
@@ -252,4 +258,70 @@ async fn short_sweeps_take_the_uninitialised_first_say_what_is_left_and_starve_n
         assert!(twice <= 2, "some wait, others had two turns: {turns:?}");
     }
     panic!("some were never reached: {turns:?}");
+}
+
+#[tokio::test]
+async fn every_message_of_the_first_wire_format_is_worked_on() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let world = World::running(&cluster, "cloud-node,node-csr-approval").await?;
+    let lambda = world.product.lambda().await?;
+    let deliver = async |message: &str, name: &str, uid: &str| {
+        let message = message.replace("NAME", name).replace("UID", uid);
+        assert_eq!(lambda.invoke(&sqs(&[message])).await?, json!({"batchItemFailures": []}));
+        anyhow::Ok(())
+    };
+    let messages = Vec::from_iter(MESSAGES.lines());
+    assert_eq!(messages.len(), 4);
+    for pair in messages.chunks(2) {
+        let member = world.join().await?;
+        deliver(pair[0], &member.name, world.node(&member).await?.uid()).await?;
+        assert!(world.node(&member).await?.is_released(), "{}", pair[0]);
+
+        let name = member.kubelet.ask_for(&[&member.ip]).await?;
+        let request = world.api.csr(&name).await?;
+        deliver(pair[1], &name, request["metadata"]["uid"].as_str().unwrap_or_default()).await?;
+        let request = world.api.csr(&name).await?;
+        assert_eq!(request["status"]["conditions"][0]["type"], "Approved", "{}", pair[1]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_polled_message_is_deleted_although_sqs_answers_with_an_empty_body() -> Result<()> {
+    let mut world = World::new().await?;
+    let slow = world.join().await?;
+    let waiting = world.join().await?;
+    world.talos.set(&slow.ip, Fault::Down);
+    let message = json!({"Body": hint(&[&waiting.name]).to_string(), "ReceiptHandle": "AQEB-1"});
+    let queued = Arc::new(Mutex::new(vec![message]));
+    let deleted = Arc::new(Mutex::new(Vec::new()));
+    let handles = deleted.clone();
+    let sqs_api = Listener::start(None, move |request| {
+        let queued = queued.clone();
+        let handles = handles.clone();
+        async move {
+            let input: Value = serde_json::from_slice(request.body())?;
+            if request.headers()["x-amz-target"] == "AmazonSQS.DeleteMessage" {
+                handles.lock().push(input["ReceiptHandle"].clone());
+                return Ok(http::Response::new(String::new()));
+            }
+            let message = queued.lock().pop();
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            let output = message.map_or(json!({}), |message| json!({"Messages": [message]}));
+            Ok(http::Response::new(output.to_string()))
+        }
+    })
+    .await?;
+    Moto::serve_at(sqs_api.address, &mut world.product);
+    let queue = format!("http://{}/123456789012/hints", sqs_api.address);
+    world.product.set("TALOS_RECONCILER_QUEUE_URL", queue);
+
+    let lambda = world.product.lambda().await?;
+    let deadline = SystemTime::now() + Duration::from_secs(120);
+    let answer = lambda.invoke_until(&sqs(&[hint(&[&slow.name])]), deadline).await?;
+    assert!(answer.is_ok() && world.node(&waiting).await?.is_released(), "{answer:?}");
+    assert_eq!(*deleted.lock(), ["AQEB-1"]);
+    let log = lambda.process.stderr();
+    assert!(!log.contains("cannot be deleted") && !log.contains("cannot poll"), "{log}");
+    Ok(())
 }

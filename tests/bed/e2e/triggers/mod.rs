@@ -2,7 +2,7 @@
 
 pub mod admission;
 mod alike;
-mod aws_credentials;
+pub mod aws_credentials;
 mod knative;
 mod lambda;
 pub mod payloads;
