@@ -5,9 +5,9 @@ use reconciler_model::names::{check_key, quoted};
 use reconciler_yaml::{Value, Yaml};
 use serde_json::{Value as Json, json};
 
-use crate::problem::{Diagnostic, diagnostic};
+use crate::read::problem::{Diagnostic, diagnostic};
+use crate::read::{Reader, Shape, section, whole, words};
 use crate::settings::LabelValue;
-use crate::shape::{Reader, Shape, section, whole, words};
 
 section! {
     #[derive(Default)]

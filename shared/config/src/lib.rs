@@ -3,37 +3,28 @@
 //! [`Config::parse`] checks and compiles the whole file, so that a mistake stops a command before
 //! any write. For each Node, it only remains to apply the [`Rule`]s to its [`Facts`].
 
-mod facts;
-mod file;
 mod label_selector;
-#[cfg(test)]
-mod optional_tests;
-mod outputs;
 mod pattern;
-mod pci;
-mod problem;
+mod read;
 mod rule;
-mod selector;
 mod semver;
 mod settings;
-mod shape;
 mod template;
 #[cfg(test)]
 mod tests;
-mod values;
 
 use std::collections::BTreeSet;
 
 use reconciler_model::{Needs, OptionalFact};
 
-use crate::file::Form;
+use crate::read::file::Form;
 
-pub use facts::Facts;
-pub use file::schema;
-pub use outputs::{Output, OutputTarget, Override, Rendered};
-pub use problem::{ConfigError, Problem};
+pub use read::file::schema;
+pub use read::problem::{ConfigError, Problem};
 pub use rule::Rule;
-pub use selector::{Expression, Term};
+pub use rule::facts::Facts;
+pub use rule::outputs::{Output, OutputTarget, Override, Rendered};
+pub use rule::selector::{Expression, Term};
 pub use settings::{Enforce, ExternalIp, Global, Identity, LabelValue, Settings, Version};
 pub use template::EmptyFacts;
 
@@ -60,13 +51,13 @@ pub struct Config {
 impl Config {
     /// Reads a config from the bytes of its file.
     pub fn parse(bytes: &[u8]) -> Result<Self, ConfigError> {
-        file::parse(bytes, Form::Config)
+        read::file::parse(bytes, Form::Config)
     }
 
     /// Reads the config that the chart makes of a Helm values file. Lines are those of that file,
     /// except within `configFile`.
     pub fn parse_values(bytes: &[u8]) -> Result<Self, ConfigError> {
-        file::parse(bytes, Form::Values)
+        read::file::parse(bytes, Form::Values)
     }
 
     /// The optional facts that the rules name.

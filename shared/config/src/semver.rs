@@ -8,7 +8,7 @@ use std::fmt;
 use gotmpl::Value;
 use reconciler_model::names::quoted;
 
-use crate::problem::{Diagnostic, diagnostic};
+use crate::read::problem::{Diagnostic, diagnostic};
 
 /// The fields of what the template function `semver` returns.
 pub(crate) const FIELDS: [&str; 7] =

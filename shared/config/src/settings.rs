@@ -8,8 +8,8 @@ use reconciler_model::names::{check_value, quoted};
 use reconciler_yaml::Yaml;
 use serde_json::{Value as Json, json};
 
-use crate::problem::diagnostic;
-use crate::shape::{Reader, Shape, section, words};
+use crate::read::problem::diagnostic;
+use crate::read::{Reader, Shape, section, words};
 
 section! {
     /// Upstream's `global`.

@@ -10,7 +10,7 @@ use reconciler_model::names::quoted;
 use regex_automata::meta::Regex;
 use regex_automata::util::captures::Captures;
 
-use crate::problem::{Diagnostic, diagnostic};
+use crate::read::problem::{Diagnostic, diagnostic};
 
 const MAX_SOURCE: usize = 16 << 10;
 /// The most that one compiled pattern may take.

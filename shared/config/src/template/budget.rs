@@ -11,7 +11,7 @@ use gotmpl::{Result, TemplateError, Value};
 
 use super::Literals;
 use crate::pattern::{self, Pattern};
-use crate::problem::Diagnostic;
+use crate::read::problem::Diagnostic;
 
 /// The maximum output of a template, or of a function in it. It equals the limit for all
 /// annotations of a Node.

@@ -13,7 +13,7 @@ use reconciler_model::names::quoted;
 use super::budget::{self, MAX_TEXT};
 use super::trace;
 use crate::pattern::Pattern;
-use crate::pci::PciFilter;
+use crate::rule::pci::PciFilter;
 use crate::semver::{self, Constraint, Version};
 
 /// Counts a value against the budget, and returns it. A template cannot call this function or the

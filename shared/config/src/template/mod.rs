@@ -23,8 +23,8 @@ pub use trace::EmptyFacts;
 
 use crate::Facts;
 use crate::pattern::Pattern;
-use crate::problem::{Diagnostic, diagnostic};
-use crate::shape::Reader;
+use crate::read::Reader;
+use crate::read::problem::{Diagnostic, diagnostic};
 
 /// The parser recurses for each `else if` with no limit of its own.
 const MAX_ACTIONS: usize = 200;

@@ -16,12 +16,12 @@ use reconciler_model::{FactKind, OptionalFact};
 
 use super::MAIN;
 use super::functions::{COUNT, FACT, FUNCTIONS, SHOW, TAG};
-use crate::facts::{self, GROUPS, TAGS};
 use crate::pattern::Pattern;
-use crate::pci::PciFilter;
-use crate::problem::{Diagnostic, diagnostic, suggest};
+use crate::read::Reader;
+use crate::read::problem::{Diagnostic, diagnostic, suggest};
+use crate::rule::facts::{self, GROUPS, TAGS};
+use crate::rule::pci::PciFilter;
 use crate::semver::{self, Constraint};
-use crate::shape::Reader;
 
 /// Functions that upstream's docs show with the subject first, where its code wants it last.
 const SUBJECT_LAST: [&str; 5] = ["trimPrefix", "trimSuffix", "replace", "hasPrefix", "hasSuffix"];

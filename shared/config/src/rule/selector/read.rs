@@ -6,9 +6,9 @@ use serde_json::Value as Json;
 
 use super::key::OptionalKey;
 use super::{Expression, Term, Test, lint};
-use crate::problem::{Diagnostic, diagnostic};
+use crate::read::problem::{Diagnostic, diagnostic};
+use crate::read::{Reader, Shape, section, whole, words};
 use crate::semver::Constraint;
-use crate::shape::{Reader, Shape, section, whole, words};
 
 section! {
     #[derive(Default)]

@@ -7,9 +7,9 @@ use reconciler_model::{FactKind, OptionalFact};
 
 use super::key::OptionalKey;
 use super::{Expression, Test};
-use crate::facts;
-use crate::problem::{Diagnostic, diagnostic, nearest, suggest};
-use crate::shape::Reader;
+use crate::read::Reader;
+use crate::read::problem::{Diagnostic, diagnostic, nearest, suggest};
+use crate::rule::facts;
 
 /// Talos may add platforms, so we warn only about a near miss.
 const PLATFORMS: [&str; 20] = [

@@ -5,9 +5,9 @@ use reconciler_model::names::quoted;
 use reconciler_model::{FactKind, OptionalFact};
 
 use crate::Facts;
-use crate::facts::entry;
-use crate::pci::PciFilter;
-use crate::problem::{Diagnostic, diagnostic};
+use crate::read::problem::{Diagnostic, diagnostic};
+use crate::rule::facts::entry;
+use crate::rule::pci::PciFilter;
 
 /// `NAME`, or `NAME.PART` for a fact that has several values.
 #[derive(Debug)]

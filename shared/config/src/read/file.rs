@@ -5,11 +5,11 @@ use reconciler_yaml::{Value, Yaml};
 use serde_json::Value as Json;
 
 use crate::Config;
-use crate::problem::{ConfigError, Diagnostic, Problem, diagnostic};
+use crate::read::problem::{ConfigError, Diagnostic, Problem, diagnostic};
+use crate::read::values::{Embedded, embedded};
+use crate::read::{Reader, Shape, section};
 use crate::rule::{self, Rules};
 use crate::settings::{Global, Settings, Version};
-use crate::shape::{Reader, Shape, section};
-use crate::values::{Embedded, embedded};
 
 /// The most that a ConfigMap can hold.
 const MAX_BYTES: usize = 1 << 20;

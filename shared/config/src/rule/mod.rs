@@ -1,14 +1,21 @@
 //! One of `transformations`.
 
+pub(crate) mod facts;
+pub(crate) mod outputs;
+pub(crate) mod pci;
+pub(crate) mod selector;
+#[cfg(test)]
+mod tests;
+
 use reconciler_model::OptionalFact;
 use reconciler_model::names::quoted;
 use reconciler_yaml::Yaml;
 use serde_json::Value as Json;
 
 use crate::Facts;
-use crate::outputs::{Annotations, Labels, Output, Overrides, Taints};
-use crate::selector::{Expression, Term};
-use crate::shape::{Reader, Shape, items, section};
+use crate::read::{Reader, Shape, items, section};
+use crate::rule::outputs::{Annotations, Labels, Output, Overrides, Taints};
+use crate::rule::selector::{Expression, Term};
 
 /// A compiled rule.
 #[derive(Debug)]

@@ -8,8 +8,8 @@ use reconciler_yaml::{Entry, Yaml};
 use serde_json::{Value as Json, json};
 
 use crate::Facts;
-use crate::problem::{Diagnostic, diagnostic, suggest};
-use crate::shape::{Reader, Shape};
+use crate::read::problem::{Diagnostic, diagnostic, suggest};
+use crate::read::{Reader, Shape};
 use crate::template::{EmptyFacts, Template};
 
 /// Taints that Kubernetes sets and removes itself.

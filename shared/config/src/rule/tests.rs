@@ -2,7 +2,7 @@
 
 use reconciler_model::{FactValue, OptionalFact, OptionalFacts, Platform, System};
 
-use super::*;
+use crate::*;
 
 fn parse(version: u8, rule: &str) -> Result<Config, ConfigError> {
     // The version stands last, to show that its place does not matter.

@@ -3,13 +3,17 @@
 //! serde stops at the first error, and has no way to warn. Here reading goes on, so that `check`
 //! can list every problem with its line.
 
+pub(crate) mod file;
+pub(crate) mod problem;
+mod values;
+
 use ipnet::IpNet;
 use reconciler_model::names::quoted;
 use reconciler_yaml::{Entry, Value, Yaml};
 use serde_json::{Value as Json, json};
 
 use crate::pattern::Patterns;
-use crate::problem::{Diagnostic, Problem, diagnostic, suggest};
+use crate::read::problem::{Diagnostic, Problem, diagnostic, suggest};
 
 /// The state of reading one file.
 #[derive(Default)]
@@ -109,11 +113,11 @@ macro_rules! section {
             $($(#[doc = $doc])+ $field_visibility $field: $type,)*
         }
 
-        impl $crate::shape::Shape for $name {
+        impl $crate::read::Shape for $name {
             fn read(
                 key: &str,
                 yaml: &reconciler_yaml::Yaml,
-                reader: &mut $crate::shape::Reader,
+                reader: &mut $crate::read::Reader,
             ) -> Option<Self> {
                 let mut section = Self::default();
                 let retired: &[&[(&str, &str)]] = &[$($retired)?];
@@ -134,7 +138,7 @@ macro_rules! section {
 
             fn schema() -> serde_json::Value {
                 let retired: &[&[(&str, &str)]] = &[$($retired)?];
-                $crate::shape::object(
+                $crate::read::object(
                     &[$((&[$key $(, $alias)*], concat!($($doc),+), <$type>::schema())),*],
                     &retired.concat(),
                 )
@@ -158,15 +162,15 @@ macro_rules! words {
             $($(#[$variant_attribute])* $variant,)*
         }
 
-        impl $crate::shape::Shape for $name {
+        impl $crate::read::Shape for $name {
             fn read(
                 key: &str,
                 yaml: &reconciler_yaml::Yaml,
-                reader: &mut $crate::shape::Reader,
+                reader: &mut $crate::read::Reader,
             ) -> Option<Self> {
                 match String::read(key, yaml, reader)?.as_str() {
                     $($word => Some(Self::$variant),)*
-                    other => reader.error(yaml.line, $crate::shape::unknown_word(key, other, &[$($word),*])),
+                    other => reader.error(yaml.line, $crate::read::unknown_word(key, other, &[$($word),*])),
                 }
             }
 

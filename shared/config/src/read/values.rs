@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use reconciler_yaml::{Entry, Value, Yaml};
 
-use crate::problem::{Diagnostic, diagnostic};
+use crate::read::problem::{Diagnostic, diagnostic};
 
 /// Where the values keep the config.
 pub(crate) enum Embedded {

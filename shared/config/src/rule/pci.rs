@@ -3,7 +3,7 @@
 use gotmpl::Value;
 use reconciler_model::names::quoted;
 
-use crate::problem::{Diagnostic, diagnostic};
+use crate::read::problem::{Diagnostic, diagnostic};
 
 /// For each part of a filter: the device's field, its valid lengths, and the error message for a
 /// wrong length.
