@@ -49,8 +49,8 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         Err(ConfigError { errors, warnings }) => (0, errors, warnings),
     };
 
-    let (error_count, warning_count) =
-        (counted(errors.len(), "error"), counted(warnings.len(), "warning"));
+    let error_count = counted(errors.len(), "error");
+    let warning_count = counted(warnings.len(), "warning");
     let passes = errors.is_empty() && (warnings.is_empty() || !args.strict);
     match args.output.format {
         Format::Json => print_json(&json!({"file": name, "errors": errors, "warnings": warnings}))?,

@@ -1,9 +1,9 @@
 //! The config file: upstream's `ccm-config.yaml`, with our own settings under `reconciler`.
 //!
-//! [`Config::parse`] checks and compiles the whole file, so that a mistake stops a command before
-//! any write. For each Node, it only remains to apply the [`Rule`]s to its [`Facts`].
+//! [`Config::parse`] checks and compiles the whole file. Whatever would be ignored, or can be
+//! proved pointless, is an error, so that a mistake stops a command before any write. For each
+//! Node, it only remains to apply the [`Rule`]s to its [`Facts`].
 
-mod label_selector;
 mod pattern;
 mod read;
 mod rule;
@@ -17,20 +17,14 @@ use std::collections::BTreeSet;
 
 use reconciler_model::{Needs, OptionalFact};
 
-use crate::read::file::Form;
-
 pub use read::file::schema;
 pub use read::problem::{ConfigError, Problem};
-pub use rule::Rule;
 pub use rule::facts::Facts;
 pub use rule::outputs::{Output, OutputTarget, Override, Rendered};
 pub use rule::selector::{Expression, Term};
-pub use settings::{Enforce, ExternalIp, Global, Identity, LabelValue, Settings, Version};
+pub use rule::{Rule, RuleError};
+pub use settings::{Enforce, ExternalIp, Global, Identity, LabelValue, LinkPattern, Settings};
 pub use template::EmptyFacts;
-
-/// The former name of [`OutputTarget`].
-#[deprecated(note = "renamed to OutputTarget")]
-pub type Target = OutputTarget;
 
 /// A checked config. The default is what an empty file gives.
 #[derive(Debug, Default)]
@@ -38,31 +32,28 @@ pub struct Config {
     /// False without a file, and for a file with no YAML content. Only a config that is given
     /// removes what rules once set.
     pub is_given: bool,
-    /// Upstream's settings.
     pub global: Global,
     /// Upstream's `transformations`, in order.
     pub rules: Vec<Rule>,
-    /// Our own settings.
     pub reconciler: Settings,
-    /// The problems that do not stop the file from loading.
     pub warnings: Vec<Problem>,
 }
 
 impl Config {
-    /// Reads a config from the bytes of its file.
     pub fn parse(bytes: &[u8]) -> Result<Self, ConfigError> {
-        read::file::parse(bytes, Form::Config)
+        read::file::parse(bytes, read::file::config)
     }
 
     /// Reads the config that the chart makes of a Helm values file. Lines are those of that file,
     /// except within `configFile`.
     pub fn parse_values(bytes: &[u8]) -> Result<Self, ConfigError> {
-        read::file::parse(bytes, Form::Values)
+        read::file::parse(bytes, read::values::config)
     }
 
     /// The optional facts that the rules name.
     pub fn optional_facts(&self) -> BTreeSet<OptionalFact> {
-        self.rules.iter().flat_map(Rule::optional_facts).collect()
+        let is_used = |fact: &OptionalFact| self.rules.iter().any(|rule| rule.uses(*fact));
+        OptionalFact::ALL.iter().copied().filter(is_used).collect()
     }
 
     /// The facts that planning with this config depends on.

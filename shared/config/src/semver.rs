@@ -14,6 +14,9 @@ use crate::read::problem::{Diagnostic, diagnostic};
 pub(crate) const FIELDS: [&str; 7] =
     ["Major", "Minor", "Patch", "Prerelease", "Metadata", "Original", "String"];
 
+/// The search for a version that meets some constraints takes quadratic time.
+const MAX_BOUNDS: usize = 64;
+
 /// Longer operators come first, so that `>=` is not read as `>`.
 const OPERATORS: [(&str, Operator); 11] = [
     (">=", Operator::AtLeast),
@@ -30,7 +33,7 @@ const OPERATORS: [(&str, Operator); 11] = [
 ];
 
 /// A version. In a constraint, it may lack numbers: `1.12` and `1.12.x` both have two.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Version {
     /// Major, minor and patch. A missing number is 0.
     numbers: [u32; 3],
@@ -62,7 +65,8 @@ impl Version {
 
     /// A prerelease comes before its release. Within a prerelease, numbers come before words.
     fn precedence(&self) -> impl Ord {
-        let identifiers = self.prerelease.split('.').map(|it| it.parse::<u64>().map_err(|_| it));
+        let identifiers =
+            self.prerelease.split('.').map(|word| word.parse::<u64>().map_err(|_| word));
         (self.numbers, self.prerelease.is_empty(), Vec::from_iter(identifiers))
     }
 
@@ -88,8 +92,9 @@ pub(crate) fn text_of(value: &Value) -> Option<&Value> {
 /// Splits off what follows `separator`, which must be identifiers with dots between them.
 fn split_suffix(text: &str, separator: char) -> Option<(&str, &str)> {
     let Some((rest, suffix)) = text.split_once(separator) else { return Some((text, "")) };
-    let is_identifier =
-        |it: &str| !it.is_empty() && it.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
+    let is_identifier = |word: &str| {
+        !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    };
     suffix.split('.').all(is_identifier).then_some((rest, suffix))
 }
 
@@ -148,10 +153,30 @@ impl Constraint {
         Ok(Self { source: source.into(), alternatives })
     }
 
+    /// False only if no version meets all `constraints`. The lowest release that does is 0.0.0, a
+    /// bound, or the next patch, minor or major release after a bound.
+    pub(crate) fn can_all_hold(constraints: &[&Self]) -> bool {
+        let comparisons = constraints.iter().flat_map(|each| &each.alternatives).flatten();
+        let bounds: Vec<_> = comparisons.map(|Comparison(_, bound)| bound).collect();
+        if bounds.len() > MAX_BOUNDS || bounds.iter().any(|bound| !bound.prerelease.is_empty()) {
+            return true;
+        }
+        let candidates = bounds.iter().flat_map(|bound| {
+            let [major, minor, patch] = bound.numbers;
+            let next = bound.numbers.map(|number| number.saturating_add(1));
+            [[major, minor, patch], [major, minor, next[2]], [major, next[1], 0], [next[0], 0, 0]]
+        });
+        candidates.chain([[0; 3]]).any(|numbers| {
+            let version = Version { numbers, ..Version::default() };
+            constraints.iter().all(|constraint| constraint.allows(&version))
+        })
+    }
+
     /// A prerelease passes only an alternative that mentions one, such as `>=1.12-0`.
     pub(crate) fn allows(&self, version: &Version) -> bool {
         self.alternatives.iter().any(|all| {
-            let takes_prereleases = all.iter().any(|it| !it.1.prerelease.is_empty());
+            let takes_prereleases =
+                all.iter().any(|Comparison(_, bound)| !bound.prerelease.is_empty());
             (takes_prereleases || version.prerelease.is_empty())
                 && all.iter().all(|comparison| comparison.allows(version))
         })

@@ -5,6 +5,7 @@ use reconciler_model::{Platform, System};
 use super::*;
 
 const VERSION_1: &str = include_str!("../../../tests/data/config-v1.yaml");
+const VERSION_2: &str = include_str!("../../../tests/data/config-v2.yaml");
 
 fn config(yaml: &str) -> Config {
     Config::parse(yaml.as_bytes()).unwrap()
@@ -15,7 +16,7 @@ fn rule(body: &str) -> String {
 }
 
 fn selecting(expressions: &str) -> String {
-    rule(&format!("nodeSelector: [matchExpressions: [{expressions}]]"))
+    rule(&format!("nodeSelector: [matchExpressions: [{expressions}]]\n  labels: {{a: b}}"))
 }
 
 #[track_caller]
@@ -23,12 +24,52 @@ fn assert_one(problems: &[Problem], words: &str) {
     assert!(matches!(problems, [one] if one.to_string().contains(words)), "{words}: {problems:#?}");
 }
 
+#[track_caller]
+fn assert_refused(yaml: &str, words: &str) {
+    assert_one(&Config::parse(yaml.as_bytes()).expect_err(yaml).errors, words);
+}
+
 #[test]
-fn a_file_that_says_nothing_is_the_default() {
-    let nulls = "global: {clusterName: ~, preferIPv6: null}\ntransformations:\n-\nreconciler:\n  \
+fn only_a_file_with_content_is_given() {
+    let nulls = "global: {clusterName: ~, preferIPv6: null}\ntransformations:\nreconciler:\n  \
                  version:\n  nodeSelector:\n  waitForMetadata:\n  externalIP: {excludeLinks: }";
-    for yaml in ["", "\u{feff}", "# none\r\n", "---\n...\n", "global:", "{}", "~", nulls] {
-        assert_eq!(format!("{:?}", config(yaml)), format!("{:?}", Config::default()), "{yaml}");
+    let empty = ["", " \n", "\u{feff}", "# none\r\n", "---\n...\n", "---\n---", "~"];
+    let given = ["global:", "{}", "transformations: []", "---\n{}\n---\n# end", nulls];
+    for yaml in empty.into_iter().chain(given) {
+        let expected = Config { is_given: given.contains(&yaml), ..Config::default() };
+        assert_eq!(format!("{:?}", config(yaml)), format!("{expected:?}"), "{yaml}");
+    }
+}
+
+#[test]
+fn version_2_loads_whole_and_the_version_changes_nothing() {
+    let loaded = config(VERSION_2);
+    assert_eq!(loaded.warnings, []);
+    assert_eq!(Vec::from_iter(loaded.optional_facts()), OptionalFact::ALL);
+    assert_eq!(loaded.global.cluster_name.as_deref(), Some("lab"));
+    let rule = &loaded.rules[0];
+    assert_eq!((rule.terms.len(), rule.outputs.len(), rule.discovers), (2, 8, true));
+    let settings = &loaded.reconciler;
+    assert_eq!((settings.identity, settings.wait_for_metadata), (Identity::NameOrUuid, false));
+    assert_eq!(settings.enforce, [Enforce::Taints, Enforce::Topology]);
+    for version in ["version: 1", ""] {
+        let other = config(&VERSION_2.replace("version: 2", version));
+        assert_eq!(format!("{other:?}"), format!("{loaded:?}"));
+    }
+}
+
+#[test]
+fn a_taint_is_for_start_up_by_its_place_or_by_its_key() {
+    for (body, startup) in [
+        ("startupTaints: {example.com/a: NoSchedule}", true),
+        ("taints: {node.cilium.io/agent-not-ready: 'true:NoExecute'}", true),
+        ("taints: {ebs.csi.aws.com/agent-not-ready: NoExecute}", true),
+        ("taints: {karpenter.sh/unregistered: NoExecute}", true),
+        ("taints: {readiness.k8s.io/network: NoSchedule}", true),
+        ("taints: {example.com/not-ready: NoSchedule}", false),
+        ("labels: {node.cilium.io/agent-not-ready: a}", false),
+    ] {
+        assert_eq!(config(&rule(body)).rules[0].outputs[0].startup, startup, "{body}");
     }
 }
 
@@ -123,13 +164,14 @@ fn an_error_names_its_line_its_rule_and_a_way_out() {
         (rule("platformMetadata: {tags: a}"), "cannot set"),
         ("global: {clusterName: my cluster}".into(), "not a label value"),
         ("reconciler: {enforce: [taint]}".into(), "did you mean taints?"),
-        ("reconciler: {nodeSelector: {pool: a}}".into(), "no known key"),
+        ("reconciler: {nodeSelector: {pool: a}}".into(), "use one of matchLabels"),
         ("reconciler: {externalIP: {excludeCIDRs: [192.0.2.1]}}".into(), "ADDRESS/LENGTH"),
         ("transformations: 7\nreconciler: {version: 3}".into(), "version 3, and this program"),
         ("apiVersion: v1\nkind: ConfigMap\ndata: {a: b}".into(), "a whole ConfigMap"),
         ("kind: ServiceAccount\n---\nkind: ConfigMap".into(), "a whole ConfigMap"),
         ("---\n  global:\ntransformations: []".into(), "line 3: bad YAML"),
         ("global:\n  clusterName:\u{a0}a\n  preferIPv6: true".into(), "no-break spaces"),
+        ("```yaml\nglobal:\n```".into(), "code fence"),
         (
             rule(&format!(
                 "annotations: {{a: &a '{{{{ 1 }}}}{}', b: *a, c: *a, d: *a, e: *a}}",
@@ -140,56 +182,143 @@ fn an_error_names_its_line_its_rule_and_a_way_out() {
         ("- labels: {a: b}".into(), "expected a map, found a list"),
         ("#".repeat((1 << 20) + 1), "1 MiB"),
     ] {
-        assert_one(&Config::parse(yaml.as_bytes()).unwrap_err().errors, words);
+        assert_refused(&yaml, words);
     }
 }
 
 #[test]
-fn what_is_ignored_or_cannot_match_is_warned_of() {
+fn what_would_be_ignored_is_refused() {
     for (yaml, words) in [
-        (
-            "transformation: []".into(),
-            "line 1: the unknown key \"transformation\" is ignored; did you mean transformations?",
-        ),
-        ("global: {approveNodeCSR: true}".into(), "node-csr-approval"),
-        ("global: {endpoints: [a]}".into(), "TALOS_ENDPOINTS"),
-        ("global: {skipForeignNode: }".into(), "reconciler.nodeSelector"),
-        ("global:\n---\nglobal:".into(), "line 3: only the first"),
-        ("global:\n---\na: 1\na: 2".into(), "line 4: only the first"),
-        (rule("features: {publicIpDiscovery: true}"), "did you mean publicIPDiscovery?"),
-        (rule("platformMetadata: {hostname: a}"), "cannot set"),
-        (rule("platformMetadata: {zones: a}"), "did you mean Zone?"),
-        (rule("platformMetadata: {providerID: }"), "wait"),
-        (rule(r#"labels: {a: '{{ trimSuffix .Zone "a" }}'}"#), "put the fact last"),
-        (rule("labels: {kubernetes.io/hostname: a}"), "belongs to the kubelet"),
-        (selecting(""), "can never match"),
-        (
-            selecting("{key: topology.kubernetes.io/zone, operator: Exists}"),
-            "not the Node's labels: did you mean Zone?",
-        ),
-        (selecting("{key: platform, operator: In, values: [AWS]}"), "did you mean aws?"),
-        (selecting("{key: spot, operator: In, values: [yes]}"), "either true or false"),
-        (selecting("{key: hostname, operator: DoesNotExist}"), "every machine has"),
-        (selecting("{key: zone, operator: In, values: ['']}"), "use DoesNotExist"),
-        (
-            selecting(
-                "{key: zone, operator: In, values: [a]}, {key: Zone, operator: In, values: [b]}",
-            ),
-            "separate terms",
-        ),
-        (
-            selecting(
-                "{key: zone, operator: Gt, values: [1]}, {key: zone, operator: Lt, values: [2]}",
-            ),
-            "between",
-        ),
-        (
-            selecting("{key: zone, operator: DoesNotExist}, {key: zone, operator: Exists}"),
-            "absent fact",
-        ),
+        ("transformation: []", r#"line 1: unknown key "transformation"; did you mean transfo"#),
+        ("Global: {}", "did you mean global?"),
+        ("enforce: [taints]", "it belongs at reconciler.enforce"),
+        ("global: {transformations: []}", "it belongs at transformations"),
+        ("global: {x-a: b}", "unknown key"),
+        ("global: {preferIPv6: true, PreferIPv6: false}", "preferIPv6 is given twice"),
+        ("global:\n---\nglobal:", "line 3: the file must be one YAML document"),
+        ("transformations:\n-", "found nothing"),
+        ("transformations: [{}]", "sets nothing"),
+        ("reconciler: {externalIP: {excludeLinks: ['*.100']}}", "matches no link"),
     ] {
-        assert_one(&config(&yaml).warnings, words);
+        assert_refused(yaml, words);
     }
+    for (body, words) in [
+        ("nodeSelectors: []", "did you mean nodeSelector?"),
+        ("matchExpressions: []", "at transformations[].nodeSelector[].matchExpressions"),
+        ("publicIPDiscovery: true", "at transformations[].features.publicIPDiscovery"),
+        ("nodeSelector:\n  labels: {a: b}", "line 3, rule 1 \"web\": nodeSelector has no value"),
+        ("nodeSelector: [~]", "found nothing"),
+        ("labels: {}", "sets nothing"),
+        ("features: {publicIpDiscovery: true}", "did you mean publicIPDiscovery?"),
+        ("features: {publicIPDiscovery: false}", "turns nothing off"),
+        ("platformMetadata: {hostname: a}", "cannot set"),
+        ("platformMetadata: {InstanceID: a}", "cannot set"),
+        ("platformMetadata: {zones: a}", "did you mean Zone?"),
+        ("platformMetadata: {zone: a, Zone: b}", "Zone is given twice"),
+        ("platformMetadata: {spot: yes}", "write true or false"),
+        ("platformMetadata: {providerID: }", "wait"),
+        ("taints: {a: NoSchedule}\n  startupTaints: {a: NoSchedule}", "taint a is given twice"),
+        ("taints: {a: '{{ .Zone }}:NoSchedul'}", "did you mean NoSchedule?"),
+        ("labels:\n    a: |\n      {{ .Zone }}", r#"nothing that ends in "\n""#),
+        ("labels: {kubernetes.io/arch: a}", "reserved"),
+    ] {
+        assert_refused(&rule(body), words);
+    }
+}
+
+/// A rule with one term, from tests that are written as `KEY OPERATOR VALUES` with `&` between.
+fn testing(tests: &str) -> String {
+    let expression = |test: &str| {
+        let mut words = test.splitn(3, ' ');
+        let [key, operator, values] = [(); 3].map(|()| words.next().unwrap_or_default());
+        format!("{{key: '{key}', operator: {operator}, values: [{values}]}}")
+    };
+    selecting(&Vec::from_iter(tests.split(" & ").map(expression)).join(", "))
+}
+
+#[test]
+fn a_term_that_cannot_mean_what_it_says_is_refused() {
+    assert_refused(&selecting(""), "can never match");
+    for (tests, words) in [
+        ("hostnam DoesNotExist", "did you mean Hostname?"),
+        ("topology.kubernetes.io/zone Exists", "not the Node's labels: did you mean Zone?"),
+        ("tag.team Exists", "did you mean Tags?"),
+        ("tags. Exists", "write tags.NAME"),
+        ("zone In a, null", "found nothing"),
+        ("zone In ''", "use DoesNotExist"),
+        ("platform In metal, AWS", "did you mean aws?"),
+        ("platform NotIn hetzner", "hcloud"),
+        ("spot NotIn yes", "either true or false"),
+        ("spot NotIn true, false", "either true or false"),
+        ("machineType In control-plane", "did you mean controlplane?"),
+        ("machineType Regexp master", "either controlplane or worker"),
+        ("talosVersion In 1.12.6", "such as v1.12.6"),
+        ("talosVersion Gt 1", "use Semver"),
+        ("talosVersion Semver '>=1.13, <1.10'", "no version meets"),
+        ("talosVersion Semver '>1.12' & talosVersion Semver '<1.13'", "no version meets"),
+        ("pciDevices.10de In H100", "number of devices"),
+        ("pciDevices.10de Lt 0", "no possible number"),
+        ("pciDevices.10de Exists & pciDevices.0x10DE DoesNotExist", "no possible number"),
+        ("hostname DoesNotExist", "every machine has"),
+        ("hostname Regexp '/^web/'", "matches no value"),
+        ("hostname Regexp 'web$-1'", "matches no value"),
+        ("zone Regexp '^$'", "matches no value"),
+        ("zone In a & Zone In b", "separate terms"),
+        ("zone Gt 1 & zone Lt 2", "between"),
+        ("zone DoesNotExist & zone Exists", "absent fact"),
+    ] {
+        assert_refused(&testing(tests), words);
+    }
+}
+
+#[test]
+fn what_is_odd_and_can_work_loads() {
+    let terms = [
+        "tags.a In '' & tags.A In b",
+        "tags.a Regexp '^$'",
+        "zone Regexp '^$|^a$' & region Regexp '(?m)a$\\n^b' & hostname Regexp 'a*^'",
+        "platform Regexp '^newcloud$'",
+        "talosVersion Semver '>1.12.6, <1.12.8' & talosVersion Semver '!=1.11'",
+        "talosVersion Semver '>1.12.0-rc.1, <1.12.0' & version Semver '<0.0.1'",
+        "pciDevices In 0 & instanceID Lt 0",
+    ];
+    let others = [
+        "x-a: &a {a: b}\n.b: &b {labels: *a}\ntransformations: [*b]".into(),
+        rule("nodeSelector: []\n  labels:\n  features: {publicIPDiscovery: true}"),
+        rule("labels:\n    a: |\n      {{ .Zone -}}\n  taints: {a: 'No{{ `Sche` }}dule'}"),
+    ];
+    for yaml in terms.map(testing).into_iter().chain(others) {
+        assert_eq!(config(&yaml).warnings, [], "{yaml}");
+    }
+}
+
+#[test]
+fn what_is_retired_or_doubtful_is_warned_of() {
+    for (yaml, words) in [
+        ("global: {approveNodeCSR: true}", "node-csr-approval"),
+        ("global: {endpoints: [a]}", "TALOS_ENDPOINTS"),
+        ("global: {skipForeignNode: }", "reconciler.nodeSelector"),
+        (&rule("labels: {kubernetes.io/hostname: a}"), "belongs to the kubelet"),
+        (&rule(r#"labels: {a: '{{ trimSuffix .Zone "a" }}'}"#), "put the fact last"),
+    ] {
+        assert_one(&config(yaml).warnings, words);
+    }
+}
+
+#[test]
+fn values_must_quote_what_helm_does_not_read_as_text() {
+    let errors = |entry: String| {
+        let values = rule(&format!("annotations: {{{entry}}}"));
+        Config::parse_values(values.as_bytes()).err().map(|error| error.errors).unwrap_or_default()
+    };
+    for text in "1.10 007 7 -1 1e3 1_000 0x1F 0o7 .5 .inf yes Off n True".split(' ') {
+        assert_one(&errors(format!("a: {text}")), &format!("quote it: \"{text}\""));
+        assert_eq!(errors(format!("a: '{text}'")), []);
+    }
+    for text in "true 1.2.3 10de 1e999 inf 2024-01-01 1:30 _1".split(' ') {
+        assert_eq!(errors(format!("a: {text}")), []);
+    }
+    assert_one(&errors("on: a".into()), "Helm reads on as a boolean");
 }
 
 #[test]
@@ -198,15 +327,16 @@ fn no_text_causes_a_panic_or_a_message_of_several_lines() {
         .split(' ')
         .chain([" ", "\n", "\t", "\r", "\0", "\n  - "])
         .collect();
-    let (platform, system) =
-        (Platform { zone: "é".into(), ..Platform::default() }, System::default());
+    let platform = Platform { zone: "é".into(), ..Platform::default() };
+    let system = System::default();
     let mut loaded = 0;
     for seed in 0..6000 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let gap = if rng.bool() { " " } else { "" };
         let noise: Vec<_> =
             (0..rng.usize(1..7)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
-        let (noise, at) = (noise.join(gap), rng.usize(..VERSION_1.len()));
+        let noise = noise.join(gap);
+        let at = rng.usize(..VERSION_1.len());
         let quoted = |text: String| serde_json::Value::from(text).to_string();
         let yaml = match seed % 3 {
             0 => {
@@ -221,11 +351,14 @@ fn no_text_causes_a_panic_or_a_message_of_several_lines() {
         let config = Config::parse(yaml.as_bytes());
         let problems =
             config.as_ref().map_or_else(|error| &error.errors, |config| &config.warnings);
-        assert!(problems.iter().all(|it| !it.to_string().contains(['\n', '\r'])), "seed {seed}");
+        assert!(
+            problems.iter().all(|problem| !problem.to_string().contains(['\n', '\r'])),
+            "seed {seed}"
+        );
         for rule in config.iter().flat_map(|config| &config.rules) {
             let facts = Facts::new(&platform, &system);
             _ = rule.matches(&facts);
-            rule.outputs.iter().for_each(|output| _ = output.render(&facts));
+            rule.outputs.iter().for_each(|output| _ = output.evaluate(&facts));
             loaded += 1;
         }
     }

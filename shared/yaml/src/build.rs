@@ -26,8 +26,6 @@ pub struct Error {
     pub message: String,
     /// Whether the cause is text after a closing quote, or an escape that YAML does not have.
     pub is_quoting: bool,
-    /// The documents that were complete before it.
-    pub before: Vec<Yaml>,
     /// The document up to the error.
     pub partial: Option<Yaml>,
 }
@@ -44,8 +42,8 @@ pub fn documents(text: &str) -> Result<Vec<Yaml>, Error> {
             },
             Err(error) => (error.marker().line(), error.info(), is_quoting(error.kind())),
         };
-        let before = std::mem::take(&mut builder.documents);
-        return Err(Error { line, message, is_quoting, before, partial: builder.partial() });
+        builder.documents.clear();
+        return Err(Error { line, message, is_quoting, partial: builder.partial() });
     }
     Ok(builder.documents)
 }
@@ -93,7 +91,11 @@ impl Builder {
                 let value =
                     scalar(&text, style, tag.as_deref()).map_err(|why| (line, why.into()))?;
                 let weight = VALUE_WEIGHT + text.len();
-                self.add(Measured { yaml: Yaml { line, value }, weight, depth: 0 }, anchor);
+                let is_plain = style == ScalarStyle::Plain && tag.is_none();
+                self.add(
+                    Measured { yaml: Yaml { line, value, is_plain }, weight, depth: 0 },
+                    anchor,
+                );
             }
             Event::Alias(anchor) => {
                 let Some(target) = self.anchors.get(&anchor).cloned() else {
@@ -140,7 +142,7 @@ impl Builder {
         } else {
             Value::List(children.into())
         };
-        self.add(Measured { yaml: Yaml { line, value }, weight, depth }, anchor);
+        self.add(Measured { yaml: Yaml { line, value, is_plain: false }, weight, depth }, anchor);
         Ok(())
     }
 
@@ -171,7 +173,9 @@ fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, &'
 
 /// A map's own entries, followed by the entries merged in with `<<` whose keys it does not have.
 fn entries(children: &[Yaml]) -> Result<Vec<Entry>, LineError> {
-    let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut entries = Vec::new();
+    let mut merged = Vec::new();
+    let mut seen = HashSet::new();
     for [key, value] in children.as_chunks().0 {
         let Value::Text(name) = &key.value else {
             return Err((key.line, "a key must be text".into()));
@@ -181,11 +185,18 @@ fn entries(children: &[Yaml]) -> Result<Vec<Entry>, LineError> {
         }
         match (&**name, &value.value) {
             ("<<", Value::Map(_)) => merged.push(value),
-            ("<<", Value::List(maps)) if maps.iter().all(|m| matches!(m.value, Value::Map(_))) => {
+            ("<<", Value::List(maps))
+                if maps.iter().all(|map| matches!(map.value, Value::Map(_))) =>
+            {
                 merged.extend(maps.iter());
             }
             ("<<", _) => return Err((key.line, "<< takes a map, or a list of maps".into())),
-            _ => entries.push(Entry { line: key.line, key: name.clone(), value: value.clone() }),
+            _ => entries.push(Entry {
+                line: key.line,
+                key: name.clone(),
+                is_plain: key.is_plain,
+                value: value.clone(),
+            }),
         }
     }
     let merged = merged.into_iter().flat_map(Yaml::entries);

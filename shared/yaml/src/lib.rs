@@ -15,36 +15,33 @@ pub use build::{Error, documents};
 pub struct Yaml {
     /// The line on which it starts, from 1.
     pub line: usize,
-    /// What it is.
     pub value: Value,
+    /// Whether it is a scalar without quotes or a tag, whose type other readers infer.
+    pub is_plain: bool,
 }
 
-/// The kinds of value.
 #[derive(Clone, Debug)]
 pub enum Value {
     /// Nothing, `~` or `null`.
     Null,
     /// Any other scalar.
     Text(Rc<str>),
-    /// A sequence.
     List(Rc<[Yaml]>),
-    /// A mapping, whose keys are unique.
+    /// The keys are unique.
     Map(Rc<[Entry]>),
 }
 
-/// A key of a mapping, with its value.
 #[derive(Clone, Debug)]
 pub struct Entry {
     /// The key's line.
     pub line: usize,
-    /// The key.
     pub key: Rc<str>,
-    /// The value.
+    /// As [`Yaml::is_plain`], for the key.
+    pub is_plain: bool,
     pub value: Yaml,
 }
 
 impl Yaml {
-    /// Whether there is no value.
     pub fn is_null(&self) -> bool {
         matches!(self.value, Value::Null)
     }
@@ -88,7 +85,6 @@ impl Yaml {
         Some(&entry.value).filter(|value| !value.is_null())
     }
 
-    /// The text of `key`'s value.
     pub fn text_of(&self, key: &str) -> Option<&str> {
         self.get(key)?.text()
     }

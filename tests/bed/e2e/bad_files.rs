@@ -121,6 +121,33 @@ async fn a_wrong_setting_is_quoted() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_config_of_which_a_part_would_be_ignored_writes_nothing() -> Result<()> {
+    let mut world = World::new().await?;
+    let rule = |selector: &str, test: &str| {
+        format!(
+            "transformations:\n- taints: {{a: NoSchedule}}\n  \
+             {selector}: [matchExpressions: [{{{test}}}]]\n"
+        )
+    };
+    let test = "key: hostname, operator: In, values: [db-1]";
+    let valid = rule("nodeSelector", test);
+    for (config, words) in [
+        (rule("nodeSelectors", test), ["line 3", "did you mean nodeSelector?"]),
+        (valid.replace("transformations", "transformation"), ["line 1", "mean transformations?"]),
+        (format!("global: {{}}\n---\n{valid}"), ["line 3", "remove the ---"]),
+        (
+            rule("nodeSelector", "key: hostnam, operator: DoesNotExist"),
+            ["line 3", "did you mean Hostname?"],
+        ),
+    ] {
+        world.product.configure(&config)?;
+        refuses(&world, "ccm-config.yaml", &words).await?;
+        world.product.run(&["check"]).await?.exited(2)?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn serve_does_not_start_with_a_bad_file() -> Result<()> {
     for file in FILES {
         let world = configured().await?;

@@ -88,7 +88,12 @@ async fn a_helm_values_file_is_checked_as_the_chart_reads_it() -> Result<()> {
         ),
         (&format!("{image}config:\n  reconciler: {{identity: uuid}}"), 2, "line 3"),
         ("configFile: |\n  transformations:\n  - lables: {}", 2, "did you mean labels?"),
-        ("{configFile: '{}', transformations: [{}]}", 2, "configFile replaces transformations"),
+        ("{configFile: '{}', transformations: [labels: {a: b}]}", 2, "replaces transformations"),
+        ("{configFile: '{}', config: {reconciler: {enforce: [taints]}}}", 2, "replaces config"),
+        ("configFile: 'transformations: [labels: {a: 1.10}]'", 0, "is valid: 1 rule,"),
+        ("transformations: [labels: {a: 1.10}]", 2, "quote it: \"1.10\""),
+        ("transformation: []", 2, "did you mean transformations?"),
+        (include_str!("../../data/upstream-values.yaml"), 0, "is valid: 1 rule,"),
         ("reconciler: {identity: none}", 2, "goes under `config`"),
         ("kind: HelmRelease", 2, "give only the values"),
     ] {

@@ -31,7 +31,7 @@ pub fn in_omni(number: u8, labels: &[(&str, &str)]) -> impl FnOnce(Machine) -> M
     move |mut machine| {
         let labels = [("omni.sidero.dev/cluster", Omni::CLUSTER)].iter().chain(labels);
         machine.omni_labels = labels.map(|&(key, value)| (key.into(), value.into())).collect();
-        machine.system(|it| it.uuid = format!("42000000-aaaa-4bbb-8ccc-{number:012}"))
+        machine.system(|system| system.uuid = format!("42000000-aaaa-4bbb-8ccc-{number:012}"))
     }
 }
 
@@ -43,14 +43,16 @@ fn reboot(world: &World<'_>, member: &Member, pci_scan: PciScan) {
 
 /// A config with an annotation for each of `facts`.
 fn naming(facts: impl IntoIterator<Item = OptionalFact>) -> String {
-    let templates = facts.into_iter().map(|it| (it.name(), format!("{{{{ .{} }}}}", it.name())));
+    let templates =
+        facts.into_iter().map(|fact| (fact.name(), format!("{{{{ .{} }}}}", fact.name())));
     json!({"transformations": [{"annotations": BTreeMap::from_iter(templates)}]}).to_string()
 }
 
 #[tokio::test]
 async fn a_watch_never_sees_a_gpu_node_released_without_its_taint() -> Result<()> {
     let world = cooking(GPU_RECIPE).await?;
-    let (recorder, member) = (world.api.record_nodes().await?, world.join().await?);
+    let recorder = world.api.record_nodes().await?;
+    let member = world.join().await?;
     let server = world.product.serve(&[]).await?;
     for (scan, evidence) in [(PciScan::NotStarted, "udevd"), (PciScan::Running, "still changing")] {
         reboot(&world, &member, scan);
@@ -85,6 +87,21 @@ async fn a_watch_never_sees_a_gpu_node_released_without_its_taint() -> Result<()
 }
 
 #[tokio::test]
+async fn a_device_taints_its_node_whatever_version_the_config_states() -> Result<()> {
+    let rules = "transformations:
+      - nodeSelector: [matchExpressions: [{key: 'pciDevices.10de:*:03', operator: Exists}]]
+        taints: {nvidia.com/gpu: 'present:NoSchedule'}";
+    let mut world = World::new().await?;
+    for settings in ["", "reconciler: {version: 1}", "reconciler: {version: 2}"] {
+        world.product.configure(&format!("{settings}\n{rules}"))?;
+        let member = world.join_as(gpus).await?;
+        world.expect(&member, "initialized").await?;
+        assert!(world.node(&member).await?.taints().contains(&GPU_TAINT.into()), "{settings}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_dry_run_shows_the_taint_and_writes_nothing() -> Result<()> {
     let world = cooking(GPU_RECIPE).await?;
     world.join_as(gpus).await?;
@@ -106,16 +123,10 @@ async fn only_the_facts_that_a_rule_names_cost_a_call() -> Result<()> {
         "PlatformMetadatas.talos.dev",
         "SystemInformations.hardware.talos.dev",
     ];
-    // In version 1 these keys name no fact, so the first rule never matches.
-    let old = "transformations:
-      - nodeSelector:
-          - matchExpressions: [{key: pciDevices.10de, operator: Exists}]
-          - matchExpressions: [{key: machineType, operator: In, values: [worker]}]
-        taints: {nvidia.com/gpu: 'present:NoSchedule'}
-      - annotations: {all: '{{ len . }}'}";
+    let plain = "transformations: [annotations: {all: '{{ len . }}'}]";
     let mut world = World::new().await?;
     for (config, more) in [
-        (old, None),
+        (plain, None),
         (&naming([OptionalFact::TalosVersion]), None),
         (&naming([OptionalFact::MachineType]), Some(("MachineTypes.config.talos.dev", 1))),
         (&naming([OptionalFact::PciDevices]), Some((PCI, 2))),
@@ -126,7 +137,6 @@ async fn only_the_facts_that_a_rule_names_cost_a_call() -> Result<()> {
         let expected = before.map(|kind| (kind, 1)).into_iter().chain(more);
         let expected = BTreeMap::from_iter(expected.map(|(kind, count)| (kind.to_owned(), count)));
         assert_eq!(world.talos.take_reads(), expected, "{config}");
-        assert!(!world.node(&member).await?.taints().contains(&GPU_TAINT.into()));
     }
     Ok(())
 }
@@ -136,7 +146,7 @@ async fn a_talos_that_is_too_old_fails_its_node_and_still_gets_its_certificate()
     let cluster = test_bed::Cluster::shared().await?;
     let mut world = World::running(cluster, "cloud-node,node-csr-approval").await?;
     world.product.configure(recipe(GPU_RECIPE)?)?;
-    let mut member = world.boot(|it| Machine { pci_scan: PciScan::Unsupported, ..it })?;
+    let mut member = world.boot(|machine| Machine { pci_scan: PciScan::Unsupported, ..machine })?;
     member.kubelet.manifest["status"]["nodeInfo"]["osImage"] = "Talos (v1.7.6)".into();
     member.kubelet.register().await?;
     let csr = member.kubelet.ask_for(&[&member.name, &member.ip]).await?;
@@ -152,9 +162,9 @@ async fn a_talos_that_is_too_old_fails_its_node_and_still_gets_its_certificate()
 #[tokio::test]
 async fn a_container_and_a_board_without_a_pci_bus_do_not_wait() -> Result<()> {
     let world = cooking(GPU_RECIPE).await?;
-    let container = |it: Machine| Machine {
+    let container = |machine: Machine| Machine {
         pci_scan: PciScan::NotStarted,
-        ..it.platform(|it| it.platform = "container".into())
+        ..machine.platform(|platform| platform.platform = "container".into())
     };
     for (member, reads) in [(world.join_as(container).await?, None), (world.join().await?, Some(2))]
     {
@@ -200,13 +210,14 @@ async fn omni_labels_that_cannot_be_read_keep_the_node_and_say_why() -> Result<(
 
 #[tokio::test]
 async fn explain_shows_every_fact_live_and_from_saved_output() -> Result<()> {
-    let (mut world, config) = (World::new().await?, naming(OptionalFact::ALL.iter().copied()));
+    let mut world = World::new().await?;
+    let config = naming(OptionalFact::ALL.iter().copied());
     world.product.configure(&config)?;
     behind_omni(&mut world).await?;
-    let machine = |mut it: Machine| {
-        it.control_plane = true;
-        it.extensions.insert("iscsi-tools".into(), "v0.2.0".into());
-        in_omni(3, &[("site", "ams-1")])(it.pci(0x8086, 0x29c0, 0x0600))
+    let machine = |mut machine: Machine| {
+        machine.control_plane = true;
+        machine.extensions.insert("iscsi-tools".into(), "v0.2.0".into());
+        in_omni(3, &[("site", "ams-1")])(machine.pci(0x8086, 0x29c0, 0x0600))
     };
     let member = world.join_as(machine).await?;
     let live = world.product.run(&["explain", "-o=json", &member.name]).await?.exited(0)?.json()?;
@@ -228,15 +239,17 @@ async fn explain_shows_every_fact_live_and_from_saved_output() -> Result<()> {
 #[tokio::test]
 async fn what_talosctl_prints_gives_the_same_facts_as_the_api() -> Result<()> {
     use OptionalFact::{Extensions, MachineType, PciDevices};
-    let (mut world, config) = (World::new().await?, naming([MachineType, Extensions, PciDevices]));
+    let mut world = World::new().await?;
+    let config = naming([MachineType, Extensions, PciDevices]);
     world.product.configure(&config)?;
     let extensions = [("zfs".into(), "2.10".into())].into();
-    let member = world.join_as(|it| Machine { extensions, ..gpus(it) }).await?;
+    let member = world.join_as(|machine| Machine { extensions, ..gpus(machine) }).await?;
     let live = world.product.run(&["explain", "-o=json", &member.name]).await?.exited(0)?.json()?;
     for format in ["yaml", "json"] {
         let mut facts = String::new();
         for resource in ["platformmetadata", "machinetype", "extensionstatuses", "pcidevices"] {
-            let (talosconfig, args) = (world.talos.talosconfig(), ["get", resource, "-o", format]);
+            let talosconfig = world.talos.talosconfig();
+            let args = ["get", resource, "-o", format];
             facts += &talosctl_at(&member.ip, &talosconfig, &args).await?.exited(0)?.stdout;
         }
         let story: Value = offline(&config, &facts, &[&member.name, "-o=json"]).await?.json()?;
@@ -258,7 +271,7 @@ async fn explain_says_which_saved_facts_are_missing_or_unusable() -> Result<()> 
         let story =
             offline(&naming([fact]), facts, &["web-1", "-o=json"]).await?.exited(code)?.json()?;
         let said = [&story["notes"], &story["error"]["cause"], &story["error"]["remedy"]];
-        let said = said.map(|it| it.as_str().map_or_else(|| it.to_string(), String::from));
+        let said = said.map(|part| part.as_str().map_or_else(|| part.to_string(), String::from));
         assert_mentions(said.join("\n"), &[words]);
     }
     Ok(())

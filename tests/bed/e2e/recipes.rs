@@ -43,11 +43,13 @@ async fn assert_waits(world: &World<'_>, edit: impl FnOnce(Machine) -> Machine) 
 
 #[tokio::test]
 async fn every_recipe_passes_a_strict_check_and_initialises_a_recorded_machine() -> Result<()> {
-    let (mut product, machine) = (Product::new("", "")?, Recording::named("metal")?);
+    let mut product = Product::new("", "")?;
+    let machine = Recording::named("metal")?;
     let headings = Vec::from_iter(RECIPES.lines().filter_map(|line| line.strip_prefix("## ")));
     assert!(!headings.is_empty());
     // The recording has none of the optional facts, so they are added under its `node:`.
-    let asked_at = machine.yaml.lines().find(|it| it.starts_with("node:")).context("no node")?;
+    let asked_at =
+        machine.yaml.lines().find(|line| line.starts_with("node:")).context("no node")?;
     let facts = format!("{}---\n{}", machine.yaml, SAVED.replace("node: 10.0.0.11", asked_at));
     for heading in headings {
         let config = recipe(heading)?;
@@ -62,12 +64,14 @@ async fn every_recipe_passes_a_strict_check_and_initialises_a_recorded_machine()
 #[tokio::test]
 async fn roles_follow_the_hostname() -> Result<()> {
     let world = cooking("Roles by hostname").await?;
-    let web = served(&world, |it| it.platform(|it| it.hostname = "web-07".into())).await?;
+    let web =
+        served(&world, |machine| machine.platform(|platform| platform.hostname = "web-07".into()))
+            .await?;
     assert_eq!(
         [web.label("node-role.kubernetes.io/web"), web.label("example.com/number")],
         [Some(""), Some("07")]
     );
-    assert_eq!(served(&world, |it| it).await?.label("node-role.kubernetes.io/web"), None);
+    assert_eq!(served(&world, |machine| machine).await?.label("node-role.kubernetes.io/web"), None);
     Ok(())
 }
 
@@ -75,8 +79,14 @@ async fn roles_follow_the_hostname() -> Result<()> {
 async fn gpu_machines_are_tainted() -> Result<()> {
     let world = cooking("GPU taints").await?;
     let nodes = [
-        served(&world, |it| aws(it).platform(|it| it.instance_type = "g6.xlarge".into())).await?,
-        served(&world, |it| it.system(|it| it.product_name = "PowerEdge XE9680".into())).await?,
+        served(&world, |machine| {
+            aws(machine).platform(|platform| platform.instance_type = "g6.xlarge".into())
+        })
+        .await?,
+        served(&world, |machine| {
+            machine.system(|system| system.product_name = "PowerEdge XE9680".into())
+        })
+        .await?,
         served(&world, aws).await?,
     ];
     let taint = "nvidia.com/gpu=present:NoSchedule".to_owned();
@@ -94,11 +104,19 @@ async fn nvidia_machines_are_tainted_and_labelled_by_pci_id() -> Result<()> {
     );
     // A management controller's display, and an NVIDIA device that is not a GPU.
     let other =
-        served(&world, |it| it.pci(0x1a03, 0x2000, 0x0300).pci(0x10de, 0x22a3, 0x0680)).await?;
+        served(&world, |machine| machine.pci(0x1a03, 0x2000, 0x0300).pci(0x10de, 0x22a3, 0x0680))
+            .await?;
     assert_eq!(
         (other.label("example.com/gpus"), other.taints().contains(&GPU_TAINT.into())),
         (None, false)
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_node_waits_for_the_agent() -> Result<()> {
+    let node = served(&cooking("Wait for an agent").await?, |machine| machine).await?;
+    assert_mentions(node.taints().join(" "), &["example.com/disks-not-ready"]);
     Ok(())
 }
 
@@ -138,8 +156,10 @@ async fn the_version_labels_follow_an_upgrade() -> Result<()> {
 async fn a_proxmox_vm_gets_its_number() -> Result<()> {
     let world = cooking("Proxmox").await?;
     let vm = |serial: &'static str| {
-        move |it: Machine| {
-            it.system(|it| (it.manufacturer, it.serial_number) = ("QEMU".into(), serial.into()))
+        move |machine: Machine| {
+            machine.system(|system| {
+                (system.manufacturer, system.serial_number) = ("QEMU".into(), serial.into())
+            })
         }
     };
     assert_eq!(
@@ -151,8 +171,9 @@ async fn a_proxmox_vm_gets_its_number() -> Result<()> {
 
 #[tokio::test]
 async fn a_cluster_api_machine_gets_its_uuid() -> Result<()> {
-    let (world, uuid) = (cooking("Cluster API").await?, "4c4c4544-0042-3510-8052-b4c04f4e3732");
-    let node = served(&world, |it| it.system(|it| it.uuid = uuid.into())).await?;
+    let world = cooking("Cluster API").await?;
+    let uuid = "4c4c4544-0042-3510-8052-b4c04f4e3732";
+    let node = served(&world, |machine| machine.system(|system| system.uuid = uuid.into())).await?;
     assert_eq!(node.provider_id(), Some(&*format!("sidero://{uuid}")));
     Ok(())
 }
@@ -161,9 +182,10 @@ async fn a_cluster_api_machine_gets_its_uuid() -> Result<()> {
 async fn a_vsphere_vm_gets_the_uuid_in_its_serial() -> Result<()> {
     let world = cooking("vSphere").await?;
     let vm = |serial: &'static str| {
-        move |it: Machine| {
-            it.platform(|it| it.platform = "vmware".into())
-                .system(|it| it.serial_number = serial.into())
+        move |machine: Machine| {
+            machine
+                .platform(|platform| platform.platform = "vmware".into())
+                .system(|system| system.serial_number = serial.into())
         }
     };
     let node = served(&world, vm("VMware-42 01 02 03 04 05 06 07-08 09 0a 0b 0c 0d 0E 0f")).await?;
@@ -174,19 +196,20 @@ async fn a_vsphere_vm_gets_the_uuid_in_its_serial() -> Result<()> {
 #[tokio::test]
 async fn another_controllers_node_is_left_alone() -> Result<()> {
     let world = cooking("Beside another cloud controller").await?;
-    let mut theirs = world.boot(|it| it)?;
+    let mut theirs = world.boot(|machine| machine)?;
     theirs.kubelet = theirs.kubelet.label("example.com/cloud", "hcloud");
     let before = theirs.kubelet.register().await?;
     world.expect(&theirs, "skipped").await?;
     assert_eq!(world.node(&theirs).await?, before);
-    served(&world, |it| it).await.map(drop)
+    served(&world, |machine| machine).await.map(drop)
 }
 
 #[tokio::test]
 async fn each_function_gives_what_the_manual_says() -> Result<()> {
     let rows =
         include_str!("../../../docs/rules.md").lines().filter(|line| line.starts_with("| `{{"));
-    let (mut templates, mut expected) = (Map::new(), Map::new());
+    let mut templates = Map::new();
+    let mut expected = Map::new();
     for (number, row) in rows.enumerate() {
         let cells: Vec<_> = row.split('`').collect();
         templates.insert(format!("a{number}"), cells[1].into());

@@ -8,15 +8,15 @@ use crate::world::{World, assert_mentions, outcomes, registrations};
 const MODEL: &str = "transformations:\n- name: model\n  labels:\n    model: '{{ .ProductName }}'\n";
 
 fn model(name: &str) -> impl FnOnce(Machine) -> Machine {
-    move |machine| machine.system(|it| it.product_name = name.into())
+    move |machine| machine.system(|system| system.product_name = name.into())
 }
 
 #[tokio::test]
 async fn a_rule_that_is_wrong_for_one_machine_fails_that_node_alone() -> Result<()> {
     let mut world = World::new().await?;
     world.product.configure(MODEL)?;
-    let (bad, good) =
-        (world.join_as(model("{{ .Zone }}")).await?, world.join_as(model("R640")).await?);
+    let bad = world.join_as(model("{{ .Zone }}")).await?;
+    let good = world.join_as(model("R640")).await?;
     let report = world.reconcile(&[&bad.name, &good.name]).await?.exited(1)?.json()?;
     assert_eq!(outcomes(&report), ["failed", "initialized"]);
     assert_mentions(
@@ -49,7 +49,8 @@ async fn rules_are_counted_under_upstreams_names() -> Result<()> {
     let mut world = World::new().await?;
     world.product.configure(MODEL)?;
     let server = world.product.serve(&[]).await?;
-    let (bad, good) = (world.join_as(model("a b")).await?, world.join_as(model("a")).await?);
+    let bad = world.join_as(model("a b")).await?;
+    let good = world.join_as(model("a")).await?;
     server.post("/audit", &registrations(&[&bad, &good])).await?;
     let series = ["errors_total", "duration_seconds_count"];
     let series = series.map(|name| format!("talosccm_transformer_{name}{{type=\"metadata\"}} 1\n"));

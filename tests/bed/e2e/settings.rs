@@ -8,7 +8,7 @@ use test_bed::PROVIDED_IP;
 use crate::world::{World, assert_mentions};
 
 fn early_hcloud(machine: Machine) -> Machine {
-    machine.platform(|it| it.platform = "hcloud".into())
+    machine.platform(|platform| platform.platform = "hcloud".into())
 }
 
 #[tokio::test]
@@ -18,7 +18,9 @@ async fn a_cloud_id_that_is_late_is_waited_for() -> Result<()> {
     assert_eq!(world.expect_failure(&member).await?["retryable"], true);
 
     let loaded = early_hcloud(Machine::metal(&member.name, &[]));
-    world.talos.add(&member.ip, loaded.platform(|it| it.provider_id = "hcloud://7".into()));
+    world
+        .talos
+        .add(&member.ip, loaded.platform(|platform| platform.provider_id = "hcloud://7".into()));
     world.expect(&member, "initialized").await?;
     assert_eq!(world.node(&member).await?.provider_id(), Some("hcloud://7"));
     Ok(())

@@ -141,6 +141,15 @@ fn no_config_does_harm() {
 }
 
 #[test]
+fn no_values_file_does_harm() {
+    let samples = [
+        include_str!("../../data/upstream-values.yaml"),
+        include_str!("../../../infra/chart/values.yaml"),
+    ];
+    fuzz(&samples, |bytes| Config::parse_values(bytes).is_ok());
+}
+
+#[test]
 fn no_talosctl_output_does_harm() {
     let samples = [
         include_str!("../../data/facts.yaml"),

@@ -2,13 +2,15 @@
 
 mod translate;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use reconciler_model::names::quoted;
 use regex_automata::meta::Regex;
+use regex_automata::nfa::thompson::{NFA, State};
 use regex_automata::util::captures::Captures;
+use regex_automata::util::look::Look;
 
 use crate::read::problem::{Diagnostic, diagnostic};
 
@@ -27,6 +29,7 @@ pub(crate) struct Pattern {
     regex: Regex,
     /// Each group's name, from group 1. Go allows names that the regex crate does not.
     names: Vec<String>,
+    matches_some_text: OnceLock<bool>,
 }
 
 impl Pattern {
@@ -44,11 +47,21 @@ impl Pattern {
             let why = syntax.as_deref().and_then(|text| text.rsplit("error: ").next());
             invalid(why.unwrap_or("it takes more than 1 MiB when compiled"))
         })?;
-        Ok(Self { source: source.to_owned(), regex, names })
+        Ok(Self { source: source.to_owned(), regex, names, matches_some_text: OnceLock::new() })
     }
 
     pub(crate) fn is_match(&self, text: &str) -> bool {
         self.regex.is_match(text)
+    }
+
+    /// False only if no text matches, as with `a^` or `^$`.
+    pub(crate) fn can_match(&self, may_be_empty: bool) -> bool {
+        let search = || {
+            let translated = translate::from_go(&self.source).ok();
+            let nfa = translated.and_then(|(pattern, _)| NFA::new(&pattern).ok());
+            nfa.is_none_or(|nfa| matches_some_text(&nfa))
+        };
+        (may_be_empty && self.is_match("")) || *self.matches_some_text.get_or_init(search)
     }
 
     /// What group `number` holds in the first match. Group 0 is the match itself.
@@ -65,7 +78,9 @@ impl Pattern {
         limit: usize,
     ) -> Option<String> {
         let pieces = pieces(replacement);
-        let (mut result, mut end, mut count) = (String::new(), 0, 0);
+        let mut result = String::new();
+        let mut end = 0;
+        let mut count = 0;
         for found in self.regex.captures_iter(text) {
             let span = found.get_match()?.span();
             result += &text[end..span.start];
@@ -99,6 +114,36 @@ impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`", self.source.replace('\n', r"\n"))
     }
+}
+
+/// Searches for a match in a text that is not empty. Nothing comes before a `^` or after a `$`, and
+/// every other assertion is taken to hold.
+fn matches_some_text(nfa: &NFA) -> bool {
+    let mut seen = HashSet::new();
+    let mut pending = vec![(nfa.start_unanchored(), false, false)];
+    while let Some(step @ (state, has_read, is_at_end)) = pending.pop() {
+        if !seen.insert(step) {
+            continue;
+        }
+        let after_byte = |next| (!is_at_end).then_some((next, true, false));
+        let in_place = |next: &_| (*next, has_read, is_at_end);
+        match nfa.state(state) {
+            State::Match { .. } if has_read || !is_at_end => return true,
+            State::Match { .. } | State::Fail => {}
+            State::Look { look: Look::Start, .. } if has_read => {}
+            State::Look { look: Look::End, next } => pending.push((*next, has_read, true)),
+            State::Look { next, .. } | State::Capture { next, .. } => pending.push(in_place(next)),
+            State::Union { alternates } => pending.extend(alternates.iter().map(in_place)),
+            State::BinaryUnion { alt1, alt2 } => pending.extend([alt1, alt2].map(in_place)),
+            State::ByteRange { trans } => pending.extend(after_byte(trans.next)),
+            State::Sparse(ranges) => {
+                pending
+                    .extend(ranges.transitions.iter().filter_map(|range| after_byte(range.next)));
+            }
+            State::Dense(_) => return true,
+        }
+    }
+    false
 }
 
 fn group<'t>(found: &Captures, text: &'t str, number: usize) -> Option<&'t str> {
@@ -151,8 +196,9 @@ impl Patterns {
         let pattern = Pattern::new(source).map(Arc::new);
         // A failed pattern counts too, because it may have been compiled right up to the size
         // limit.
-        self.memory +=
-            pattern.as_ref().map_or(MAX_MEMORY / 4, |p| OVERHEAD + p.regex.memory_usage());
+        self.memory += pattern
+            .as_ref()
+            .map_or(MAX_MEMORY / 4, |pattern| OVERHEAD + pattern.regex.memory_usage());
         self.compiled.insert(source.to_owned(), pattern.clone());
         pattern
     }

@@ -113,7 +113,8 @@ impl<'a> Go<'a> {
         let on: String = "imsU".chars().filter(|c| on.contains(*c) && !off.contains(*c)).collect();
         let off: String = "imsU".chars().filter(|c| off.contains(*c)).collect();
         // `u` is always on, and keeps the list from being empty.
-        let (dash, end) = (if off.is_empty() { "" } else { "-" }, self.next()?);
+        let dash = if off.is_empty() { "" } else { "-" };
+        let end = self.next()?;
         self.out += &format!("(?u{on}{dash}{off}{end}");
         Some(())
     }

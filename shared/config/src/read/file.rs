@@ -1,18 +1,21 @@
 //! The file as a whole: its size, its encoding, its syntax, and whether it is a config at all.
 
-use reconciler_model::text;
-use reconciler_yaml::{Value, Yaml};
-use serde_json::Value as Json;
+use std::sync::LazyLock;
 
+use reconciler_model::text;
+use reconciler_yaml::{Entry, Value, Yaml};
+use serde_json::{Value as Json, json};
+
+use super::problem::{ConfigError, Diagnostic, Problem, diagnostic};
+use super::{Reader, Shape, section};
 use crate::Config;
-use crate::read::problem::{ConfigError, Diagnostic, Problem, diagnostic};
-use crate::read::values::{Embedded, embedded};
-use crate::read::{Reader, Shape, section};
 use crate::rule::{self, Rules};
 use crate::settings::{Global, Settings, Version};
 
 /// The most that a ConfigMap can hold.
 const MAX_BYTES: usize = 1 << 20;
+/// A top-level key that starts so is not read, and can hold anchors.
+const ANCHOR_PREFIXES: [&str; 2] = ["x-", "."];
 
 section! {
     #[derive(Default)]
@@ -31,39 +34,44 @@ pub fn schema() -> Json {
     let mut schema = File::schema();
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "ccm-config.yaml for talos-reconciler".into();
+    schema["patternProperties"] = json!({r"^(x-|\.)": {}});
     schema
 }
 
-/// What kind of file is read.
-#[derive(Clone, Copy)]
-pub(crate) enum Form {
-    Config,
-    Values,
+/// The paths at which a config can have `key`, such as `reconciler.enforce`.
+pub(super) fn paths_of(key: &str) -> Vec<String> {
+    static SCHEMA: LazyLock<Json> = LazyLock::new(File::schema);
+    paths_in(&SCHEMA, key)
 }
 
-pub(crate) fn parse(bytes: &[u8], form: Form) -> Result<Config, ConfigError> {
+fn paths_in(schema: &Json, key: &str) -> Vec<String> {
+    let mut paths = Vec::new();
+    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        paths.extend((name == key).then(|| name.clone()));
+        paths.extend(paths_in(field, key).iter().map(|path| format!("{name}.{path}")));
+        paths.extend(paths_in(&field["items"], key).iter().map(|path| format!("{name}[].{path}")));
+    }
+    paths
+}
+
+/// Makes a config of a file's one document.
+type ReadDocument = fn(&Yaml, &mut Reader) -> Option<Config>;
+
+pub(crate) fn parse(bytes: &[u8], document: ReadDocument) -> Result<Config, ConfigError> {
     let text = decode(bytes).map_err(|Diagnostic { message, hint }| ConfigError {
         errors: vec![Problem { line: None, rule: None, message, hint }],
         warnings: Vec::new(),
     })?;
     let mut reader = Reader::default();
-    let file = read(&text, form, &mut reader);
-    let Reader { mut errors, mut warnings, has_optional_facts, needs_version_2, .. } = reader;
-    // No earlier release could load a template that names an optional fact, so such a file has no
-    // old meaning to preserve. We reject it, because a selector that never matches could leave a
-    // Node without its taint.
-    let severity = if has_optional_facts { &mut errors } else { &mut warnings };
-    severity.extend(needs_version_2);
+    let config = read(&text, document, &mut reader);
+    let Reader { mut errors, mut warnings, .. } = reader;
     for problems in [&mut errors, &mut warnings] {
         problems.sort();
         problems.dedup();
     }
-    match file.filter(|_| errors.is_empty()) {
-        Some(None) => Ok(Config::default()),
-        Some(Some(File { global, rules, reconciler })) => {
-            Ok(Config { is_given: true, global, rules: rules.0, reconciler, warnings })
-        }
-        None => Err(ConfigError { errors, warnings }),
+    match config {
+        Some(config) if errors.is_empty() => Ok(Config { warnings, ..config }),
+        _ => Err(ConfigError { errors, warnings }),
     }
 }
 
@@ -77,59 +85,49 @@ fn decode(bytes: &[u8]) -> Result<String, Diagnostic> {
     text::decode(bytes).map_err(|why| diagnostic(why, "save it as UTF-8"))
 }
 
-/// Gives `Some(None)` for a file with no content.
-fn read(text: &str, form: Form, reader: &mut Reader) -> Option<Option<File>> {
+pub(super) fn read(text: &str, document: ReadDocument, reader: &mut Reader) -> Option<Config> {
     let documents = match reconciler_yaml::documents(text) {
         Ok(documents) => documents,
-        // Upstream never looks beyond the first document.
-        Err(mut error) if !error.before.is_empty() && is_marked_off(text, error.line) => {
-            error.before.push(Yaml { line: error.line, value: Value::Null });
-            error.before
-        }
         Err(error) => {
             reader.rule = error.partial.as_ref().and_then(last_rule);
-            let hint = syntax_hint(&error, text);
-            return reader
-                .error(error.line, diagnostic(format!("bad YAML: {}", error.message), hint));
+            let message = format!("bad YAML: {}", error.message);
+            return reader.error(error.line, diagnostic(message, syntax_hint(&error, text)));
         }
     };
-    let [first, rest @ ..] = &documents[..] else { return Some(None) };
-    let first = &match form {
-        Form::Config => first.clone(),
-        Form::Values => match embedded(first) {
-            Ok(Embedded::Keys(config)) => config,
-            Ok(Embedded::File(text)) => return read(&text, Form::Config, reader),
-            Err(diagnostic) => return reader.error(first.line, diagnostic),
-        },
-    };
-    if let Some(diagnostic) = mistaken_for_config(first, rest) {
-        return reader.error(first.line, diagnostic);
+    match &documents[..] {
+        [] => Some(Config::default()),
+        [only] => document(only, reader),
+        [first, second, ..] => {
+            reader.accept(first.line, documents.iter().try_for_each(refuse_config_map))?;
+            let message = "the file must be one YAML document, and this is another";
+            reader.error::<()>(second.line, diagnostic(message, "remove the --- above it"));
+            document(first, reader)
+        }
     }
-    // The version comes first, because it decides how the rest is read.
-    if let Some(version) = first.get("reconciler").and_then(|settings| settings.get("version")) {
-        Version::read("version", version, reader)?;
-    }
-    if let Some(second) = rest.first() {
-        let message = "only the first YAML document is read, and this is another";
-        reader.warn(second.line, diagnostic(message, "remove the --- above it"));
-    }
-    File::read("the file", first, reader).map(Some)
 }
 
-/// Whether a document marker separates `line` from earlier content. If not, the error is in the
-/// first document.
-fn is_marked_off(text: &str, line: usize) -> bool {
-    let is_marker = |line: &str| line.starts_with("---") || line.starts_with("...");
-    let is_prefix = |line: &&str| {
-        is_marker(line) || line.trim().is_empty() || line.trim().starts_with(['#', '%'])
-    };
-    text.lines().take(line).skip_while(is_prefix).any(is_marker)
+pub(crate) fn config(document: &Yaml, reader: &mut Reader) -> Option<Config> {
+    reader.accept(document.line, refuse_config_map(document))?;
+    if document.get("kind").is_some() || document.get("contexts").is_some() {
+        let message = "this is a manifest or a file of credentials, not a config";
+        return reader.error(document.line, diagnostic(message, "give ccm-config.yaml"));
+    }
+    // In a file of a newer version, every other error would mislead.
+    if let Some(version) = document.get("reconciler").and_then(|settings| settings.get("version")) {
+        Version::read("version", version, reader)?;
+    }
+    let is_read =
+        |entry: &&Entry| !ANCHOR_PREFIXES.iter().any(|start| entry.key.starts_with(start));
+    let entries = reader.entries("the file", document)?.iter().filter(is_read).cloned().collect();
+    let document = Yaml { value: Value::Map(entries), ..document.clone() };
+    let File { global, rules, reconciler } = File::read("the file", &document, reader)?;
+    Some(Config { is_given: true, global, rules: rules.0, reconciler, warnings: Vec::new() })
 }
 
 /// The last rule in a document that could be parsed only in part.
 fn last_rule(partial: &Yaml) -> Option<String> {
     let last = partial.entries().last().filter(|entry| &*entry.key == "transformations")?;
-    let rules: Vec<_> = last.value.items().iter().filter(|rule| !rule.is_null()).collect();
+    let rules = last.value.items();
     Some(rule::title(rules.len(), rules.last()?))
 }
 
@@ -140,6 +138,8 @@ fn syntax_hint(error: &reconciler_yaml::Error, text: &str) -> &'static str {
     } else if error.is_quoting || (line.contains("{{") && line.matches('"').count() > 2) {
         "a value with double quotes or backslashes inside needs single quotes around it: \
          '{{ index .Tags \"team\" }}'"
+    } else if line.starts_with("```") {
+        "remove the Markdown code fence"
     } else if line.starts_with('\t') || line.contains(" \t") {
         "indent with spaces, not tabs"
     } else if text.contains('\u{a0}') {
@@ -151,26 +151,15 @@ fn syntax_hint(error: &reconciler_yaml::Error, text: &str) -> &'static str {
     }
 }
 
-/// Recognizes a manifest. It would load as a config without rules, and Nodes would then be released
-/// without their labels and taints.
-fn mistaken_for_config(first: &Yaml, rest: &[Yaml]) -> Option<Diagnostic> {
-    if ["global", "transformations", "reconciler"].iter().any(|key| first.get(key).is_some()) {
-        return None;
-    }
-    let mut objects =
-        [first].into_iter().chain(rest).chain(first.get("items").map_or(&[][..], Yaml::items));
-    let data = first.get("data").unwrap_or(first);
-    if objects.any(|object| object.text_of("kind") == Some("ConfigMap"))
+/// `kubectl get configmap` prints the config inside an object, or inside a list of objects.
+fn refuse_config_map(document: &Yaml) -> Result<(), Diagnostic> {
+    let items = document.get("items").map_or(&[][..], Yaml::items);
+    let data = document.get("data").unwrap_or(document);
+    if items.iter().chain([document]).any(|object| object.text_of("kind") == Some("ConfigMap"))
         || data.get("ccm-config.yaml").is_some()
     {
         let hint = r"give only its content: kubectl get configmap NAME -o jsonpath='{.data.ccm-config\.yaml}'";
-        Some(diagnostic("this is a whole ConfigMap, not the config inside it", hint))
-    } else if first.get("kind").is_some() || first.get("contexts").is_some() {
-        Some(diagnostic(
-            "this is a manifest or a file of credentials, not a config",
-            "give ccm-config.yaml",
-        ))
-    } else {
-        None
+        return Err(diagnostic("this is a whole ConfigMap, not the config inside it", hint));
     }
+    Ok(())
 }

@@ -5,15 +5,18 @@
 
 pub(crate) mod file;
 pub(crate) mod problem;
-mod values;
+pub(crate) mod values;
+
+use std::str::FromStr;
 
 use ipnet::IpNet;
 use reconciler_model::names::quoted;
 use reconciler_yaml::{Entry, Value, Yaml};
 use serde_json::{Value as Json, json};
+use strum::VariantNames;
 
 use crate::pattern::Patterns;
-use crate::read::problem::{Diagnostic, Problem, diagnostic, suggest};
+use crate::read::problem::{Diagnostic, Problem, diagnostic, nearest, suggest};
 
 /// The state of reading one file.
 #[derive(Default)]
@@ -25,12 +28,8 @@ pub(crate) struct Reader {
     pub(crate) patterns: Patterns,
     /// The length of all templates so far.
     pub(crate) template_bytes: usize,
-    /// Whether the file has `reconciler.version: 2`.
-    pub(crate) is_version_2: bool,
-    /// Whether a template has named an optional fact so far.
-    pub(crate) has_optional_facts: bool,
-    /// The selector keys that would name an optional fact in version 2.
-    pub(crate) needs_version_2: Vec<Problem>,
+    /// Whether Helm parses what is being read, before we get it.
+    is_helm: bool,
 }
 
 impl Reader {
@@ -49,40 +48,64 @@ impl Reader {
         result.map_or_else(|diagnostic| self.error(line, diagnostic), Some)
     }
 
-    pub(crate) fn place(&self, line: usize, Diagnostic { message, hint }: Diagnostic) -> Problem {
+    fn place(&self, line: usize, Diagnostic { message, hint }: Diagnostic) -> Problem {
         Problem { line: Some(line), rule: self.rule.clone(), message, hint }
     }
 
     /// The entries of `yaml`, which must be a map.
     pub(crate) fn entries<'y>(&mut self, key: &str, yaml: &'y Yaml) -> Option<&'y [Entry]> {
         match &yaml.value {
-            Value::Map(entries) => Some(entries),
+            Value::Map(entries) => {
+                for Entry { line, key, is_plain, .. } in entries.iter() {
+                    let value = Value::Text(key.clone());
+                    self.check_quoting(&Yaml { line: *line, value, is_plain: *is_plain });
+                }
+                Some(entries)
+            }
             _ => self.mismatch(key, yaml, "a map", "write `key: value` lines, with no dash"),
         }
     }
 
+    fn check_quoting(&mut self, scalar: &Yaml) {
+        if self.is_helm {
+            self.accept(scalar.line, values::check_quoting(scalar));
+        }
+    }
+
     fn mismatch<T>(&mut self, key: &str, yaml: &Yaml, wanted: &str, hint: &str) -> Option<T> {
-        let found = match yaml.value {
-            Value::Null => "nothing",
-            Value::Text(_) => "text",
-            Value::List(_) => "a list",
-            Value::Map(_) => "a map",
+        let (found, hint) = match yaml.value {
+            Value::Null => ("nothing", "fill it in, or remove it"),
+            Value::Text(_) => ("text", hint),
+            Value::List(_) => ("a list", hint),
+            Value::Map(_) => ("a map", hint),
         };
         self.error(yaml.line, diagnostic(format!("{key}: expected {wanted}, found {found}"), hint))
     }
 
-    /// Warns of a key that no field takes.
-    pub(crate) fn unknown(&mut self, entry: &Entry, known: &[&str], retired: &[(&str, &str)]) {
-        let name = quoted(&entry.key);
-        let diagnostic = match retired.iter().find(|(key, _)| *key == &*entry.key) {
-            Some((_, instead)) => {
-                diagnostic(format!("the key {name} is retired and ignored"), *instead)
-            }
-            None => {
-                diagnostic(format!("the unknown key {name} is ignored"), suggest(&entry.key, known))
-            }
+    /// Refuses a key that is misspelt, or that belongs at another depth.
+    pub(crate) fn unknown(&mut self, entry: &Entry, known: &[&str]) {
+        let paths = file::paths_of(&entry.key);
+        let hint = if paths.is_empty() || nearest(&entry.key, known).is_some() {
+            suggest(&entry.key, known)
+        } else {
+            format!("check its indentation: it belongs at {}", paths.join(" or "))
         };
-        self.warn(entry.line, diagnostic);
+        let message = format!("unknown key {}", quoted(&entry.key));
+        self.error::<()>(entry.line, diagnostic(message, hint));
+    }
+
+    /// Reports a key that no field of a section takes. Upstream ignores its retired keys too.
+    pub(crate) fn unused(&mut self, entry: &Entry, known: &[&str], retired: &[(&str, &str)]) {
+        let Some((key, instead)) = retired.iter().find(|(key, _)| *key == &*entry.key) else {
+            return self.unknown(entry, known);
+        };
+        let message = format!("the key {} is retired and ignored", quoted(key));
+        self.warn(entry.line, diagnostic(message, *instead));
+    }
+
+    /// Refuses an entry that says again, in another spelling or place, what `subject` is.
+    pub(crate) fn repeated(&mut self, line: usize, subject: &str) {
+        self.error::<()>(line, diagnostic(format!("{subject} is given twice"), "remove one"));
     }
 }
 
@@ -121,16 +144,20 @@ macro_rules! section {
             ) -> Option<Self> {
                 let mut section = Self::default();
                 let retired: &[&[(&str, &str)]] = &[$($retired)?];
+                let mut seen = std::collections::HashSet::new();
                 for entry in reader.entries(key, yaml)? {
                     match &*entry.key {
                         $($key $(| $alias)* => {
+                            if !seen.insert($key) {
+                                reader.repeated(entry.line, $key);
+                            }
                             if !entry.value.is_null()
                                 && let Some(value) = <$type>::read($key, &entry.value, reader)
                             {
                                 section.$field = value;
                             }
                         })*
-                        _ => reader.unknown(entry, &[$($key),*], &retired.concat()),
+                        _ => reader.unused(entry, &[$($key),*], &retired.concat()),
                     }
                 }
                 Some(section)
@@ -148,42 +175,21 @@ macro_rules! section {
 }
 pub(crate) use section;
 
-/// Declares an enum that is read from one of some words.
-macro_rules! words {
-    (
-        $(#[$attribute:meta])*
-        $visibility:vis enum $name:ident {
-            $($(#[$variant_attribute:meta])* $word:literal => $variant:ident,)*
-        }
-    ) => {
-        $(#[$attribute])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        $visibility enum $name {
-            $($(#[$variant_attribute])* $variant,)*
-        }
+/// An enum that is read from the name of a variant.
+pub(crate) trait Word: FromStr + VariantNames {}
 
-        impl $crate::read::Shape for $name {
-            fn read(
-                key: &str,
-                yaml: &reconciler_yaml::Yaml,
-                reader: &mut $crate::read::Reader,
-            ) -> Option<Self> {
-                match String::read(key, yaml, reader)?.as_str() {
-                    $($word => Some(Self::$variant),)*
-                    other => reader.error(yaml.line, $crate::read::unknown_word(key, other, &[$($word),*])),
-                }
-            }
+impl<T: Word> Shape for T {
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        let word = String::read(key, yaml, reader)?;
+        word.parse().ok().or_else(|| {
+            let message = format!("{key}: {} is not known", quoted(&word));
+            reader.error(yaml.line, diagnostic(message, suggest(&word, T::VARIANTS)))
+        })
+    }
 
-            fn schema() -> serde_json::Value {
-                serde_json::json!({"enum": [$($word,)* null]})
-            }
-        }
-    };
-}
-pub(crate) use words;
-
-pub(crate) fn unknown_word(key: &str, word: &str, known: &[&str]) -> Diagnostic {
-    diagnostic(format!("{key}: {} is not known", quoted(word)), suggest(word, known))
+    fn schema() -> Json {
+        json!({"enum": Vec::from_iter(T::VARIANTS.iter().map(Some).chain([None]))})
+    }
 }
 
 /// The schema of a section, from each field's keys, comment and schema.
@@ -204,6 +210,7 @@ pub(crate) fn object(fields: &[(&[&str], &str, Json)], retired: &[(&str, &str)])
 
 impl Shape for String {
     fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        reader.check_quoting(yaml);
         let text = yaml.text().map(str::to_owned);
         text.or_else(|| reader.mismatch(key, yaml, "text", "give one value, in quotes if need be"))
     }
@@ -248,10 +255,10 @@ impl<T: Shape> Shape for Option<T> {
     }
 }
 
-/// The items of `yaml`, which must be a list. As in Go, a null one is not there.
-pub(crate) fn items<'y>(key: &str, yaml: &'y Yaml, reader: &mut Reader) -> Option<Vec<&'y Yaml>> {
+/// The items of `yaml`, which must be a list.
+pub(crate) fn items<'y>(key: &str, yaml: &'y Yaml, reader: &mut Reader) -> Option<&'y [Yaml]> {
     match &yaml.value {
-        Value::List(items) => Some(items.iter().filter(|item| !item.is_null()).collect()),
+        Value::List(items) => Some(items),
         _ => reader.mismatch(key, yaml, "a list", "start each item with a dash, or write [a, b]"),
     }
 }
@@ -259,7 +266,7 @@ pub(crate) fn items<'y>(key: &str, yaml: &'y Yaml, reader: &mut Reader) -> Optio
 impl<T: Shape> Shape for Vec<T> {
     fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
         let items = items(key, yaml, reader)?;
-        Some(items.into_iter().filter_map(|item| T::read(key, item, reader)).collect())
+        Some(items.iter().filter_map(|item| T::read(key, item, reader)).collect())
     }
 
     fn schema() -> Json {

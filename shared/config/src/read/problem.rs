@@ -11,7 +11,6 @@ pub struct Problem {
     pub line: Option<usize>,
     /// The rule that it is in, such as `rule 2 "web"`.
     pub rule: Option<String>,
-    /// What is wrong.
     pub message: String,
     /// What to do about it.
     pub hint: String,
@@ -33,7 +32,6 @@ impl fmt::Display for Problem {
 pub struct ConfigError {
     /// Every error, in the file's order. There is at least one.
     pub errors: Vec<Problem>,
-    /// Every warning.
     pub warnings: Vec<Problem>,
 }
 

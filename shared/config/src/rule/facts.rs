@@ -1,12 +1,13 @@
 //! A machine as rules see it. This is the one list of the facts that are always read.
 
-use std::borrow::Borrow;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gotmpl::{ToValue, Value};
 use reconciler_model::{FactKind, FactValue, OptionalFact, OptionalFacts, Platform, System};
+
+use super::RuleError;
 
 /// How many bytes the templates of all rules together may handle for one Node.
 const MAX_TEMPLATE_WORK: usize = 16 << 20;
@@ -15,42 +16,42 @@ const MAX_TEMPLATE_WORK: usize = 16 << 20;
 type Field<T> = (&'static str, fn(&T) -> &str);
 
 const PLATFORM: [Field<Platform>; 10] = [
-    ("Platform", |p| &p.platform),
-    ("Hostname", |p| &p.hostname),
-    ("Region", |p| &p.region),
-    ("Zone", |p| &p.zone),
-    ("InstanceType", |p| &p.instance_type),
-    ("InstanceID", |p| &p.instance_id),
-    ("ProviderID", |p| &p.provider_id),
-    ("Spot", |p| if p.spot { "true" } else { "false" }),
-    ("InternalDNS", |p| &p.internal_dns),
-    ("ExternalDNS", |p| &p.external_dns),
+    ("Platform", |platform| &platform.platform),
+    ("Hostname", |platform| &platform.hostname),
+    ("Region", |platform| &platform.region),
+    ("Zone", |platform| &platform.zone),
+    ("InstanceType", |platform| &platform.instance_type),
+    ("InstanceID", |platform| &platform.instance_id),
+    ("ProviderID", |platform| &platform.provider_id),
+    ("Spot", |platform| if platform.spot { "true" } else { "false" }),
+    ("InternalDNS", |platform| &platform.internal_dns),
+    ("ExternalDNS", |platform| &platform.external_dns),
 ];
 
 const SYSTEM: [Field<System>; 8] = [
-    ("Manufacturer", |s| &s.manufacturer),
-    ("ProductName", |s| &s.product_name),
-    ("Version", |s| &s.version),
-    ("SerialNumber", |s| &s.serial_number),
-    ("UUID", |s| &s.uuid),
-    ("WakeUpType", |s| &s.wake_up_type),
-    ("SKUNumber", |s| &s.sku_number),
-    ("BIOSVersion", |s| &s.bios_version),
+    ("Manufacturer", |system| &system.manufacturer),
+    ("ProductName", |system| &system.product_name),
+    ("Version", |system| &system.version),
+    ("SerialNumber", |system| &system.serial_number),
+    ("UUID", |system| &system.uuid),
+    ("WakeUpType", |system| &system.wake_up_type),
+    ("SKUNumber", |system| &system.sku_number),
+    ("BIOSVersion", |system| &system.bios_version),
 ];
 
-pub(crate) const TAGS: &str = "Tags";
+const TAGS: &str = "Tags";
 /// Upstream embeds two Go structs, so their own names are fields too.
 pub(crate) const GROUPS: [&str; 2] = ["PlatformMetadataSpec", "SystemInformationSpec"];
 
-/// The names of all facts but the tags.
-pub(crate) fn names() -> Vec<&'static str> {
-    PLATFORM.iter().map(|(name, _)| *name).chain(SYSTEM.iter().map(|(name, _)| *name)).collect()
+/// Every fact, the optional ones included.
+pub(crate) fn kinds() -> impl Iterator<Item = (&'static str, FactKind)> {
+    let texts = PLATFORM.iter().map(|(name, _)| *name).chain(SYSTEM.iter().map(|(name, _)| *name));
+    let optional = OptionalFact::ALL.iter().map(|fact| (fact.name(), fact.kind()));
+    texts.map(|name| (name, FactKind::Text)).chain([(TAGS, FactKind::Map)]).chain(optional)
 }
 
-/// The tag that a selector's key names, if it names one.
-pub(crate) fn tag_name(key: &str) -> Option<&str> {
-    let (first, name) = key.split_once('.')?;
-    first.eq_ignore_ascii_case(TAGS).then_some(name)
+pub(crate) fn names() -> Vec<&'static str> {
+    kinds().map(|(name, _)| name).collect()
 }
 
 /// The facts that rules are evaluated against. Make a new one for each pass over a Node, because it
@@ -64,7 +65,6 @@ pub struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    /// The facts of one machine.
     pub fn new(platform: &'a Platform, system: &'a System) -> Self {
         let mut of_platform = values(&PLATFORM, platform);
         of_platform.insert("Spot".into(), Value::Bool(platform.spot));
@@ -82,8 +82,9 @@ impl<'a> Facts<'a> {
     #[must_use]
     pub fn with_optional(mut self, optional: &OptionalFacts) -> Self {
         if let Value::Map(all) = &mut self.dot {
-            let added = optional.iter().map(|(fact, it)| (fact.name().into(), to_value(*fact, it)));
-            Arc::make_mut(all).extend(added);
+            for (fact, value) in optional {
+                Arc::make_mut(all).insert(fact.name().into(), to_value(*fact, value));
+            }
         }
         self
     }
@@ -94,25 +95,9 @@ impl<'a> Facts<'a> {
         platform.chain(SYSTEM.iter().map(|(name, get)| (*name, get(self.system))))
     }
 
-    /// The fact that a selector's `key` names.
-    ///
-    /// An empty fact is absent. An empty tag is not: on some clouds no tag has a value.
-    pub fn get(&self, key: &str) -> Option<&'a str> {
-        let Some(tag) = tag_name(key) else {
-            let (_, value) = self.all().find(|(name, _)| name.eq_ignore_ascii_case(key))?;
-            return Some(value).filter(|value| !value.is_empty());
-        };
-        entry(&self.platform.tags, tag).map(String::as_str)
+    pub(crate) fn value(&self, name: &'static str) -> Result<&Value, RuleError> {
+        self.dot.field(name).ok_or(RuleError::NotRead(name))
     }
-}
-
-/// The value under `name`, or else under a name that differs from it only in case.
-pub(crate) fn entry<'m, K: Borrow<str> + Ord, V>(
-    map: &'m BTreeMap<K, V>,
-    name: &str,
-) -> Option<&'m V> {
-    let in_any_case = || map.iter().find(|(key, _)| K::borrow(key).eq_ignore_ascii_case(name));
-    map.get_key_value(name).or_else(in_any_case).map(|(_, value)| value)
 }
 
 fn to_value(fact: OptionalFact, value: &FactValue) -> Value {

@@ -7,26 +7,39 @@ pub(crate) mod selector;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 use reconciler_model::OptionalFact;
 use reconciler_model::names::quoted;
 use reconciler_yaml::Yaml;
 use serde_json::Value as Json;
 
 use crate::Facts;
-use crate::read::{Reader, Shape, items, section};
+use crate::read::problem::diagnostic;
+use crate::read::{Reader, Shape, items, section, whole};
 use crate::rule::outputs::{Annotations, Labels, Output, Overrides, Taints};
-use crate::rule::selector::{Expression, Term};
+use crate::rule::selector::Term;
 
-/// A compiled rule.
+/// Why a rule cannot be applied to one machine.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RuleError {
+    /// To treat such a fact as absent could release a Node without its taint.
+    #[error("the fact {0} was not read")]
+    NotRead(&'static str),
+    #[error("{test}: the fact is {}, which is not a {wanted}", quoted(.fact))]
+    NotComparable { test: String, fact: String, wanted: &'static str },
+    /// The template library describes its errors only as text.
+    #[error("{0}")]
+    Template(String),
+}
+
 #[derive(Debug)]
 pub struct Rule {
     /// What to call it: `rule 2 "web"`.
     pub title: String,
-    /// Where it starts in the file.
     pub line: usize,
     /// Its `nodeSelector`.
     pub terms: Vec<Term>,
-    /// What it sets.
     pub outputs: Vec<Output>,
     /// Its `features.publicIPDiscovery`.
     pub discovers: bool,
@@ -36,7 +49,7 @@ impl Rule {
     /// Whether the rule applies: it has no terms, or one of them matches.
     pub fn matches(&self, facts: &Facts<'_>) -> Result<bool, String> {
         for term in &self.terms {
-            if term.matches(facts)? {
+            if term.matches(facts).map_err(|error| error.to_string())? {
                 return Ok(true);
             }
         }
@@ -45,13 +58,9 @@ impl Rule {
 
     /// Whether the selector or a template names `fact`.
     pub fn uses(&self, fact: OptionalFact) -> bool {
-        self.optional_facts().any(|named| named == fact)
-    }
-
-    pub(crate) fn optional_facts(&self) -> impl Iterator<Item = OptionalFact> {
-        let expressions = self.terms.iter().flat_map(|term| &term.expressions);
-        let in_templates = self.outputs.iter().flat_map(Output::optional_facts);
-        expressions.filter_map(Expression::optional_fact).chain(in_templates)
+        let mut expressions = self.terms.iter().flat_map(|term| &term.expressions);
+        expressions.any(|expression| expression.uses(fact))
+            || self.outputs.iter().any(|output| output.uses(fact))
     }
 }
 
@@ -80,8 +89,8 @@ section! {
 section! {
     #[derive(Default)]
     struct Features {
-        /// Whether to look for public addresses on every link, whatever the platform.
-        "publicIPDiscovery" => discovery: bool,
+        /// Set it to true to look for public addresses on every link, whatever the platform.
+        "publicIPDiscovery" => discovery: Option<bool>,
     }
 }
 
@@ -94,21 +103,7 @@ impl Shape for Rules {
         for (number, yaml) in (1..).zip(items(key, yaml, reader)?) {
             let title = title(number, yaml);
             reader.rule = Some(title.clone());
-            rules.extend(Written::read(key, yaml, reader).map(|mut rule| {
-                for taint in rule.startup_taints.0 {
-                    rule.taints.0.push(Output { startup: true, ..taint });
-                }
-                Rule {
-                    title,
-                    line: yaml.line,
-                    terms: rule.terms,
-                    outputs: [rule.labels.0, rule.annotations.0, rule.taints.0, rule.overrides.0]
-                        .into_iter()
-                        .flatten()
-                        .collect(),
-                    discovers: rule.features.discovery,
-                }
-            }));
+            rules.extend(rule(title, yaml, reader));
         }
         reader.rule = None;
         Some(Self(rules))
@@ -117,6 +112,38 @@ impl Shape for Rules {
     fn schema() -> Json {
         Vec::<Written>::schema()
     }
+}
+
+fn rule(title: String, yaml: &Yaml, reader: &mut Reader) -> Option<Rule> {
+    let mut written: Written = whole("transformations", yaml, reader)?;
+    let selector = yaml.entries().iter().find(|entry| &*entry.key == "nodeSelector");
+    if let Some(blank) = selector.filter(|entry| entry.value.is_null()) {
+        let hint = "add a term, or remove the key to match every machine";
+        return reader.error(blank.line, diagnostic("nodeSelector has no value", hint));
+    }
+    if written.features.discovery == Some(false) {
+        let hint = "remove it; reconciler.externalIP can keep an address off the Nodes";
+        let line = yaml.get("features").unwrap_or(yaml).line;
+        return reader.error(line, diagnostic("publicIPDiscovery: false turns nothing off", hint));
+    }
+    for taint in &mut written.startup_taints.0 {
+        taint.startup = true;
+    }
+    let mut outputs = written.labels.0;
+    outputs.extend(written.annotations.0);
+    outputs.extend(written.taints.0);
+    outputs.extend(written.startup_taints.0);
+    outputs.extend(written.overrides.0);
+    let mut targets = BTreeSet::new();
+    for output in outputs.iter().filter(|output| !targets.insert(&output.target)) {
+        reader.repeated(output.line, &output.target.to_string());
+    }
+    let discovers = written.features.discovery.is_some();
+    if outputs.is_empty() && !discovers {
+        let hint = "give it labels, annotations, taints or platformMetadata, or remove it";
+        return reader.error(yaml.line, diagnostic("the rule sets nothing", hint));
+    }
+    Some(Rule { title, line: yaml.line, terms: written.terms, outputs, discovers })
 }
 
 /// Names are optional and may repeat, so the number is always given.

@@ -1,11 +1,10 @@
 //! What a rule sets, and which keys and values it may set.
 
-use std::fmt;
-
 use reconciler_model::names::{check_key, check_value, quoted};
 use reconciler_model::{OptionalFact, keys};
 use reconciler_yaml::{Entry, Yaml};
 use serde_json::{Value as Json, json};
+use strum::{EnumString, VariantNames};
 
 use crate::Facts;
 use crate::read::problem::{Diagnostic, diagnostic, suggest};
@@ -37,18 +36,18 @@ const STARTUP_TAINTS: [&str; 9] = [
     "nidhogg.uswitch.com/*",
     "readiness.k8s.io/*",
 ];
+/// The kubelet restores the last two with every update of its Node's status.
+const RESERVED_LABELS: [&str; 3] = [keys::RECORD_DIGEST, "kubernetes.io/os", "kubernetes.io/arch"];
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
 /// One value that a rule sets.
 #[derive(Debug)]
 pub struct Output {
-    /// What is set.
     pub target: OutputTarget,
-    /// Its line in the file.
     pub line: usize,
     /// Whether this is a taint that is set at the Node's release and never again.
     pub startup: bool,
-    pub(crate) template: Template,
+    template: Template,
 }
 
 impl Output {
@@ -65,72 +64,44 @@ impl Output {
         let (text, empty_facts) =
             self.template.render(facts).map_err(|why| format!("{}: {why}", self.target))?;
         let value =
-            self.target.accept(&text).map_err(|it| format!("{}: {}", it.message, it.hint))?;
+            self.target.accept(&text).map_err(|why| format!("{}: {}", why.message, why.hint))?;
         Ok(Rendered { value, empty_facts })
     }
 
-    pub(crate) fn optional_facts(&self) -> impl Iterator<Item = OptionalFact> {
-        self.template.optional_facts()
+    pub(super) fn uses(&self, fact: OptionalFact) -> bool {
+        matches!(&self.template, Template::Program(.., facts) if facts.contains(&fact))
     }
 }
 
 /// An output's value for one machine.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Rendered {
-    /// The value.
     pub value: String,
-    /// How many of the facts behind it were empty.
     pub empty_facts: EmptyFacts,
 }
 
-/// What a rule can set.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// What a rule can set: a key of the Node, or a fact under `platformMetadata`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum OutputTarget {
-    /// The label with this key.
+    #[strum(to_string = "label {0}")]
     Label(String),
-    /// The annotation with this key.
+    #[strum(to_string = "annotation {0}")]
     Annotation(String),
-    /// The taint with this key.
+    #[strum(to_string = "taint {0}")]
     Taint(String),
-    /// A fact, under `platformMetadata`.
+    #[strum(to_string = "platformMetadata {0:?}")]
     Override(Override),
 }
 
-/// The facts that `platformMetadata` can replace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[expect(missing_docs, reason = "named as in the Talos API")]
+/// The facts that `platformMetadata` can replace. No other would change a Node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, VariantNames)]
+#[strum(ascii_case_insensitive)]
 pub enum Override {
     Region,
     Zone,
     InstanceType,
-    InstanceID,
     ProviderID,
     Spot,
-    InternalDNS,
-    ExternalDNS,
-}
-
-const OVERRIDES: [(&str, Override); 8] = [
-    ("Region", Override::Region),
-    ("Zone", Override::Zone),
-    ("InstanceType", Override::InstanceType),
-    ("InstanceID", Override::InstanceID),
-    ("ProviderID", Override::ProviderID),
-    ("Spot", Override::Spot),
-    ("InternalDNS", Override::InternalDNS),
-    ("ExternalDNS", Override::ExternalDNS),
-];
-
-impl fmt::Display for OutputTarget {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Label(key) => write!(f, "label {key}"),
-            Self::Annotation(key) => write!(f, "annotation {key}"),
-            Self::Taint(key) => write!(f, "taint {key}"),
-            Self::Override(fact) => write!(f, "platformMetadata {fact:?}"),
-        }
-    }
 }
 
 impl OutputTarget {
@@ -165,8 +136,31 @@ impl OutputTarget {
                         .about(&self.to_string())
                 })
             }
+            Self::Override(Override::Spot) if value.parse::<bool>().is_err() => {
+                let message = format!("{} is not valid for the {self}", quoted(text));
+                Err(diagnostic(message, "write true or false"))
+            }
+            Self::Override(Override::ProviderID) if value.is_empty() => Err(diagnostic(
+                "an empty providerID makes every new Node that the rule matches wait",
+                "give one, or remove the key",
+            )),
             _ => Ok(()),
         }
+    }
+
+    /// Checks the text after a template's last action, in which every value ends.
+    fn check_ending(&self, source: &str) -> Result<(), Diagnostic> {
+        let (actions, ending) = source.rsplit_once("}}").unwrap_or_default();
+        let ending = if actions.ends_with('-') { ending.trim_start() } else { ending };
+        if matches!(self, Self::Taint(_)) && !ending.contains(':') {
+            return Ok(());
+        }
+        let start = if ending.starts_with(char::is_alphanumeric) { "" } else { "a" };
+        self.accept(&format!("{start}{ending}")).map(drop).map_err(|why| {
+            let message =
+                format!("nothing that ends in {} is valid for the {self}", quoted(ending));
+            diagnostic(message, why.hint)
+        })
     }
 }
 
@@ -184,17 +178,17 @@ macro_rules! outputs {
             }
 
             fn schema() -> Json {
-                schema(&$listed)
+                schema($listed)
             }
         }
     )*};
 }
 
 outputs! {
-    Labels: label, [];
-    Annotations: annotation, [];
-    Taints: taint, [];
-    Overrides: fact, OVERRIDES.map(|(name, _)| name);
+    Labels: label, &[];
+    Annotations: annotation, &[];
+    Taints: taint, &[];
+    Overrides: fact, Override::VARIANTS;
 }
 
 /// A map of templates, in which an editor offers the keys `listed`.
@@ -207,23 +201,21 @@ fn schema(listed: &[&str]) -> Json {
 }
 
 fn output(target: OutputTarget, entry: &Entry, reader: &mut Reader) -> Option<Output> {
-    let (line, subject) = (entry.line, target.to_string());
+    let line = entry.line;
+    let subject = target.to_string();
     // As in upstream, null is the empty value here. Role labels are often written that way.
     let source = match entry.value.is_null() {
         true => String::new(),
         false => String::read(&subject, &entry.value, reader)?,
     };
-    let compiled = Template::compile(&source, reader);
-    let (template, warnings) =
-        reader.accept(line, compiled.map_err(|diagnostic| diagnostic.about(&subject)))?;
+    let compiled = Template::compile(&source, reader).map_err(|why| why.about(&subject));
+    let (template, warnings) = reader.accept(line, compiled)?;
     warnings.into_iter().for_each(|warning| reader.warn(line, warning.about(&subject)));
-    if let Template::Constant(text) = &template {
-        reader.accept(line, target.check_constant(text))?;
-        if target == OutputTarget::Override(Override::ProviderID) && text.trim().is_empty() {
-            let message = "an empty providerID makes every new Node that the rule matches wait";
-            reader.warn(line, diagnostic(message, "give one, or remove the key"));
-        }
-    }
+    let checked = match template {
+        Template::Constant(_) => target.check_constant(&source),
+        Template::Program(..) => target.check_ending(&source),
+    };
+    reader.accept(line, checked)?;
     let startup = matches!(&target, OutputTarget::Taint(key) if is_startup_taint(key));
     Some(Output { target, line, startup, template })
 }
@@ -237,13 +229,13 @@ fn is_startup_taint(key: &str) -> bool {
 }
 
 fn label(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
-    if keys::KUBELET_LABELS.contains(&&*entry.key) {
-        let message =
-            format!("the label {} belongs to the kubelet, which may undo the rule", entry.key);
+    let key = key("label", &RESERVED_LABELS, entry, reader)?;
+    if keys::KUBELET_LABELS.contains(&&*key) {
+        let message = format!("the label {key} belongs to the kubelet, which may undo the rule");
         let hint = "choose another key; without the rule, the label stays as it is";
         reader.warn(entry.line, diagnostic(message, hint));
     }
-    key("label", &[keys::RECORD_DIGEST], entry, reader).map(OutputTarget::Label)
+    Some(OutputTarget::Label(key))
 }
 
 fn annotation(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
@@ -267,18 +259,8 @@ fn key(kind: &str, reserved: &[&str], entry: &Entry, reader: &mut Reader) -> Opt
 }
 
 fn fact(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
-    let is = |name: &str| name.eq_ignore_ascii_case(&entry.key);
-    if let Some((_, fact)) = OVERRIDES.into_iter().find(|(name, _)| is(name)) {
-        return Some(OutputTarget::Override(fact));
-    }
-    let fixed =
-        diagnostic(format!("platformMetadata cannot set {}", quoted(&entry.key)), "remove the key");
-    if is("tags") {
-        return reader.error(entry.line, fixed);
-    } else if is("hostname") || is("platform") {
-        reader.warn(entry.line, fixed);
-    } else {
-        reader.unknown(entry, &OVERRIDES.map(|(name, _)| name), &[]);
-    }
-    None
+    entry.key.parse().map(OutputTarget::Override).ok().or_else(|| {
+        let message = format!("platformMetadata cannot set {}", quoted(&entry.key));
+        reader.error(entry.line, diagnostic(message, suggest(&entry.key, Override::VARIANTS)))
+    })
 }

@@ -14,7 +14,7 @@ const PARTS: [(&str, &[usize], &str); 3] = [
 ];
 
 /// `VENDOR:PRODUCT:CLASS`. A part that is `*`, empty or left out matches every device.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PciFilter(Vec<(&'static str, String)>);
 
 impl PciFilter {

@@ -4,15 +4,12 @@ use reconciler_model::{FactValue, OptionalFact, OptionalFacts, Platform, System}
 
 use crate::*;
 
-fn parse(version: u8, rule: &str) -> Result<Config, ConfigError> {
-    // The version stands last, to show that its place does not matter.
-    Config::parse(
-        format!("transformations:\n- {rule}\nreconciler: {{version: {version}}}").as_bytes(),
-    )
+fn parse(rule: &str) -> Result<Config, ConfigError> {
+    Config::parse(format!("transformations:\n- {rule}").as_bytes())
 }
 
 fn selecting(expression: &str) -> String {
-    format!("nodeSelector: [matchExpressions: [{{{expression}}}]]")
+    format!("{{nodeSelector: [matchExpressions: [{{{expression}}}]], labels: {{a: b}}}}")
 }
 
 fn printing(template: &str) -> String {
@@ -34,7 +31,9 @@ fn machine() -> OptionalFacts {
 
 /// Whether the first rule matches, and what it gives.
 fn apply(config: &Config, optional: &OptionalFacts) -> Result<(bool, String), String> {
-    let (platform, system, rule) = (Platform::default(), System::default(), &config.rules[0]);
+    let platform = Platform::default();
+    let system = System::default();
+    let rule = &config.rules[0];
     let facts = Facts::new(&platform, &system).with_optional(optional);
     let text = rule.outputs.iter().map(|output| output.render(&facts)).collect::<Result<_, _>>()?;
     Ok((rule.matches(&facts)?, text))
@@ -58,7 +57,7 @@ fn selectors_test_each_kind_of_fact() {
         ("key: pciDevices.1002, operator: DoesNotExist", true),
         ("key: pciDevices.1002, operator: Lt, values: [2]", true),
     ] {
-        let config = parse(2, &selecting(expression)).unwrap();
+        let config = parse(&selecting(expression)).unwrap();
         assert_eq!((config.optional_facts().len(), &config.warnings[..]), (1, &[][..]));
         assert_eq!(apply(&config, &machine()).unwrap().0, matches, "{expression}");
         assert!(apply(&config, &OptionalFacts::new()).unwrap_err().contains("was not read"));
@@ -66,7 +65,7 @@ fn selectors_test_each_kind_of_fact() {
 }
 
 #[test]
-fn templates_read_each_kind_of_fact_in_either_version() {
+fn templates_read_each_kind_of_fact() {
     for (template, text) in [
         ("{{ .TalosVersion }} {{ semver .TalosVersion }}", "v1.12.6 1.12.6"),
         ("{{ with semver .TalosVersion }}{{ .Major }}.{{ .Minor }}{{ end }}", "1.12"),
@@ -76,13 +75,13 @@ fn templates_read_each_kind_of_fact_in_either_version() {
         (r#"{{ .PCIDevices | pciMatch "10de" | len }}"#, "2"),
         (r#"{{ range pciMatch "10de:*:03" .PCIDevices }}{{ .Product }}{{ end }}"#, "H100"),
         ("{{ (index .PCIDevices 2).ClassID }}", "0300"),
+        (r#"{{ index . "PCIDevices" | len }}"#, "3"),
+        (r#"{{ define "a" }}{{ .MachineType }}{{ end }}{{ template "a" . }}"#, "worker"),
     ] {
-        for version in [1, 2] {
-            let config = parse(version, &printing(template)).unwrap();
-            assert_eq!(config.optional_facts().len(), 1, "{template}");
-            assert_eq!(apply(&config, &machine()).unwrap().1, text);
-            assert!(apply(&config, &OptionalFacts::new()).unwrap_err().contains("was not read"));
-        }
+        let config = parse(&printing(template)).unwrap();
+        assert_eq!(config.optional_facts().len(), 1, "{template}");
+        assert_eq!(apply(&config, &machine()).unwrap().1, text);
+        assert!(apply(&config, &OptionalFacts::new()).unwrap_err().contains("was not read"));
     }
 }
 
@@ -90,49 +89,29 @@ fn templates_read_each_kind_of_fact_in_either_version() {
 fn a_server_with_thousands_of_devices_stays_within_the_limits() {
     let device = ["a", "8086", "1889", "0200", &"v".repeat(50), &"p".repeat(100)].map(String::from);
     let facts = [(OptionalFact::PciDevices, FactValue::List(vec![device.into(); 4000]))].into();
-    let config = parse(1, &printing(r#"{{ len (pciMatch "8086" .PCIDevices) }}"#)).unwrap();
+    let config = parse(&printing(r#"{{ len (pciMatch "8086" .PCIDevices) }}"#)).unwrap();
     assert_eq!(apply(&config, &facts).unwrap().1, "4000");
-}
-
-#[test]
-fn version_1_means_what_it_meant_before_these_facts() {
-    for key in ["talosVersion", "machineType", "pciDevices.10de", "extensions.iscsi-tools"] {
-        for (operator, matches) in [("Exists", false), ("DoesNotExist", true)] {
-            let config =
-                parse(1, &selecting(&format!("key: {key}, operator: {operator}"))).unwrap();
-            assert!(config.optional_facts().is_empty());
-            assert_eq!(apply(&config, &machine()).unwrap().0, matches);
-            assert_eq!(config.warnings[0].hint, "set reconciler.version: 2");
-        }
-    }
-    let tag = printing(r#"{{ define "a" }}{{ .MachineType }}{{ end }}{{ .Tags.TalosVersion }}"#);
-    assert!(parse(1, &tag).unwrap().optional_facts().is_empty());
-    assert!(parse(2, &tag).unwrap().optional_facts().into_iter().eq([OptionalFact::MachineType]));
 }
 
 #[test]
 fn mistakes_are_found_at_load() {
     let exists = |key| selecting(&format!("key: {key}, operator: Exists"));
-    let forgotten =
-        format!("{}\n  {}", exists("pciDevices.10de"), printing("{{ len .PCIDevices }}"));
-    for (version, rule, words) in [
-        (1, forgotten, "set reconciler.version: 2"),
-        (2, exists("talosVerison"), "did you mean TalosVersion?"),
-        (2, exists("talosVersion.major"), "write talosVersion"),
-        (2, exists("omniLabels"), "write omniLabels.NAME"),
-        (2, exists("pciDevices.nvidia"), "a vendor ID has 4 hex digits"),
-        (2, exists("pciDevices.10de:*:3"), "a class has 2 hex digits"),
-        (2, exists("pciDevices.10de:*:03:02"), "more than three parts"),
-        (2, selecting("key: talosVersion, operator: Semver, values: [new]"), "version constraint"),
-        (1, printing("{{ .PciDevices }}"), "did you mean PCIDevices?"),
-        (1, printing("{{ range .PCIDevices }}{{ .VendorId }}{{ end }}"), "did you mean VendorID?"),
-        (1, printing("{{ (semver .TalosVersion).minor }}"), "did you mean Minor?"),
-        (1, printing(r#"{{ semverCompare "> >" .TalosVersion }}"#), "version constraint"),
-        (1, printing(r#"{{ pciMatch "gpu" .PCIDevices }}"#), "not a PCI filter"),
+    for (rule, words) in [
+        (printing(r#"{{ index . "zone" }}"#), "did you mean Zone?"),
+        (exists("talosVerison"), "did you mean TalosVersion?"),
+        (exists("talosVersion.major"), "write talosVersion"),
+        (exists("omniLabels"), "write omniLabels.NAME"),
+        (exists("pciDevices.nvidia"), "a vendor ID has 4 hex digits"),
+        (exists("pciDevices.10de:*:3"), "a class has 2 hex digits"),
+        (exists("pciDevices.10de:*:03:02"), "more than three parts"),
+        (selecting("key: talosVersion, operator: Semver, values: [new]"), "version constraint"),
+        (printing("{{ .PciDevices }}"), "did you mean PCIDevices?"),
+        (printing("{{ range .PCIDevices }}{{ .VendorId }}{{ end }}"), "did you mean VendorID?"),
+        (printing("{{ (semver .TalosVersion).minor }}"), "did you mean Minor?"),
+        (printing(r#"{{ semverCompare "> >" .TalosVersion }}"#), "version constraint"),
+        (printing(r#"{{ pciMatch "gpu" .PCIDevices }}"#), "not a PCI filter"),
     ] {
-        let error = parse(version, &rule).unwrap_err().to_string();
+        let error = parse(&rule).unwrap_err().to_string();
         assert!(error.contains(words), "{rule}: {error}");
     }
-    let typo = parse(2, &selecting("key: machineType, operator: In, values: [control-plane]"));
-    assert_eq!(typo.unwrap().warnings[0].hint, "did you mean controlplane?");
 }

@@ -41,34 +41,38 @@ type Function = (&'static str, RangeInclusive<usize>, Option<fn(Args<'_>) -> Res
 
 /// Every function that a template can call.
 pub(super) static FUNCTIONS: [Function; 41] = [
-    ("default", 2..=ANY, Some(|a| Ok(first_set(a.0.get(1)).unwrap_or_else(|| a.0[0].clone())))),
-    ("empty", 1..=1, Some(|a| Ok(Value::Bool(!a.0[0].is_truthy())))),
-    ("coalesce", 0..=ANY, Some(|a| Ok(first_set(a.0).unwrap_or(Value::Nil)))),
+    (
+        "default",
+        2..=ANY,
+        Some(|args| Ok(first_set(args.0.get(1)).unwrap_or_else(|| args.0[0].clone()))),
+    ),
+    ("empty", 1..=1, Some(|args| Ok(Value::Bool(!args.0[0].is_truthy())))),
+    ("coalesce", 0..=ANY, Some(|args| Ok(first_set(args.0).unwrap_or(Value::Nil)))),
     ("ternary", 3..=3, Some(ternary)),
-    ("upper", 1..=1, Some(|a| Ok(a.text(0)?.chars().map(upper).collect::<String>().into()))),
-    ("lower", 1..=1, Some(|a| Ok(a.text(0)?.chars().map(lower).collect::<String>().into()))),
-    ("trim", 1..=1, Some(|a| Ok(a.text(0)?.trim().into()))),
+    ("upper", 1..=1, Some(|args| Ok(args.text(0)?.chars().map(upper).collect::<String>().into()))),
+    ("lower", 1..=1, Some(|args| Ok(args.text(0)?.chars().map(lower).collect::<String>().into()))),
+    ("trim", 1..=1, Some(|args| Ok(args.text(0)?.trim().into()))),
     (
         "trimPrefix",
         2..=2,
-        Some(|a| Ok(a.text(1)?.strip_prefix(a.text(0)?).unwrap_or(a.text(1)?).into())),
+        Some(|args| Ok(args.text(1)?.strip_prefix(args.text(0)?).unwrap_or(args.text(1)?).into())),
     ),
     (
         "trimSuffix",
         2..=2,
-        Some(|a| Ok(a.text(1)?.strip_suffix(a.text(0)?).unwrap_or(a.text(1)?).into())),
+        Some(|args| Ok(args.text(1)?.strip_suffix(args.text(0)?).unwrap_or(args.text(1)?).into())),
     ),
     ("replace", 3..=3, Some(replace)),
-    ("contains", 2..=2, Some(|a| Ok(Value::Bool(a.text(1)?.contains(a.text(0)?))))),
-    ("hasPrefix", 2..=2, Some(|a| Ok(Value::Bool(a.text(1)?.starts_with(a.text(0)?))))),
-    ("hasSuffix", 2..=2, Some(|a| Ok(Value::Bool(a.text(1)?.ends_with(a.text(0)?))))),
-    ("regexFind", 2..=2, Some(|a| Ok(a.pattern()?.group(a.text(1)?, 0).into()))),
+    ("contains", 2..=2, Some(|args| Ok(Value::Bool(args.text(1)?.contains(args.text(0)?))))),
+    ("hasPrefix", 2..=2, Some(|args| Ok(Value::Bool(args.text(1)?.starts_with(args.text(0)?))))),
+    ("hasSuffix", 2..=2, Some(|args| Ok(Value::Bool(args.text(1)?.ends_with(args.text(0)?))))),
+    ("regexFind", 2..=2, Some(|args| Ok(args.pattern()?.group(args.text(1)?, 0).into()))),
     ("regexFindString", 3..=3, Some(regex_find_string)),
     ("regexReplaceAll", 3..=3, Some(regex_replace_all)),
-    ("b64enc", 1..=1, Some(|a| Ok(BASE64.encode(a.text(0)?).into()))),
+    ("b64enc", 1..=1, Some(|args| Ok(BASE64.encode(args.text(0)?).into()))),
     ("b64dec", 1..=1, Some(b64dec)),
     ("getValue", 2..=2, Some(get_value)),
-    ("semver", 1..=1, Some(|a| Ok(a.version(0)?.to_value(a.text(0)?)))),
+    ("semver", 1..=1, Some(|args| Ok(args.version(0)?.to_value(args.text(0)?)))),
     ("semverCompare", 2..=2, Some(semver_compare)),
     ("pciMatch", 2..=2, Some(pci_match)),
     ("index", 1..=ANY, Some(index)),
@@ -96,17 +100,17 @@ pub(super) static FUNCTIONS: [Function; 41] = [
 pub(super) fn all() -> FuncMap {
     let own = FUNCTIONS.iter().filter_map(|(name, _, body)| Some((*name, (*body)?)));
     let hidden: [(_, fn(Args<'_>) -> _); 4] = [
-        (COUNT, |a| budget::count(&a.0[0]).map(|()| a.0[0].clone())),
-        (SHOW, |a| {
-            trace::printed(&a.0[0]);
-            let shown = semver::text_of(&a.0[0]).unwrap_or(&a.0[0]);
+        (COUNT, |args| budget::count(&args.0[0]).map(|()| args.0[0].clone())),
+        (SHOW, |args| {
+            trace::printed(&args.0[0]);
+            let shown = semver::text_of(&args.0[0]).unwrap_or(&args.0[0]);
             Ok(if *shown == Value::Nil { "".into() } else { shown.clone() })
         }),
-        (FACT, |a| {
-            trace::read(&a.0[0]);
-            Ok(a.0[0].clone())
+        (FACT, |args| {
+            trace::read(&args.0[0]);
+            Ok(args.0[0].clone())
         }),
-        (TAG, |a| Ok(a.0[0].field(a.text(1)?).cloned().unwrap_or(Value::Nil))),
+        (TAG, |args| Ok(args.0[0].field(args.text(1)?).cloned().unwrap_or(Value::Nil))),
     ];
     let named = |(name, body): (&'static str, fn(Args<'_>) -> Result<Value>)| {
         let function: ValueFunc = Arc::new(move |args| {
@@ -159,7 +163,8 @@ fn exec_error(why: impl Into<String>) -> TemplateError {
 }
 
 fn semver_compare(args: Args<'_>) -> Result<Value> {
-    let (source, version) = (args.text(0)?, args.version(1)?);
+    let source = args.text(0)?;
+    let version = args.version(1)?;
     // Each comparison in the constraint goes through the whole version.
     budget::spend(source.len().saturating_mul(args.text(1)?.len()))?;
     Ok(Value::Bool(Constraint::parse(source)?.allows(&version)))
@@ -193,7 +198,9 @@ fn lower(c: char) -> char {
 }
 
 fn replace(args: Args<'_>) -> Result<Value> {
-    let (old, new, subject) = (args.text(0)?, args.text(1)?, args.text(2)?);
+    let old = args.text(0)?;
+    let new = args.text(1)?;
+    let subject = args.text(2)?;
     budget::allow(subject.matches(old).count().saturating_mul(new.len()))?;
     Ok(subject.replace(old, new).into())
 }
@@ -206,7 +213,8 @@ fn regex_find_string(args: Args<'_>) -> Result<Value> {
 }
 
 fn regex_replace_all(args: Args<'_>) -> Result<Value> {
-    let (subject, replacement) = (args.text(1)?, args.text(2)?);
+    let subject = args.text(1)?;
+    let replacement = args.text(2)?;
     budget::spend(subject.len().saturating_mul(replacement.len()))?;
     let replaced = args.pattern()?.replace_all(subject, replacement, MAX_TEXT);
     replaced.map(Value::from).ok_or_else(budget::too_long)
@@ -222,7 +230,8 @@ fn b64dec(args: Args<'_>) -> Result<Value> {
 
 /// The value of `key` in `a=1;b=2`. As upstream, it ends at a second `=`.
 fn get_value(args: Args<'_>) -> Result<Value> {
-    let (source, key) = (args.text(0)?, args.text(1)?);
+    let source = args.text(0)?;
+    let key = args.text(1)?;
     for mut pieces in source.split(';').map(|part| part.split('=')) {
         if pieces.next() == Some(key) {
             let missing =
@@ -271,7 +280,8 @@ fn zero_padded(format: &str, args: &[Value]) -> Vec<Value> {
         return args;
     }
     for (verb, arg) in format.replace("%%", "").split('%').skip(1).zip(&mut args[1..]) {
-        let digits = verb.find(['s', 'v']).map(|end| &verb[..end]).filter(|it| it.starts_with('0'));
+        let digits =
+            verb.find(['s', 'v']).map(|end| &verb[..end]).filter(|digits| digits.starts_with('0'));
         if let (Some(Ok(width)), Some(text)) = (digits.map(str::parse::<u16>), arg.as_str()) {
             *arg = format!("{text:0>width$}", width = width.into()).into();
         }

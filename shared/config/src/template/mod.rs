@@ -21,10 +21,10 @@ use reconciler_model::OptionalFact;
 
 pub use trace::EmptyFacts;
 
-use crate::Facts;
 use crate::pattern::Pattern;
 use crate::read::Reader;
 use crate::read::problem::{Diagnostic, diagnostic};
+use crate::{Facts, RuleError};
 
 /// The parser recurses for each `else if` with no limit of its own.
 const MAX_ACTIONS: usize = 200;
@@ -44,7 +44,6 @@ type Literals = Arc<HashMap<Arc<str>, Arc<Pattern>>>;
 
 /// A compiled value.
 pub(crate) enum Template {
-    /// Plain text.
     Constant(String),
     /// Text with actions, and the optional facts that they name.
     Program(Box<gotmpl::Template>, Literals, BTreeSet<OptionalFact>),
@@ -74,30 +73,24 @@ impl Template {
         let trees = prepared.trees.into_iter();
         let engine =
             trees.fold(ENGINE.clone(), |engine, (name, tree)| engine.add_parse_tree(&name, tree));
-        reader.has_optional_facts |= !prepared.optional_facts.is_empty();
         let literals = Arc::new(prepared.literals);
         Ok((Self::Program(Box::new(engine), literals, prepared.optional_facts), prepared.warnings))
     }
 
-    pub(crate) fn optional_facts(&self) -> impl Iterator<Item = OptionalFact> {
-        let facts = if let Self::Program(.., facts) = self { Some(facts) } else { None };
-        facts.into_iter().flatten().copied()
-    }
-
     /// The text for one machine. Facts are only ever data: nothing is parsed here.
-    pub(crate) fn render(&self, facts: &Facts<'_>) -> Result<(String, EmptyFacts), String> {
-        let (engine, literals) = match self {
+    pub(crate) fn render(&self, facts: &Facts<'_>) -> Result<(String, EmptyFacts), RuleError> {
+        let (engine, literals, optional) = match self {
             Self::Constant(text) => return Ok((text.clone(), EmptyFacts::None)),
-            Self::Program(engine, literals, _) => (engine, literals),
+            Self::Program(engine, literals, optional) => (engine, literals, optional),
         };
-        if let Some(fact) = self.optional_facts().find(|it| facts.dot.field(it.name()).is_none()) {
-            return Err(format!("the fact {} was not read", fact.name()));
+        for fact in optional {
+            facts.value(fact.name())?;
         }
         let mut output = budget::Output::default();
         let run = || engine.execute_template_fmt(&mut output, MAIN, &facts.dot);
         match trace::during(|| budget::during(&facts.work_left, literals, run)) {
             (Ok(()), empty_facts) => Ok((output.text, empty_facts)),
-            (Err(error), _) => Err(describe(output.error.unwrap_or(error))),
+            (Err(error), _) => Err(RuleError::Template(describe(output.error.unwrap_or(error)))),
         }
     }
 }
@@ -111,7 +104,7 @@ impl fmt::Debug for Template {
 /// The library accepts a missing `{{ end }}`, and drops everything after a stray one. To detect
 /// both, we append a marker to the source, and check that it is the last text at the top level.
 fn parse(source: &str) -> Result<(ListNode, Vec<DefineNode>), Diagnostic> {
-    let mark = ('\u{f0000}'..=char::MAX).find(|c| !source.contains(*c));
+    let mark = ('\u{f0000}'..=char::MAX).find(|mark| !source.contains(*mark));
     let mark = mark.unwrap_or_default();
     let marked = format!("{source}{mark}");
     let (mut main, defined) = Parser::new(&marked, "{{", "}}").and_then(Parser::parse).map_err(|error| {
@@ -138,5 +131,5 @@ fn describe(error: TemplateError) -> String {
         | TemplateError::Exec(message) => message,
         other => other.to_string(),
     };
-    text.chars().take(400).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    text.replace(char::is_control, " ").chars().take(400).collect()
 }

@@ -19,11 +19,12 @@ use super::functions::{COUNT, FACT, FUNCTIONS, SHOW, TAG};
 use crate::pattern::Pattern;
 use crate::read::Reader;
 use crate::read::problem::{Diagnostic, diagnostic, suggest};
-use crate::rule::facts::{self, GROUPS, TAGS};
+use crate::rule::facts::{self, GROUPS};
 use crate::rule::pci::PciFilter;
 use crate::semver::{self, Constraint};
 
-/// Functions that upstream's docs show with the subject first, where its code wants it last.
+/// Functions that upstream's docs show with the subject first, where its code wants it last. A call
+/// in that order is valid and has a result, so it is no error.
 const SUBJECT_LAST: [&str; 5] = ["trimPrefix", "trimSuffix", "replace", "hasPrefix", "hasSuffix"];
 const NOWHERE: Pos = Pos { offset: 0, line: 0 };
 
@@ -73,8 +74,8 @@ enum Kind {
 }
 
 impl Kind {
-    fn of(fact: OptionalFact) -> Self {
-        match fact.kind() {
+    fn of(kind: FactKind) -> Self {
+        match kind {
             FactKind::Text => Self::Scalar,
             FactKind::Map => Self::Map,
             FactKind::List(fields) => Self::List(fields),
@@ -90,7 +91,7 @@ impl Kind {
     fn returned_by(name: &str) -> Self {
         match name {
             "semver" => Self::Record(&semver::FIELDS),
-            "pciMatch" => Self::of(OptionalFact::PciDevices),
+            "pciMatch" => Self::of(OptionalFact::PciDevices.kind()),
             _ => Self::Unknown,
         }
     }
@@ -128,7 +129,7 @@ impl Walk<'_> {
                 return Err(diagnostic(message, "define it in the same value"));
             }
             Node::Template(call) => {
-                _ = call.pipe.as_mut().map(|p| self.pipe(p, dot)).transpose()?
+                _ = call.pipe.as_mut().map(|pipe| self.pipe(pipe, dot)).transpose()?
             }
             Node::Break(_) | Node::Continue(_) if self.loops == 0 => {
                 return Err(diagnostic("break or continue is outside a range", "remove it"));
@@ -163,7 +164,7 @@ impl Walk<'_> {
     fn pipe(&mut self, pipe: &mut PipeNode, dot: Kind) -> Result<Kind, Diagnostic> {
         let mut kind = Kind::Unknown;
         for (place, mut command) in take(&mut pipe.commands).into_iter().enumerate() {
-            let is_lookup = is_lookup(&command);
+            let is_lookup = lookup(&command).is_some();
             kind = self.command(&mut command, dot, place > 0)?;
             pipe.commands.extend([command, call(COUNT, [])]);
             pipe.commands.extend(is_lookup.then(|| call(FACT, [])));
@@ -185,17 +186,19 @@ impl Walk<'_> {
         dot: Kind,
         piped: bool,
     ) -> Result<Kind, Diagnostic> {
-        let is_lookup = is_lookup(command);
+        let lookup = lookup(command);
         match &mut command.args[..] {
             [Expr::Identifier(_, name), args @ ..] => {
                 self.function(name, args, piped)?;
                 for (place, arg) in args.iter_mut().enumerate() {
                     // In a map lookup, only the entry that is found counts as read, and not the
                     // map.
-                    if is_lookup && place == 0 {
-                        self.value(arg, dot)?
-                    } else {
-                        self.traced(arg, dot)?
+                    match lookup.as_deref().filter(|_| place == 0) {
+                        Some(name) => match self.value(arg, dot)? {
+                            of @ (Kind::Facts | Kind::Unknown) => self.field(of, name)?,
+                            of => of,
+                        },
+                        None => self.traced(arg, dot)?,
                     };
                     let value = replace(arg, Expr::Nil(NOWHERE));
                     *arg = Expr::Pipe(NOWHERE, pipeline(call(COUNT, [value])));
@@ -266,13 +269,7 @@ impl Walk<'_> {
         let mut is_tag = false;
         for name in &*fields {
             is_tag = kind == Kind::Map;
-            // An unknown value, such as the dot in a `define`, may be the facts. In version 1, such
-            // a field could only be a tag.
-            let may_be_fact =
-                kind == Kind::Facts || (kind == Kind::Unknown && self.reader.is_version_2);
-            let optional = OptionalFact::ALL.iter().find(|it| may_be_fact && name == it.name());
-            self.found.optional_facts.extend(optional);
-            kind = optional.map_or_else(|| field(kind, name), |fact| Ok(Kind::of(*fact)))?;
+            kind = self.field(kind, name)?;
         }
         if is_tag && let Some(tag) = fields.pop() {
             let args =
@@ -280,6 +277,32 @@ impl Walk<'_> {
             *expr = Expr::Pipe(NOWHERE, pipeline(call(TAG, args)));
         }
         Ok(kind)
+    }
+
+    fn field(&mut self, of: Kind, name: &str) -> Result<Kind, Diagnostic> {
+        // An unknown value, such as the dot in a `define`, may be the facts.
+        if matches!(of, Kind::Facts | Kind::Unknown)
+            && let Some(fact) = OptionalFact::ALL.iter().find(|fact| fact.name() == name)
+        {
+            self.found.optional_facts.insert(*fact);
+            return Ok(Kind::of(fact.kind()));
+        }
+        let hint = match of {
+            Kind::Unknown => return Ok(Kind::Unknown),
+            Kind::Map => return Ok(Kind::Scalar),
+            Kind::Record(fields) if fields.contains(&name) => return Ok(Kind::Scalar),
+            Kind::Facts if GROUPS.contains(&name) => return Ok(Kind::Facts),
+            Kind::Facts => match facts::kinds().find(|(fact, _)| *fact == name) {
+                Some((_, kind)) => return Ok(Kind::of(kind)),
+                None => suggest(name, &facts::names()),
+            },
+            Kind::Record(fields) => suggest(name, fields),
+            Kind::List(_) => "a list has no fields; use len, index or range".into(),
+            Kind::Scalar => {
+                "a plain value has no fields; inside with and range, write $.Zone".into()
+            }
+        };
+        Err(diagnostic(format!("there is no field {}", quoted(&format!(".{name}"))), hint))
     }
 
     fn variable(&mut self, name: &str) -> Result<&mut Kind, Diagnostic> {
@@ -301,30 +324,13 @@ fn is_field(expr: &Expr) -> bool {
     }
 }
 
-/// Whether the command reads a fact by its name, as `index .Tags "a-b"` does.
-fn is_lookup(command: &CommandNode) -> bool {
-    matches!(&command.args[..], [Expr::Identifier(_, name), _, Expr::String(..)] if name == "index")
-}
-
-fn field(of: Kind, name: &str) -> Result<Kind, Diagnostic> {
-    let unknown =
-        |hint| Err(diagnostic(format!("there is no field {}", quoted(&format!(".{name}"))), hint));
-    match of {
-        Kind::Unknown => Ok(Kind::Unknown),
-        Kind::Map => Ok(Kind::Scalar),
-        Kind::List(_) => unknown("a list has no fields; use len, index or range".into()),
-        Kind::Record(fields) if fields.contains(&name) => Ok(Kind::Scalar),
-        Kind::Record(fields) => unknown(suggest(name, fields)),
-        Kind::Scalar => {
-            unknown("a plain value has no fields; inside with and range, write $.Zone".into())
+/// The name that the command looks up, as `index .Tags "a-b"` does.
+fn lookup(command: &CommandNode) -> Option<Arc<str>> {
+    match &command.args[..] {
+        [Expr::Identifier(_, function), _, Expr::String(_, name)] if function == "index" => {
+            Some(name.clone())
         }
-        Kind::Facts if name == TAGS => Ok(Kind::Map),
-        Kind::Facts if GROUPS.contains(&name) => Ok(Kind::Facts),
-        Kind::Facts if facts::names().contains(&name) => Ok(Kind::Scalar),
-        Kind::Facts => {
-            let optional = OptionalFact::ALL.iter().map(|fact| fact.name()).collect();
-            unknown(suggest(name, &[facts::names(), vec![TAGS], optional].concat()))
-        }
+        _ => None,
     }
 }
 

@@ -8,7 +8,7 @@ fn compile(source: &str) -> Result<Template, Diagnostic> {
     Template::compile(source, &mut Reader::default()).map(|(template, _)| template)
 }
 
-fn render(source: &str) -> Result<String, String> {
+fn render(source: &str) -> Result<String, RuleError> {
     let tags = [("team".into(), "a+b".into()), ("bare".into(), String::new())].into();
     let platform = Platform { hostname: "web-01".into(), spot: true, tags, ..Platform::default() };
     let system = System { serial_number: "i=7;h=a=b;flag".into(), ..System::default() };
@@ -75,7 +75,7 @@ fn what_go_panics_on_is_an_error() {
         (r#"{{ ternary 1 2 "true" }}"#, "true or false"),
         ("{{ upper .Tags.none }}", "must be text"),
     ] {
-        let error = render(source).unwrap_err();
+        let error = render(source).unwrap_err().to_string();
         assert!(error.contains(words), "{source}: {error}");
     }
 }
@@ -92,7 +92,7 @@ fn time_and_size_are_limited() {
         format!(r#"{wide}{{{{ regexReplaceAll "" (slice $a 0 200) $a }}}}"#),
         format!("{wide}{{{{ range 5 }}}}{{{{ $a }}}}{{{{ end }}}}"),
     ] {
-        let error = render(&source).unwrap_err();
+        let error = render(&source).unwrap_err().to_string();
         assert!(error.contains("limit"), "{}: {error}", &source[..50]);
     }
 }
@@ -106,5 +106,5 @@ fn the_deepest_template_fits_the_stack() {
     let source = format!(
         r#"{{{{ define "a" }}}}{{{{ {nested} }}}}{{{{ template "a" }}}}{{{{ end }}}}{{{{ template "a" }}}}"#
     );
-    assert!(render(&source).unwrap_err().contains("limit"));
+    assert!(render(&source).unwrap_err().to_string().contains("limit"));
 }

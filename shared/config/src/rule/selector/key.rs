@@ -1,66 +1,65 @@
-//! Selector keys that name an optional fact.
+//! The fact that a selector's `key` names.
 
 use gotmpl::Value;
 use reconciler_model::names::quoted;
 use reconciler_model::{FactKind, OptionalFact};
 
-use crate::Facts;
-use crate::read::problem::{Diagnostic, diagnostic};
-use crate::rule::facts::entry;
+use crate::read::problem::{Diagnostic, diagnostic, suggest};
+use crate::rule::RuleError;
+use crate::rule::facts::{self, Facts};
 use crate::rule::pci::PciFilter;
 
-/// `NAME`, or `NAME.PART` for a fact that has several values.
-#[derive(Debug)]
-pub(super) struct OptionalKey {
-    pub(super) fact: OptionalFact,
-    part: Part,
+/// `NAME`, or `NAME.PART` for a fact that has several values. Facts go by their names in templates.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Key {
+    Fact(&'static str),
+    /// One entry of a map, such as a tag.
+    Entry(&'static str, String),
+    /// The number of PCI devices that pass the filter, which is never absent.
+    Devices(PciFilter),
 }
 
-#[derive(Debug)]
-enum Part {
-    Whole,
-    /// The value under this name.
-    Entry(String),
-    /// The number of devices that pass this filter.
-    Count(PciFilter),
-}
-
-impl OptionalKey {
-    /// Returns `None` if `key` does not start with the name of an optional fact.
-    pub(super) fn parse(key: &str) -> Option<Result<Self, Diagnostic>> {
-        let (name, rest) = key.split_once('.').unwrap_or((key, ""));
-        let fact = *OptionalFact::ALL.iter().find(|it| it.name().eq_ignore_ascii_case(name))?;
-        let invalid = |hint| Err(diagnostic(format!("{} is not a fact", quoted(key)), hint));
-        let part = match fact.kind() {
-            FactKind::Text if key == name => Ok(Part::Whole),
-            FactKind::Text => invalid(format!("write {name}")),
-            FactKind::Map if rest.is_empty() => invalid(format!("write {name}.NAME")),
-            FactKind::Map => Ok(Part::Entry(rest.into())),
-            FactKind::List(_) => PciFilter::parse(rest).map(Part::Count),
+impl Key {
+    pub(super) fn parse(key: &str) -> Result<Self, Diagnostic> {
+        let (first, rest) = key.split_once('.').unwrap_or((key, ""));
+        let hint = match facts::kinds().find(|(name, _)| name.eq_ignore_ascii_case(first)) {
+            Some((name, FactKind::Text)) if key == first => return Ok(Self::Fact(name)),
+            Some((name, FactKind::Map)) if !rest.is_empty() => {
+                return Ok(Self::Entry(name, rest.into()));
+            }
+            Some((_, FactKind::List(_))) => return PciFilter::parse(rest).map(Self::Devices),
+            Some((_, FactKind::Text)) => format!("write {first}"),
+            Some((_, FactKind::Map)) => format!("write {first}.NAME"),
+            None => match key.rsplit_once('/') {
+                Some((_, name)) => format!(
+                    "selectors see the machine's facts, not the Node's labels: {}",
+                    suggest(name, &facts::names())
+                ),
+                None => suggest(first, &facts::names()),
+            },
         };
-        Some(part.map(|part| Self { fact, part }))
+        Err(diagnostic(format!("{} is not a fact", quoted(key)), hint))
     }
 
-    /// Whether the key gives a number of devices, which is never absent.
-    pub(super) fn is_count(&self) -> bool {
-        matches!(self.part, Part::Count(_))
+    pub(super) fn fact(&self) -> &'static str {
+        match self {
+            Self::Fact(name) | Self::Entry(name, _) => name,
+            Self::Devices(_) => OptionalFact::PciDevices.name(),
+        }
     }
 
-    /// Whether the key names one entry of a map, whose value may be empty.
-    pub(super) fn is_entry(&self) -> bool {
-        matches!(self.part, Part::Entry(_))
-    }
-
-    /// The key's value, or `None` if it is absent. A fact that was not read is an error, because
-    /// treating it as absent could release a Node without its taint.
-    pub(super) fn value(&self, facts: &Facts<'_>) -> Result<Option<String>, String> {
-        let name = self.fact.name();
-        let value = facts.dot.field(name).ok_or_else(|| format!("the fact {name} was not read"))?;
-        let text = |value: &Value| value.as_str().map(String::from);
-        Ok(match (&self.part, value) {
-            (Part::Entry(name), Value::Map(map)) => entry(map, name).and_then(text),
-            (Part::Count(filter), Value::List(all)) => Some(filter.select(all).count().to_string()),
-            _ => text(value).filter(|text| !text.is_empty()),
+    /// An empty fact is absent. An empty entry is not: on some clouds no tag has a value.
+    pub(super) fn value(&self, facts: &Facts<'_>) -> Result<Option<String>, RuleError> {
+        Ok(match (self, facts.value(self.fact())?) {
+            (Self::Entry(_, name), Value::Map(map)) => {
+                let in_any_case = || map.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
+                let entry = map.get_key_value(name.as_str()).or_else(in_any_case);
+                entry.map(|(_, value)| value.to_string())
+            }
+            (Self::Devices(filter), Value::List(devices)) => {
+                Some(filter.select(devices).count().to_string())
+            }
+            (_, value) => Some(value.to_string()).filter(|text| !text.is_empty()),
         })
     }
 }

@@ -1,17 +1,17 @@
-//! Selectors that are valid, and cannot do what their author meant.
+//! Proves that a term can never match, or that it names a value which its fact never has.
+//!
+//! Every finding stops the config from loading, so whatever is uncertain passes.
 
 use std::collections::BTreeMap;
 
 use reconciler_model::names::quoted;
-use reconciler_model::{FactKind, OptionalFact};
 
-use super::key::OptionalKey;
+use super::key::Key;
 use super::{Expression, Test};
 use crate::read::Reader;
-use crate::read::problem::{Diagnostic, diagnostic, nearest, suggest};
-use crate::rule::facts;
+use crate::read::problem::{Diagnostic, diagnostic, suggest};
+use crate::semver::Constraint;
 
-/// Talos may add platforms, so we warn only about a near miss.
 const PLATFORMS: [&str; 20] = [
     "akamai",
     "alibabacloud",
@@ -35,123 +35,97 @@ const PLATFORMS: [&str; 20] = [
     "vultr",
 ];
 const MACHINE_TYPES: [&str; 2] = ["controlplane", "worker"];
+const SWITCH: [&str; 2] = ["true", "false"];
 /// Facts that every machine has by the time rules see it.
-const ALWAYS_THERE: [&str; 4] = ["platform", "hostname", "providerid", "spot"];
+const ALWAYS_THERE: [&str; 6] =
+    ["Hostname", "ProviderID", "Platform", "Spot", "MachineType", "TalosVersion"];
 /// The search for contradictions tries each value on each test, so it covers only this many tests.
 const MAX_TESTS: usize = 16;
 
-/// Warns of what is wrong with the term at `line`.
-pub(super) fn term(line: usize, expressions: &[Expression], reader: &mut Reader) {
-    if expressions.is_empty() {
-        let message = "a term without matchExpressions can never match";
-        reader.warn(
-            line,
-            diagnostic(message, "add some, or remove nodeSelector to match every machine"),
-        );
-    }
+pub(super) fn term(expressions: &[Expression], reader: &mut Reader) {
     let mut by_key = BTreeMap::<_, Vec<_>>::new();
     for expression in expressions {
-        if !is_known(expression) {
-            unknown_key(expression, reader);
-        } else if let Some(diagnostic) =
-            misspelt_platform(expression).or_else(|| wrong_type(expression))
-        {
-            reader.warn(expression.line, diagnostic);
-        } else {
-            by_key.entry(expression.key.to_lowercase()).or_default().push(expression);
+        if reader.accept(expression.line, check_values(expression)).is_some() {
+            by_key.entry(&expression.key).or_default().push(expression);
         }
     }
     for (key, same) in by_key {
-        let tests: Vec<_> = same.iter().take(MAX_TESTS).map(|e| &e.test).collect();
-        let can_be_empty = facts::tag_name(&key).is_some()
-            || same[0].optional.as_ref().is_some_and(OptionalKey::is_entry);
-        if let Some(why) = contradiction(&key, can_be_empty, &tests) {
-            let message = format!("the term can never match, because of {}", quoted(&same[0].key));
-            reader.warn(same[0].line, diagnostic(message, why));
+        let tests: Vec<_> = same.iter().take(MAX_TESTS).map(|each| &each.test).collect();
+        if let Some(why) = contradiction(key, &tests) {
+            let message = format!("the term can never match, because of {}", quoted(&same[0].name));
+            reader.error::<()>(same[0].line, diagnostic(message, why));
         }
     }
 }
 
-fn is_known(Expression { key, optional, .. }: &Expression) -> bool {
-    optional.is_some()
-        || facts::tag_name(key).is_some()
-        || facts::names().iter().any(|name| name.eq_ignore_ascii_case(key))
-}
-
-/// An unknown key is an error in version 2. In version 1 it is a fact that is always absent.
-fn unknown_key(Expression { key, test, line, .. }: &Expression, reader: &mut Reader) {
-    let result =
-        if matches!(test, Test::DoesNotExist) { "always matches" } else { "can never match" };
-    if let Some(Ok(_)) = OptionalKey::parse(key) {
-        let message = format!("{} is not a fact in version 1, so its test {result}", quoted(key));
-        let problem = reader.place(*line, diagnostic(message, "set reconciler.version: 2"));
-        return reader.needs_version_2.push(problem);
-    }
-    let optional = Vec::from_iter(OptionalFact::ALL.iter().map(|fact| match fact.kind() {
-        FactKind::Text => fact.name().to_owned(),
-        FactKind::Map => format!("{}.NAME", fact.name()),
-        FactKind::List(_) => format!("{}.FILTER", fact.name()),
-    }));
-    let mut names = facts::names();
-    names.push("tags.NAME");
-    names.extend(optional.iter().map(String::as_str));
-    let mut hint = suggest(key.rsplit('/').next().unwrap_or(key), &names);
-    if key.contains('/') {
-        hint = format!("selectors see the machine's facts, not the Node's labels: {hint}");
-    }
-    let diagnostic =
-        diagnostic(format!("{} is not a fact, so its test {result}", quoted(key)), hint);
-    if reader.is_version_2 {
-        reader.error::<()>(*line, diagnostic);
-    } else {
-        reader.warn(*line, diagnostic);
-    }
-}
-
-fn wrong_type(expression: &Expression) -> Option<Diagnostic> {
-    let (Test::In(values) | Test::NotIn(values)) = &expression.test else { return None };
-    expression.optional_fact().filter(|fact| *fact == OptionalFact::MachineType)?;
-    let wrong = values.iter().find(|value| !MACHINE_TYPES.contains(&value.as_str()))?;
-    let message = format!("the machine type {} can never match", quoted(wrong));
-    Some(diagnostic(message, suggest(wrong, &MACHINE_TYPES)))
-}
-
-fn misspelt_platform(Expression { key, test, .. }: &Expression) -> Option<Diagnostic> {
-    let (Test::In(values) | Test::NotIn(values)) = test else { return None };
-    let values = values.iter().filter(|_| key.eq_ignore_ascii_case("platform"));
-    values.filter(|value| !PLATFORMS.contains(&value.as_str())).find_map(|value| {
-        let hint = format!("did you mean {}?", nearest(value, &PLATFORMS)?);
-        Some(diagnostic(format!("the platform {} can never match", quoted(value)), hint))
+fn check_values(Expression { name, key, test, .. }: &Expression) -> Result<(), Diagnostic> {
+    let (Test::In(values) | Test::NotIn(values)) = test else { return Ok(()) };
+    values.iter().try_for_each(|value| match why_impossible(key, value) {
+        Some(hint) => Err(diagnostic(format!("{} is never {}", quoted(name), quoted(value)), hint)),
+        None => Ok(()),
     })
 }
 
-/// Why no value of the fact `key` passes all `tests`, if that can be told.
-fn contradiction(key: &str, can_be_empty: bool, tests: &[&Test]) -> Option<&'static str> {
+fn why_impossible(key: &Key, value: &str) -> Option<String> {
+    let is_count = value.parse::<u64>().is_ok_and(|count| count.to_string() == value);
+    let is_release = value.starts_with('v') && value.matches('.').count() >= 2;
+    Some(match key {
+        Key::Fact(_) if value.is_empty() => "an empty fact is absent, so use DoesNotExist".into(),
+        Key::Fact("Spot") if !SWITCH.contains(&value) => "spot is either true or false".into(),
+        Key::Fact("MachineType") if !MACHINE_TYPES.contains(&value) => {
+            suggest(value, &MACHINE_TYPES)
+        }
+        Key::Fact("Platform") if !PLATFORMS.contains(&value) => {
+            format!("{} (test for a newer platform with Regexp)", suggest(value, &PLATFORMS))
+        }
+        Key::Fact("TalosVersion") if !is_release => {
+            "write a whole version such as v1.12.6, or use Semver".into()
+        }
+        Key::Devices(_) if !is_count => "the fact is the number of devices".into(),
+        _ => return None,
+    })
+}
+
+/// Why no value of the fact passes all `tests`, if that can be told.
+fn contradiction(key: &Key, tests: &[&Test]) -> Option<&'static str> {
     let absent = tests.iter().filter(|test| matches!(test, Test::DoesNotExist)).count();
-    if absent > 0 && ALWAYS_THERE.contains(&key) {
+    if absent > 0 && matches!(key, Key::Fact(name) if ALWAYS_THERE.contains(name)) {
         return Some("every machine has that fact");
     } else if absent > 0 {
         return (absent < tests.len()).then_some("only DoesNotExist passes on an absent fact");
     }
     let passes = |value: &str| tests.iter().all(|test| test.accepts(value) == Some(true));
-    if key == "spot" {
-        return (!passes("true") && !passes("false")).then_some("spot is either true or false");
+    match key {
+        Key::Fact("Spot") if !SWITCH.into_iter().any(passes) => {
+            return Some("spot is either true or false");
+        }
+        Key::Fact("MachineType") if !MACHINE_TYPES.into_iter().any(passes) => {
+            return Some("the type is either controlplane or worker");
+        }
+        _ => {}
     }
-    let (mut above, mut below) = (i128::MIN, i128::MAX);
+    let mut above = if matches!(key, Key::Devices(_)) { -1 } else { i128::MIN };
+    let mut below = i128::MAX;
+    let mut constraints = Vec::new();
     for test in tests {
         match test {
-            Test::In(values) => {
-                let can_be = |value: &&String| can_be_empty || !value.is_empty();
-                if !values.iter().any(|value| can_be(&value)) {
-                    return Some("an empty fact is absent, so use DoesNotExist");
-                } else if !values.iter().filter(can_be).any(|value| passes(value)) {
-                    return Some("no value passes all its tests; for \"or\", use separate terms");
-                }
+            Test::In(values) if !values.iter().any(|value| passes(value)) => {
+                return Some("no value passes all its tests; for \"or\", use separate terms");
+            }
+            Test::Regexp(pattern) if !pattern.can_match(matches!(key, Key::Entry(..))) => {
+                return Some("its pattern matches no value; check its ^ and $");
+            }
+            Test::Gt(_) | Test::Lt(_) if matches!(key, Key::Fact("Platform" | "TalosVersion")) => {
+                return Some("that fact is never a whole number; for a version, use Semver");
             }
             Test::Gt(bound) => above = above.max((*bound).into()),
             Test::Lt(bound) => below = below.min((*bound).into()),
+            Test::Semver(constraint) => constraints.push(constraint),
             _ => {}
         }
     }
-    (above + 1 >= below).then_some("no whole number lies between its Gt and its Lt")
+    if !Constraint::can_all_hold(&constraints) {
+        return Some("no version meets all its comparisons; for \"or\", write ||");
+    }
+    (above + 1 >= below).then_some("no possible number lies between its Gt and its Lt")
 }

@@ -9,9 +9,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use reconciler_model::OptionalFact;
-use reconciler_model::names::quoted;
 
-use self::key::OptionalKey;
+use self::key::Key;
+use super::RuleError;
 use crate::Facts;
 use crate::pattern::Pattern;
 use crate::semver::{Constraint, Version};
@@ -21,26 +21,25 @@ use crate::semver::{Constraint, Version};
 pub struct Term {
     /// What the file calls it. May be empty.
     pub name: String,
-    /// Its `matchExpressions`. A term without any matches nothing.
+    /// Its `matchExpressions`. There is at least one.
     pub expressions: Vec<Expression>,
 }
 
 impl Term {
     /// Whether the term matches. As in upstream, an expression that cannot be evaluated is an error
     /// even if another one is false.
-    pub fn matches(&self, facts: &Facts<'_>) -> Result<bool, String> {
+    pub fn matches(&self, facts: &Facts<'_>) -> Result<bool, RuleError> {
         let mut tests = self.expressions.iter().map(|expression| expression.holds(facts));
-        tests.try_fold(!self.expressions.is_empty(), |all, holds| Ok(holds? && all))
+        tests.try_fold(true, |all, holds| Ok(holds? && all))
     }
 }
 
 /// A test of one fact.
 #[derive(Debug)]
 pub struct Expression {
-    /// The fact's name, as written.
-    pub key: String,
-    /// Set if the key names an optional fact.
-    optional: Option<OptionalKey>,
+    /// The key as it is written.
+    name: String,
+    key: Key,
     line: usize,
     test: Test,
 }
@@ -59,27 +58,24 @@ enum Test {
 
 impl Expression {
     /// Whether the machine passes the test, or why the test cannot be made.
-    pub fn holds(&self, facts: &Facts<'_>) -> Result<bool, String> {
+    pub fn holds(&self, facts: &Facts<'_>) -> Result<bool, RuleError> {
         let Some(fact) = self.fact(facts)? else {
             return Ok(matches!(self.test, Test::DoesNotExist));
         };
         self.test.accepts(&fact).ok_or_else(|| {
             let is_semver = matches!(self.test, Test::Semver(_));
             let wanted = if is_semver { "semantic version" } else { "whole number" };
-            format!("{self}: the fact is {}, which is not a {wanted}", quoted(&fact))
+            RuleError::NotComparable { test: self.to_string(), fact, wanted }
         })
     }
 
     /// The value that is tested, or `None` if it is absent. It fails if the fact was not read.
-    pub fn fact(&self, facts: &Facts<'_>) -> Result<Option<String>, String> {
-        match &self.optional {
-            Some(key) => key.value(facts),
-            None => Ok(facts.get(&self.key).map(String::from)),
-        }
+    pub fn fact(&self, facts: &Facts<'_>) -> Result<Option<String>, RuleError> {
+        self.key.value(facts)
     }
 
-    pub(crate) fn optional_fact(&self) -> Option<OptionalFact> {
-        self.optional.as_ref().map(|key| key.fact)
+    pub(super) fn uses(&self, fact: OptionalFact) -> bool {
+        self.key.fact() == fact.name()
     }
 }
 
@@ -102,7 +98,7 @@ impl Test {
 
 impl fmt::Display for Expression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ", self.key.escape_debug())?;
+        write!(f, "{} ", self.name.escape_debug())?;
         match &self.test {
             Test::In(values) => write!(f, "In {:?}", Vec::from_iter(values)),
             Test::NotIn(values) => write!(f, "NotIn {:?}", Vec::from_iter(values)),

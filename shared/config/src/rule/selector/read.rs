@@ -3,11 +3,12 @@
 use reconciler_model::names::quoted;
 use reconciler_yaml::Yaml;
 use serde_json::Value as Json;
+use strum::{EnumString, VariantNames};
 
-use super::key::OptionalKey;
+use super::key::Key;
 use super::{Expression, Term, Test, lint};
-use crate::read::problem::{Diagnostic, diagnostic};
-use crate::read::{Reader, Shape, section, whole, words};
+use crate::read::problem::{Diagnostic, diagnostic, suggest};
+use crate::read::{Reader, Shape, Word, section, whole};
 use crate::semver::Constraint;
 
 section! {
@@ -23,8 +24,8 @@ section! {
 section! {
     #[derive(Default)]
     struct WrittenExpression {
-        /// A fact about the machine, in any case, such as `hostname`, `zone` or `tags.NAME`.
-        /// Version 2 adds the optional facts, such as `machineType` or `pciDevices.10de`.
+        /// A fact about the machine, in any case, such as `hostname`, `machineType`, `tags.NAME` or
+        /// `pciDevices.10de`.
         "key" => key: String,
         /// The test. Only DoesNotExist passes when the fact is absent.
         "operator" => operator: Option<Operator>,
@@ -33,23 +34,29 @@ section! {
     }
 }
 
-words! {
-    enum Operator {
-        "In" => In,
-        "NotIn" => NotIn,
-        "Exists" => Exists,
-        "DoesNotExist" => DoesNotExist,
-        "Gt" => Gt,
-        "Lt" => Lt,
-        "Regexp" => Regexp,
-        "Semver" => Semver,
-    }
+#[derive(Clone, Copy, Debug, EnumString, VariantNames)]
+enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+    Regexp,
+    Semver,
 }
+
+impl Word for Operator {}
 
 impl Shape for Term {
     fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
         let WrittenTerm { name, expressions } = whole(key, yaml, reader)?;
-        lint::term(yaml.line, &expressions, reader);
+        if expressions.is_empty() {
+            let message = "a term without matchExpressions can never match";
+            let hint = "add some, or remove nodeSelector to match every machine";
+            return reader.error(yaml.line, diagnostic(message, hint));
+        }
+        lint::term(&expressions, reader);
         Some(Self { name, expressions })
     }
 
@@ -60,20 +67,18 @@ impl Shape for Term {
 
 impl Shape for Expression {
     fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
-        let WrittenExpression { key, operator, values } = whole(key, yaml, reader)?;
-        let test = test(operator, values, reader);
-        let line = yaml.get("values").unwrap_or(yaml).line;
-        let subject = format!("the test of {}", quoted(&key));
-        let test = reader.accept(line, test.map_err(|diagnostic| diagnostic.about(&subject)))?;
-        // In version 1 these keys are unknown, and a rule that never matched must not start to.
-        let optional = OptionalKey::parse(&key).filter(|_| reader.is_version_2).transpose();
-        let optional = reader.accept(yaml.line, optional)?;
-        let test = match (optional.as_ref().is_some_and(OptionalKey::is_count), test) {
-            (true, Test::Exists) => Test::Gt(0),
-            (true, Test::DoesNotExist) => Test::Lt(1),
+        let WrittenExpression { key: name, operator, values } = whole(key, yaml, reader)?;
+        let key = reader.accept(yaml.line, Key::parse(&name));
+        let subject = format!("the test of {}", quoted(&name));
+        let test = test(operator, values, reader).map_err(|diagnostic| diagnostic.about(&subject));
+        let test = reader.accept(yaml.get("values").unwrap_or(yaml).line, test)?;
+        let key = key?;
+        let test = match (&key, test) {
+            (Key::Devices(_), Test::Exists) => Test::Gt(0),
+            (Key::Devices(_), Test::DoesNotExist) => Test::Lt(1),
             (_, test) => test,
         };
-        Some(Self { key, optional, line: yaml.line, test })
+        Some(Self { name, key, line: yaml.line, test })
     }
 
     fn schema() -> Json {
@@ -86,12 +91,8 @@ fn test(
     values: Vec<String>,
     reader: &mut Reader,
 ) -> Result<Test, Diagnostic> {
-    let operator = operator.ok_or_else(|| {
-        diagnostic(
-            "it has no operator",
-            "use one of In, NotIn, Exists, DoesNotExist, Gt, Lt, Regexp, Semver",
-        )
-    })?;
+    let operator = operator
+        .ok_or_else(|| diagnostic("it has no operator", suggest("", Operator::VARIANTS)))?;
     let number = |text: &str| {
         let hint = format!("{operator:?} compares whole numbers");
         text.parse()
@@ -124,7 +125,8 @@ fn bad_regexp(pattern: &str, error: Diagnostic) -> Diagnostic {
     let mut error = error.about("operator Regexp");
     if pattern.contains(['*', '?']) && !has_regexp_syntax {
         let regexp = pattern.replace('.', r"\.").replace('*', ".*").replace('?', ".");
-        let regexp: String = regexp.chars().filter(|c| !c.is_control()).take(120).collect();
+        let regexp: String =
+            regexp.chars().filter(|letter| !letter.is_control()).take(120).collect();
         error.hint +=
             &format!("; it looks like a glob, which as a regular expression is '^{regexp}$'");
     }

@@ -4,9 +4,10 @@ use reconciler_model::Selector;
 use reconciler_model::names::{check_key, quoted};
 use reconciler_yaml::{Value, Yaml};
 use serde_json::{Value as Json, json};
+use strum::{EnumString, VariantNames};
 
 use crate::read::problem::{Diagnostic, diagnostic};
-use crate::read::{Reader, Shape, section, whole, words};
+use crate::read::{Reader, Shape, Word, section, whole};
 use crate::settings::LabelValue;
 
 section! {
@@ -31,14 +32,15 @@ section! {
     }
 }
 
-words! {
-    enum Operator {
-        "In" => In,
-        "NotIn" => NotIn,
-        "Exists" => Exists,
-        "DoesNotExist" => DoesNotExist,
-    }
+#[derive(EnumString, VariantNames)]
+enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
 }
+
+impl Word for Operator {}
 
 /// Requirements, each as after `kubectl -l`.
 #[derive(Default)]
@@ -54,19 +56,12 @@ impl Shape for Selector {
             Value::Text(text) => text.to_string(),
             _ => {
                 let Structured { labels, requirements } = whole(key, yaml, reader)?;
-                // If all its keys were ignored it would select every Node, even another
-                // controller's.
-                let is_known = |key: &str| ["matchLabels", "matchExpressions"].contains(&key);
-                if !yaml.entries().is_empty() && !yaml.entries().iter().any(|e| is_known(&e.key)) {
-                    return reader
-                        .error(yaml.line, diagnostic(format!("{key} has no known key"), hint));
-                }
                 let requirements = requirements.into_iter().map(|Requirement(text)| text);
                 labels.0.into_iter().chain(requirements).collect::<Vec<_>>().join(",")
             }
         };
-        reader
-            .accept(yaml.line, text.parse().map_err(|why: String| diagnostic(why, hint).about(key)))
+        let selector = text.parse::<Self>().map_err(|why| diagnostic(why, hint).about(key));
+        reader.accept(yaml.line, selector)
     }
 
     fn schema() -> Json {

@@ -1,5 +1,7 @@
 //! The settings under `global` and `reconciler`.
 
+mod node_selector;
+
 use std::ops::Deref;
 
 use ipnet::IpNet;
@@ -7,9 +9,10 @@ use reconciler_model::Selector;
 use reconciler_model::names::{check_value, quoted};
 use reconciler_yaml::Yaml;
 use serde_json::{Value as Json, json};
+use strum::{EnumString, VariantNames};
 
 use crate::read::problem::diagnostic;
-use crate::read::{Reader, Shape, section, words};
+use crate::read::{Reader, Shape, Word, section};
 
 section! {
     /// Upstream's `global`.
@@ -32,10 +35,10 @@ section! {
 
 section! {
     /// Our own settings, which upstream ignores.
-    #[derive(Debug)]
+    #[derive(Debug, PartialEq)]
     pub struct Settings {
-        /// The version of the file's format. Selectors can test the optional facts only in version 2.
-        "version" => pub version: Version,
+        /// Not needed. 1 and 2 mean the same.
+        "version" => version: Version,
         /// How to tell that the machine at a Node's address is that Node's.
         "identity" => pub identity: Identity,
         /// Whether to wait for a cloud that always supplies a providerID and has not yet.
@@ -62,58 +65,58 @@ impl Default for Settings {
     }
 }
 
-words! {
-    /// The proof that a machine is a Node's.
-    pub enum Identity {
-        /// Its Talos nodename is the Node's name.
-        "name" => Name,
-        /// That, or its UUID is the Node's `systemUUID`, which a kubelet can forge.
-        "name-or-uuid" => NameOrUuid,
-        /// None: whichever machine answers is believed.
-        "none" => None,
-    }
+/// The proof that a machine is a Node's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Identity {
+    /// Its Talos nodename is the Node's name.
+    Name,
+    /// That, or its UUID is the Node's `systemUUID`, which a kubelet can forge.
+    NameOrUuid,
+    /// Whichever machine answers is believed.
+    None,
 }
 
-words! {
-    /// What can move or evict running pods when it changes.
-    pub enum Enforce {
-        /// The rules' taints.
-        "taints" => Taints,
-        /// Region, zone and instance type.
-        "topology" => Topology,
-    }
+impl Word for Identity {}
+
+/// What can move or evict running pods when it changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Enforce {
+    Taints,
+    /// Region, zone and instance type.
+    Topology,
 }
+
+impl Word for Enforce {}
 
 section! {
     /// Exceptions to the search for ExternalIPs.
-    #[derive(Debug, Default)]
+    #[derive(Debug, Default, PartialEq)]
     pub struct ExternalIp {
         /// Ranges that count as public, on any platform.
         "includeCIDRs" => pub include_cidrs: Vec<IpNet>,
         /// Ranges that are never published.
         "excludeCIDRs" => pub exclude_cidrs: Vec<IpNet>,
         /// Links whose addresses are never published. A `*` at the end matches any rest.
-        "excludeLinks" => pub exclude_links: Vec<String>,
+        "excludeLinks" => pub exclude_links: Vec<LinkPattern>,
     }
 }
 
-/// A version that this program reads: 1 or 2.
-#[derive(Debug)]
-pub struct Version;
+/// Files state version 1 or 2, and both are this one format.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Version;
 
 impl Shape for Version {
     fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
-        let text = String::read(key, yaml, reader)?;
+        let text = yaml.text().unwrap_or_default();
         let diagnostic = match text.parse::<u64>() {
-            Ok(known @ (1 | 2)) => {
-                reader.is_version_2 = known == 2;
-                return Some(Self);
-            }
+            Ok(1 | 2) => return Some(Self),
             Ok(newer @ 3..) => diagnostic(
                 format!("the config has version {newer}, and this program reads only 1 and 2"),
                 "upgrade talos-reconciler",
             ),
-            _ => diagnostic(format!("{} is not a version", quoted(&text)), "write 1 or 2"),
+            _ => diagnostic(format!("{key}: {} is not known", quoted(text)), "remove the key"),
         };
         reader.error(yaml.line, diagnostic)
     }
@@ -141,6 +144,35 @@ impl Shape for LabelValue {
         let invalid =
             |why| diagnostic(format!("{key}: {} is not a label value", quoted(&text)), why);
         reader.accept(yaml.line, check_value(&text).map_err(invalid))?;
+        Some(Self(text))
+    }
+
+    fn schema() -> Json {
+        String::schema()
+    }
+}
+
+/// A link's name, or the start of one followed by `*`.
+#[derive(Debug, PartialEq)]
+pub struct LinkPattern(String);
+
+impl Deref for LinkPattern {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Shape for LinkPattern {
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        let text = String::read(key, yaml, reader)?;
+        let name = text.strip_suffix('*').unwrap_or(&text);
+        if text.is_empty() || name.contains(['*', '?', '[', '^', '/', ',', ' ']) {
+            let message = format!("{key}: {} matches no link", quoted(&text));
+            let hint = "give one name in each item, with a * only at its end";
+            return reader.error(yaml.line, diagnostic(message, hint));
+        }
         Some(Self(text))
     }
 
