@@ -311,14 +311,16 @@ fn values_must_quote_what_helm_does_not_read_as_text() {
         let values = rule(&format!("annotations: {{{entry}}}"));
         Config::parse_values(values.as_bytes()).err().map(|error| error.errors).unwrap_or_default()
     };
-    for text in "1.10 007 7 -1 1e3 1_000 0x1F 0o7 .5 .inf yes Off n True".split(' ') {
+    for text in "1.10 007 7 -1 1e3 1_000 0x1F 0o7 .5 .inf yes Off n true".split(' ') {
         assert_one(&errors(format!("a: {text}")), &format!("quote it: \"{text}\""));
         assert_eq!(errors(format!("a: '{text}'")), []);
     }
-    for text in "true 1.2.3 10de 1e999 inf 2024-01-01 1:30 _1".split(' ') {
+    for text in "1.2.3 10de 1e999 inf 2024-01-01 1:30 _1".split(' ') {
         assert_eq!(errors(format!("a: {text}")), []);
     }
     assert_one(&errors("on: a".into()), "Helm reads on as a boolean");
+    let switches = rule("platformMetadata: {spot: true}\n  features: {publicIPDiscovery: true}");
+    assert_eq!(Config::parse_values(switches.as_bytes()).unwrap().rules.len(), 1);
 }
 
 #[test]

@@ -68,12 +68,13 @@ fn check_layout(values: &Yaml) -> Result<(), Diagnostic> {
 }
 
 /// Refuses a scalar that Helm would not pass on as text. Helm reads YAML 1.1 and prints the values
-/// again, so `1.10` arrives as `1.1`, `007` as `7` and `yes` as `true`.
+/// again, so `1.10` arrives as `1.1`, `007` as `7` and `yes` as `true`. The chart cannot tell those
+/// from a `7` or a `true` that was written so, and refuses all of them.
 pub(super) fn check_quoting(scalar: &Yaml) -> Result<(), Diagnostic> {
     let Some(text) = scalar.text().filter(|_| scalar.is_plain) else { return Ok(()) };
     let kind = if is_number(text) {
         "number"
-    } else if scalar.switch().is_some_and(|switch| switch.to_string() != text) {
+    } else if scalar.switch().is_some() {
         "boolean"
     } else {
         return Ok(());

@@ -2,7 +2,7 @@
 
 use reconciler_model::names::{check_key, check_value, quoted};
 use reconciler_model::{OptionalFact, keys};
-use reconciler_yaml::{Entry, Yaml};
+use reconciler_yaml::{Entry, Value, Yaml};
 use serde_json::{Value as Json, json};
 use strum::{EnumString, VariantNames};
 
@@ -203,10 +203,12 @@ fn schema(listed: &[&str]) -> Json {
 fn output(target: OutputTarget, entry: &Entry, reader: &mut Reader) -> Option<Output> {
     let line = entry.line;
     let subject = target.to_string();
-    // As in upstream, null is the empty value here. Role labels are often written that way.
-    let source = match entry.value.is_null() {
-        true => String::new(),
-        false => String::read(&subject, &entry.value, reader)?,
+    let source = match (&entry.value.value, &target) {
+        // As in upstream, null is the empty value here. Role labels are often written that way.
+        (Value::Null, _) => String::new(),
+        // A boolean needs no quotes here, even in Helm values.
+        (Value::Text(text), OutputTarget::Override(Override::Spot)) => text.to_string(),
+        _ => String::read(&subject, &entry.value, reader)?,
     };
     let compiled = Template::compile(&source, reader).map_err(|why| why.about(&subject));
     let (template, warnings) = reader.accept(line, compiled)?;
