@@ -31,6 +31,7 @@ located! {
     ClusterInfo: "cluster", "Infos.cluster.talos.dev", "current";
     NodeIdentity: "cluster", "Identities.cluster.talos.dev", "local";
     Nodename: "k8s", "Nodenames.kubernetes.talos.dev", "nodename";
+    NodeLabel: "k8s", "NodeLabelSpecs.k8s.talos.dev", "";
     NodeIp: "k8s", "NodeIPs.kubernetes.talos.dev", "kubelet";
     NodeIpConfig: "k8s", "NodeIPConfigs.kubernetes.talos.dev", "kubelet";
     KubePrismEndpoints: "k8s", "KubePrismEndpoints.kubernetes.talos.dev", "k8s-cluster";

@@ -8,6 +8,7 @@ use talos_proto::cosi::state_server::State;
 use talos_proto::cosi::{GetRequest, GetResponse, ListRequest, ListResponse, Resource};
 use talos_proto::machine::machine_service_server::MachineService;
 use talos_proto::machine::{VersionInfo, VersionMessage, VersionRequest, VersionResponse};
+use talos_proto::{Located, specs};
 use tonic::{Request, Response, Status};
 use x509_parser::certificate::X509CertificateParser;
 use x509_parser::nom::Parser;
@@ -59,7 +60,7 @@ impl Api {
     ) -> Result<Reached, Status> {
         let Some(gateway) = &self.gateway else {
             let reached = self.reach(node).await?;
-            return authorize(request).map(|()| reached);
+            return authorize(request, &READING_ROLES).map(|()| reached);
         };
         let address = match **gateway {
             Gateway::Omni(_) => Omni::resolve(&self.fleet, request.metadata(), node)?,
@@ -95,6 +96,10 @@ impl Api {
         if !resources.is_known(namespace, kind) {
             let message = format!("resource type {kind:?} in {namespace:?} is not supported");
             return Err(Status::permission_denied(message));
+        }
+        // Talos marks this type as sensitive.
+        if kind == specs::NodeLabel::TYPE {
+            authorize(request, &["os:admin"])?;
         }
         Ok(match fault {
             Fault::Missing(missing) if missing == kind => Vec::new(),
@@ -163,12 +168,12 @@ fn target<'a, T>(request: &'a Request<T>, header: &str) -> Result<Option<&'a str
 }
 
 /// A client's roles are the organisations in its certificate's subject.
-fn authorize<T>(request: &Request<T>) -> Result<(), Status> {
+fn authorize<T>(request: &Request<T>, allowed: &[&str]) -> Result<(), Status> {
     let chain = request.peer_certs().unwrap_or_default();
     let mut parser = X509CertificateParser::new().with_deep_parse_extensions(false);
     let may_read = chain.first().and_then(|der| parser.parse(der).ok()).is_some_and(|(_, leaf)| {
         let mut roles = leaf.subject().iter_organization().filter_map(|role| role.as_str().ok());
-        roles.any(|role| READING_ROLES.contains(&role))
+        roles.any(|role| allowed.contains(&role))
     });
     if may_read { Ok(()) } else { Err(Status::permission_denied("not authorized")) }
 }

@@ -66,7 +66,7 @@ impl Definition {
     }
 }
 
-static DEFINITIONS: LazyLock<[Definition; 17]> = LazyLock::new(|| {
+static DEFINITIONS: LazyLock<[Definition; 18]> = LazyLock::new(|| {
     [
         Definition::of::<Definition>("ResourceDefinition"),
         Definition::of::<specs::AddressSpec>("AddressSpec"),
@@ -80,6 +80,7 @@ static DEFINITIONS: LazyLock<[Definition; 17]> = LazyLock::new(|| {
         Definition::of::<specs::NodeIdentity>("Identity"),
         Definition::of::<specs::NodeIp>("NodeIP"),
         Definition::of::<specs::NodeIpConfig>("NodeIPConfig"),
+        Definition::of::<specs::NodeLabel>("NodeLabelSpec"),
         Definition::of::<specs::Nodename>("Nodename"),
         Definition::of::<specs::PciDevice>("PCIDevice"),
         Definition::of::<specs::PlatformMetadata>("PlatformMetadata"),
@@ -112,6 +113,7 @@ impl Resources {
         ];
         all.extend(machine.pci_devices.iter().enumerate().map(pci_device));
         all.extend(machine.extensions.iter().enumerate().map(extension));
+        all.extend(machine.node_labels.iter().map(node_label));
         all.extend(machine.control_plane.then(|| controller_manager_config(ranges)));
         all.extend(machine.node_identity.as_ref().map(|id| {
             single(&specs::NodeIdentity { node_id: id.clone() }, &json!({"nodeId": id}))
@@ -213,6 +215,11 @@ fn extension((layer, (name, version)): (usize, (&String, &String))) -> Resource 
     let metadata = Some(specs::ExtensionMetadata { name: name.clone(), version: version.clone() });
     let text = json!({"metadata": {"name": name, "version": version}});
     resource(layer.to_string(), &specs::ExtensionStatus { metadata }, &text)
+}
+
+fn node_label((key, value): (&String, &String)) -> Resource {
+    let spec = specs::NodeLabel { key: key.clone(), value: value.clone() };
+    resource(key.clone(), &spec, &json!({"key": key, "value": value}))
 }
 
 fn cluster_info(Ranges { cluster_id, .. }: &Ranges) -> Resource {

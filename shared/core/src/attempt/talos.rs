@@ -1,5 +1,6 @@
 //! What an attempt reads from Talos. Attempts that run at the same time share these reads.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -75,6 +76,15 @@ impl Attempt<'_> {
         let shared = self.pass.context.machines.of(&node.metadata.uid, &addresses);
         let result = shared.optional.get(self.window(), fits, read).await;
         result.unwrap_or_else(|| Err(talos.failure(&ReadError::Timeout, "its machine")))
+    }
+
+    /// The labels that Talos wants on the Node. Without the role `os:admin` there are none.
+    pub(crate) async fn talos_labels(
+        &self,
+        found: &Found,
+    ) -> Result<BTreeMap<String, String>, Failure> {
+        let read = self.clients.talos()?.node_labels(&found.route, self.pass.deadline);
+        self.within_talos_limit(Box::pin(read)).await?
     }
 
     /// Whether `failure` means that the machine does not answer, although a Talos endpoint does.

@@ -6,7 +6,7 @@ mod omni_labels;
 mod pci;
 mod saved;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 use reconciler_model::names::quoted;
@@ -31,6 +31,26 @@ impl Talos {
         let reads = wanted.iter().map(|&fact| async move { Ok((fact, reader.read(fact).await?)) });
         // Every call is awaited, so that each is counted and no stream is reset.
         join_all(reads).await.into_iter().collect()
+    }
+
+    /// The labels that Talos itself wants on the Node of the machine at `route`.
+    ///
+    /// Talos shows them only to the role `os:admin`. **With `os:reader`, and through Omni, the map
+    /// is always empty**, as it is before Talos 1.3: all three get the same denial.
+    pub async fn node_labels(
+        &self,
+        route: &Route,
+        deadline: Instant,
+    ) -> Result<BTreeMap<String, String>, Failure> {
+        let list = |channel| async move {
+            let from = Resources { channel, node: Some(&route.0), observer: &self.observer };
+            from.list::<specs::NodeLabel>("nodelabelspecs").await
+        };
+        match self.call(list, deadline).await {
+            Ok(labels) => Ok(labels.into_iter().map(|(_, spec)| (spec.key, spec.value)).collect()),
+            Err(ReadError::Denied(_)) => Ok(BTreeMap::new()),
+            Err(error) => Err(self.failure(&error, "the machine's labels")),
+        }
     }
 }
 
