@@ -9,25 +9,16 @@ mod located;
 pub use located::Located;
 
 /// The resource API.
-#[expect(missing_docs, reason = "generated")]
 pub mod cosi {
     tonic::include_proto!("cosi.resource");
 }
 
 /// The version call.
-#[expect(missing_docs, reason = "generated")]
 pub mod machine {
     tonic::include_proto!("machine");
 }
 
-/// The labels of Omni's own resources.
-#[expect(missing_docs, reason = "generated")]
-pub mod omni {
-    tonic::include_proto!("omni/cosi.resource");
-}
-
 /// The contents of resources.
-#[expect(missing_docs, reason = "generated")]
 pub mod specs {
     tonic::include_proto!("specs");
 }

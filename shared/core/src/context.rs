@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use reconciler_aws::Ec2;
-use reconciler_model::{Csr, MaskSizes, Network, NodeIdentity};
+use reconciler_model::{Csr, Network, NodeIdentity};
 
 use crate::inputs::{ExtraSources, Inputs, Sources};
 use crate::installation::Lookup;
@@ -37,7 +37,6 @@ pub(crate) struct Context {
     pub(crate) ec2: Ec2,
     pub(crate) node_identities: SharedRead<Arc<[NodeIdentity]>>,
     pub(crate) network: SharedRead<Network>,
-    pub(crate) mask_sizes: SharedRead<MaskSizes>,
     pub(crate) pending_csrs: SharedRead<Arc<[Csr]>>,
 }
 
@@ -60,7 +59,6 @@ impl Context {
             ec2: Ec2::from_env(),
             node_identities: SharedRead::default(),
             network: SharedRead::default(),
-            mask_sizes: SharedRead::default(),
             pending_csrs: SharedRead::default(),
         }
     }

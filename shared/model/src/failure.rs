@@ -8,8 +8,9 @@ use serde::{Serialize, Serializer};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 #[error("{}: {cause}; {remedy}", step.as_str())]
 pub struct Failure {
-    /// Where it went wrong.
     pub step: Step,
+    #[serde(skip)]
+    pub kind: FailureKind,
     /// What went wrong. Never holds a key or a token.
     pub cause: String,
     /// What an operator can do.
@@ -22,7 +23,8 @@ pub struct Failure {
 impl Failure {
     /// A transient failure, which is retried.
     pub fn passing(step: Step, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { step, cause: cause.into(), remedy: remedy.into(), retry: Retry::Later }
+        let kind = FailureKind::Other;
+        Self { step, kind, cause: cause.into(), remedy: remedy.into(), retry: Retry::Later }
     }
 
     /// A permanent failure. It is not retried, because somebody must change something first.
@@ -40,6 +42,14 @@ impl Failure {
     pub fn is_retryable(&self) -> bool {
         self.retry != Retry::Never
     }
+}
+
+/// What a caller may conclude from a failure, beyond its step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    /// A call for a Node's machine got no answer from that machine.
+    MachineUnreachable,
+    Other,
 }
 
 /// How to retry. Reports show only whether the failure is retryable.
@@ -62,15 +72,14 @@ impl Serialize for Retry {
 }
 
 /// The steps that can fail.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
+#[serde(into = "&str")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Step {
     /// Reading the config, the credentials or the tokens.
     Load,
-    /// Listing objects.
     List,
-    /// Reading a Node.
     ReadNode,
-    /// Reading a machine through Talos.
     ReadMachine,
     /// Making sure that the machine is the Node's.
     CheckIdentity,
@@ -84,7 +93,6 @@ pub enum Step {
     WriteSpec,
     /// Choosing and claiming pod CIDRs.
     Allocate,
-    /// Deleting a Node.
     Delete,
     /// Reading a certificate request.
     ReadRequest,
@@ -92,30 +100,13 @@ pub enum Step {
     Verify,
     /// Approving or denying a certificate request.
     WriteDecision,
-    /// Writing an Event.
     WriteEvent,
 }
 
 impl Step {
     /// The name in reports and logs. Users match on these.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Load => "load",
-            Self::List => "list",
-            Self::ReadNode => "read-node",
-            Self::ReadMachine => "read-machine",
-            Self::CheckIdentity => "check-identity",
-            Self::Transform => "transform",
-            Self::Plan => "plan",
-            Self::WriteStatus => "write-status",
-            Self::WriteSpec => "write-spec",
-            Self::Allocate => "allocate",
-            Self::Delete => "delete",
-            Self::ReadRequest => "read-request",
-            Self::Verify => "verify",
-            Self::WriteDecision => "write-decision",
-            Self::WriteEvent => "write-event",
-        }
+        self.into()
     }
 
     /// The `reason` of the Warning Event for a failure in this step.
@@ -134,12 +125,6 @@ impl Step {
             | Self::WriteDecision
             | Self::WriteEvent => "WriteFailed",
         }
-    }
-}
-
-impl Serialize for Step {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.as_str())
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The facts about one machine. What Talos does not have (yet) is empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -34,29 +34,15 @@ pub struct Machine {
 /// What a control plane machine says about the cluster. What it does not say is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Network {
-    /// The ranges for pods.
     pub pods: Vec<IpNet>,
-    /// The ranges for Services.
     pub services: Vec<IpNet>,
     /// The names and addresses by which the API server is reached.
     pub endpoint_hosts: Vec<String>,
-}
-
-/// The prefix lengths of a Node's pod CIDRs, which Talos has from 1.14.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MaskSizes {
-    /// For IPv4.
-    pub ipv4: Option<u8>,
-    /// For IPv6.
-    pub ipv6: Option<u8>,
-}
-
-impl MaskSizes {
-    /// The sizes for each family.
-    pub fn new(ipv4: Option<u8>, ipv6: Option<u8>) -> Self {
-        Self { ipv4, ipv6 }
-    }
+    /// The prefix length of a Node's IPv4 pod CIDR. From 1.14, Talos has one even if nobody chose it.
+    pub mask_size_ipv4: Option<u8>,
+    pub mask_size_ipv6: Option<u8>,
+    /// `controllerManager.extraArgs`, which can override the ranges and the sizes.
+    pub extra_args: BTreeMap<String, Vec<String>>,
 }
 
 /// Which facts to read beyond the platform's and the addresses. One that is not read cannot fail.
@@ -71,16 +57,17 @@ pub struct Needs {
 }
 
 /// Talos's `PlatformMetadata`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[expect(missing_docs, reason = "named as in the Talos API")]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Platform {
     pub platform: String,
     pub hostname: String,
     pub region: String,
     pub zone: String,
     pub instance_type: String,
+    #[serde(alias = "instanceID")]
     pub instance_id: String,
+    #[serde(alias = "providerID")]
     pub provider_id: String,
     pub spot: bool,
     #[serde(rename = "internalDNS")]
@@ -91,13 +78,13 @@ pub struct Platform {
 }
 
 /// Talos's `SystemInformation`, from SMBIOS.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[expect(missing_docs, reason = "named as in the Talos API")]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct System {
     pub manufacturer: String,
     pub product_name: String,
     pub version: String,
+    #[serde(alias = "serialnumber")]
     pub serial_number: String,
     pub uuid: String,
     pub wake_up_type: String,

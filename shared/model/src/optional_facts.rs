@@ -4,9 +4,10 @@
 
 use std::collections::BTreeMap;
 
+use strum::{IntoStaticStr, VariantArray};
+
 /// A fact that is read only when a rule names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
 pub enum OptionalFact {
     /// The version of Talos, such as `v1.12.6`.
     TalosVersion,
@@ -14,49 +15,32 @@ pub enum OptionalFact {
     MachineType,
     /// The version of each system extension, by its name.
     Extensions,
-    /// The devices on the PCI bus.
+    #[strum(serialize = "PCIDevices")]
     PciDevices,
     /// The machine's labels in Omni.
     OmniLabels,
 }
 
 impl OptionalFact {
-    /// Every optional fact.
-    pub const ALL: &[Self] = &[
-        Self::TalosVersion,
-        Self::MachineType,
-        Self::Extensions,
-        Self::PciDevices,
-        Self::OmniLabels,
-    ];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     /// The fact's name in templates. Selectors take it in any case.
     pub fn name(self) -> &'static str {
-        self.declaration().0
+        self.into()
     }
 
-    /// The form of the fact's value.
     pub fn kind(self) -> FactKind {
-        self.declaration().1
-    }
-
-    fn declaration(self) -> (&'static str, FactKind) {
         match self {
-            Self::TalosVersion => ("TalosVersion", FactKind::Text),
-            Self::MachineType => ("MachineType", FactKind::Text),
-            Self::Extensions => ("Extensions", FactKind::Map),
-            Self::PciDevices => (
-                "PCIDevices",
-                FactKind::List(&[
-                    "Address",
-                    "VendorID",
-                    "ProductID",
-                    "ClassID",
-                    "Vendor",
-                    "Product",
-                ]),
-            ),
-            Self::OmniLabels => ("OmniLabels", FactKind::Map),
+            Self::TalosVersion | Self::MachineType => FactKind::Text,
+            Self::Extensions | Self::OmniLabels => FactKind::Map,
+            Self::PciDevices => FactKind::List(&[
+                "Address",
+                "VendorID",
+                "ProductID",
+                "ClassID",
+                "Vendor",
+                "Product",
+            ]),
         }
     }
 }
@@ -64,9 +48,7 @@ impl OptionalFact {
 /// The form of a fact's value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FactKind {
-    /// One text.
     Text,
-    /// Texts by name.
     Map,
     /// Items that each have these fields. The first field identifies the item.
     List(&'static [&'static str]),
@@ -75,9 +57,7 @@ pub enum FactKind {
 /// A fact's value, in the form that its [`FactKind`] declares.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FactValue {
-    /// One text.
     Text(String),
-    /// Texts by name.
     Map(BTreeMap<String, String>),
     /// Items, each with the values of its fields in the declared order.
     List(Vec<Vec<String>>),

@@ -212,6 +212,7 @@ fn whatever_we_publish_our_approver_approves() {
         pods: vec!["10.244.0.0/16".parse().unwrap(), "2001:db8:42::/56".parse().unwrap()],
         services: vec!["198.51.100.0/31".parse().unwrap()],
         endpoint_hosts: vec!["api.example".into()],
+        ..Network::default()
     };
     let configs = [
         "",

@@ -4,30 +4,14 @@
 //! forwards it to the machine in the `node` header. Start with [`Talosconfig::parse`], then
 //! [`Talos::new`].
 
-mod channel;
 mod client;
-mod cluster_id;
-mod connection;
-mod control_plane;
-mod endpoint;
-mod error;
-mod facts;
-mod liveness;
-mod machine_id;
 mod omni;
-mod omni_account;
-mod optional;
-mod race;
-mod resources;
+mod read;
 mod saved;
-mod survey;
 mod talosconfig;
-mod through_omni;
 
-pub use client::{Route, Talos};
-pub use endpoint::Endpoint;
-pub use error::ReadError;
+pub use client::{Endpoint, EndpointError, Observer, ReadError, Talos};
 pub use omni::{OmniKey, OmniKeyError};
-pub use resources::Observer;
-pub use saved::{Saved, SavedMachine};
+pub use read::Route;
+pub use saved::{Saved, SavedError, SavedMachine};
 pub use talosconfig::{Overrides, Talosconfig, TalosconfigError};

@@ -1,17 +1,25 @@
-//! A machine from the saved output of `talosctl get`, for trying rules with no cluster at hand.
+//! A machine from the saved output of `talosctl get` and `omnictl get`, for trying rules with no
+//! cluster at hand.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 use reconciler_model::names::quoted;
-use reconciler_model::{LinkAddress, Machine, Platform, System};
-use reconciler_yaml::Yaml;
+use reconciler_model::{
+    FactValue, Failure, LinkAddress, Machine, OptionalFact, OptionalFacts, Step, System,
+};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_saphyr::{MessageFormatter, UserMessageFormatter};
 use talos_proto::{Located, specs};
 
-use crate::facts::{ranges, to_address, vips};
+use crate::omni::MACHINE_STATUS;
+use crate::read::machine::{ranges, vips};
+use crate::read::optional::{machine_type, pci_devices};
 
-const NODE_IPS: &str = "NodeIPs.kubernetes.talos.dev";
+/// Talos has had this resource since 1.10. Without a cluster there is no Node to give the version.
+const VERSION: &str = "Versions.runtime.talos.dev";
 /// talosctl's words for the kernel's `IFA_F_*` bits, lowest first.
 const FLAGS: [&str; 8] = [
     "temporary",
@@ -33,6 +41,13 @@ pub struct Saved(Vec<Resource>);
 pub struct SavedMachine {
     /// Its facts. What was not saved is empty.
     pub machine: Machine,
+    /// The addresses that were left out of `machine`, because each may be the far end of a
+    /// point-to-point link.
+    ///
+    /// On such a link, talosctl prints the peer and leaves out the `local` address that the API
+    /// gives. The peer then looks like a permanent /32 or /128 that Talos did not configure and
+    /// does not otherwise know. Telling that needs the saved `addressspecs`.
+    pub possible_peers: Vec<LinkAddress>,
     /// Its kubelet's `--node-ip`, if that was saved.
     pub node_ips: Vec<IpAddr>,
     /// The address at which talosctl asked for it, if that was one.
@@ -41,260 +56,325 @@ pub struct SavedMachine {
     pub missing: Vec<&'static str>,
 }
 
-pub(crate) struct Resource {
-    /// The file and the line.
-    pub(crate) place: String,
+/// Why saved output cannot be used. A `place` is a file and a line.
+#[derive(Debug, thiserror::Error)]
+pub enum SavedError {
+    #[error("{place}: bad YAML: {}", UserMessageFormatter.format_message(error.without_snippet()))]
+    Yaml { place: String, error: Box<serde_saphyr::Error> },
+    #[error("{place}: this is not a Talos resource with metadata.type and spec")]
+    NotAResource { place: String },
+    #[error("{place}: {key} is {}, and must be 0x and {digits} hex digits", quoted(text))]
+    BadPciId { place: String, key: &'static str, text: String, digits: usize },
+    #[error("{place}: the PCI device has no metadata.id")]
+    NoPciAddress { place: String },
+    #[error("{count} machines were saved, and none has the nodename {}", quoted(name))]
+    Ambiguous { count: usize, name: String },
+    #[error("{0}")]
+    Incomplete(&'static str),
+}
+
+impl From<&'static str> for SavedError {
+    fn from(lack: &'static str) -> Self {
+        Self::Incomplete(lack)
+    }
+}
+
+impl From<SavedError> for Failure {
+    fn from(error: SavedError) -> Self {
+        let remedy = "save what `talosctl get RESOURCE -o yaml` prints, unchanged";
+        Self::lasting(Step::Load, error.to_string(), remedy)
+    }
+}
+
+/// One YAML or JSON document of a file.
+struct Document {
+    file: String,
+    first_line: usize,
+    text: String,
+}
+
+/// The form of a spec depends on its type, so it is parsed only when it is asked for.
+struct Resource {
     /// The machine that talosctl asked. It is empty for Omni's resources.
     node: String,
-    kind: String,
-    pub(crate) id: String,
-    pub(crate) labels: Option<Yaml>,
-    pub(crate) spec: Yaml,
+    metadata: Metadata,
+    document: Document,
+}
+
+#[derive(Deserialize)]
+struct Printed<S> {
+    node: Option<String>,
+    metadata: Metadata,
+    spec: S,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    r#type: String,
+    #[serde(default)]
+    id: String,
+    #[serde(default)]
+    labels: BTreeMap<String, Option<String>>,
+}
+
+/// The fields that we use of the small specs. Each spec has one or two of them.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Fields {
+    nodename: String,
+    addresses: Vec<IpAddr>,
+    exclude_subnets: Vec<String>,
+    name: String,
+    version: String,
+    metadata: Option<Box<Fields>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Address {
+    address: IpNet,
+    local: Option<IpAddr>,
+    #[serde(default)]
+    link_name: String,
+    flags: Option<String>,
 }
 
 impl Saved {
     /// Adds the resources in `text`, which is YAML or JSON and comes from `file`.
-    pub fn add(&mut self, file: &str, text: &str) -> Result<(), String> {
-        for (lines_before, part) in parts(text) {
-            let place = |line: usize| format!("{file}: line {}", lines_before + line);
-            let documents = reconciler_yaml::documents(&part)
-                .map_err(|error| format!("{}: bad YAML: {}", place(error.line), error.message))?;
-            for document in documents {
-                let metadata = |key| document.get("metadata").and_then(|it| it.text_of(key));
-                let (Some(kind), Some(spec)) = (metadata("type"), document.get("spec")) else {
-                    let place = place(document.line);
-                    return Err(format!(
-                        "{place}: this is not a Talos resource with metadata.type and spec"
-                    ));
-                };
-                self.0.push(Resource {
-                    place: place(document.line),
-                    node: document.text_of("node").unwrap_or_default().into(),
-                    kind: kind.into(),
-                    id: metadata("id").unwrap_or_default().into(),
-                    labels: document.get("metadata").and_then(|it| it.get("labels")).cloned(),
-                    spec: spec.clone(),
-                });
+    pub fn add(&mut self, file: &str, text: &str) -> Result<(), SavedError> {
+        for document in documents(file, text) {
+            let Ok(printed) = document.parse::<Option<Printed<IgnoredAny>>>() else {
+                document.parse::<IgnoredAny>()?;
+                return Err(SavedError::NotAResource { place: document.place(1) });
+            };
+            if let Some(Printed { node, metadata, .. }) = printed {
+                self.0.push(Resource { node: node.unwrap_or_default(), metadata, document });
             }
         }
         Ok(())
     }
 
     /// The one machine that was saved, or else the one whose nodename is `name`.
-    ///
-    /// Its addresses leave out the [possible peers](Self::possible_peers).
-    pub fn machine(&self, name: &str) -> Result<SavedMachine, String> {
-        let mut saved = self.read(name)?;
-        let peers = self.peers_of(self.choose(name)?, &saved);
-        saved.machine.addresses.retain(|address| !peers.contains(&address.prefix));
-        Ok(saved)
-    }
+    pub fn machine(&self, name: &str) -> Result<SavedMachine, SavedError> {
+        let node = self.choose(name)?;
+        let fields = |kind| self.last::<Fields>(node, kind).map(Option::unwrap_or_default);
+        let platform = self.last(node, specs::PlatformMetadata::TYPE)?;
+        let statuses = self.all::<Address>(node, specs::AddressStatus::TYPE)?;
+        let configured = self.all::<Address>(node, specs::AddressSpec::TYPE)?;
+        let configured = configured.iter().map(|(id, spec)| (id.clone(), spec.address.addr()));
+        let excluded = fields(specs::NodeIpConfig::TYPE)?.exclude_subnets;
+        let node_ips = fields(specs::NodeIp::TYPE)?.addresses;
+        let mut machine = Machine {
+            nodename: fields(specs::Nodename::TYPE)?.nodename,
+            platform: platform.ok_or("no platformmetadata was saved")?,
+            system: self.last(node, specs::SystemInformation::TYPE)?.unwrap_or_default(),
+            addresses: statuses.iter().filter_map(|(_, status)| status.on_link()).collect(),
+            excluded_ranges: ranges(&excluded),
+            vips: vips(configured.clone(), &excluded),
+            ..Machine::default()
+        };
 
-    /// The saved addresses of that machine that may be the far end of a point-to-point link.
-    ///
-    /// On such a link, talosctl prints the peer and leaves out the `local` address that the API
-    /// gives. The peer then looks like a permanent /32 or /128 that Talos did not configure and
-    /// does not otherwise know. Telling that needs the saved `addressspecs`, so without them the
-    /// list is empty.
-    pub fn possible_peers(&self, name: &str) -> Result<Vec<LinkAddress>, String> {
-        let saved = self.read(name)?;
-        let peers = self.peers_of(self.choose(name)?, &saved);
-        Ok(saved.machine.addresses.into_iter().filter(|it| peers.contains(&it.prefix)).collect())
-    }
-
-    /// The resources of one type that were saved from `node`, oldest first.
-    pub(crate) fn of(&self, node: &str, kind: &str) -> impl DoubleEndedIterator<Item = &Resource> {
-        self.0.iter().filter(move |it| it.node == node && it.kind == kind)
-    }
-
-    fn peers_of(&self, node: &str, saved: &SavedMachine) -> BTreeSet<IpNet> {
-        let all = |kind| self.of(node, kind);
-        let ip = |text: String| text.split('/').next()?.parse::<IpAddr>().ok();
-        let mut own: BTreeSet<_> =
-            all(specs::AddressSpec::TYPE).filter_map(|it| ip(it.text("address"))).collect();
-        if own.is_empty() {
-            return BTreeSet::new();
-        }
-        own.extend(all(specs::AddressStatus::TYPE).filter_map(|it| ip(it.text("local"))));
-        own.extend(saved.node_ips.iter().chain(&saved.machine.vips));
-        let may_be_peer = |address: &&LinkAddress| {
+        let mut own = BTreeSet::from_iter(configured.map(|(_, ip)| ip));
+        let can_tell = !own.is_empty();
+        own.extend(statuses.iter().filter_map(|(_, status)| status.local));
+        own.extend(node_ips.iter().chain(&machine.vips));
+        let may_be_peer = |address: &mut LinkAddress| {
             let ip = address.ip();
-            address.prefix.prefix_len() == address.prefix.max_prefix_len()
+            can_tell
+                && address.prefix.prefix_len() == address.prefix.max_prefix_len()
                 && address.is_permanent()
                 && !ip.is_loopback()
                 && !own.contains(&ip)
-                && !saved.machine.excluded_ranges.iter().any(|range| range.contains(&ip))
+                && !machine.excluded_ranges.iter().any(|range| range.contains(&ip))
         };
-        saved.machine.addresses.iter().filter(may_be_peer).map(|it| it.prefix).collect()
+        let possible_peers = machine.addresses.extract_if(.., may_be_peer).collect();
+
+        let missing = [
+            self.lacks::<specs::SystemInformation>(node),
+            self.lacks::<specs::AddressStatus>(node),
+            self.lacks::<specs::AddressSpec>(node),
+            self.lacks::<specs::NodeIpConfig>(node),
+            self.lacks::<specs::Nodename>(node),
+        ];
+        let missing = missing.into_iter().flatten().collect();
+        Ok(SavedMachine { machine, possible_peers, node_ips, asked_at: node.parse().ok(), missing })
     }
 
-    fn read(&self, name: &str) -> Result<SavedMachine, String> {
+    /// The `wanted` facts of the machine that [`Saved::machine`] gives for `name`.
+    ///
+    /// talosctl prints nothing for an empty list, so a list that was not saved is empty.
+    pub fn optional_facts(
+        &self,
+        wanted: &BTreeSet<OptionalFact>,
+        name: &str,
+    ) -> Result<OptionalFacts, Failure> {
         let node = self.choose(name)?;
-        let all = |kind| self.of(node, kind);
-        // Output that was appended later is the newer.
-        let one = |kind| all(kind).next_back();
-        let texts = |kind, key| one(kind).map(|it: &Resource| it.texts(key)).unwrap_or_default();
+        wanted.iter().map(|&fact| Ok((fact, self.optional_fact(fact, node)?))).collect()
+    }
 
-        let platform = one(specs::PlatformMetadata::TYPE).ok_or("no platformmetadata was saved")?;
-        let statuses = all(specs::AddressStatus::TYPE).map(Resource::address_status);
-        let held = all(specs::AddressSpec::TYPE).map(|it| {
-            let address = Some(it.prefix()?);
-            Ok((it.id.clone(), specs::AddressSpec { address, ..Default::default() }))
-        });
-        let exclude_subnets = texts(specs::NodeIpConfig::TYPE, "excludeSubnets");
-        let machine = Machine {
-            nodename: one(specs::Nodename::TYPE).map(|it| it.text("nodename")).unwrap_or_default(),
-            platform: platform.platform(),
-            system: one(specs::SystemInformation::TYPE).map(Resource::system).unwrap_or_default(),
-            addresses: statuses
-                .collect::<Result<Vec<_>, _>>()?
-                .into_iter()
-                .filter_map(to_address)
-                .collect(),
-            excluded_ranges: ranges(&exclude_subnets),
-            vips: vips(
-                held.collect::<Result<_, String>>()?,
-                specs::NodeIpConfig { exclude_subnets },
-            ),
-            ..Machine::default()
+    fn optional_fact(&self, fact: OptionalFact, node: &str) -> Result<FactValue, Failure> {
+        let missing = |command: &str| {
+            let cause = format!("facts: a rule names {}, which was not saved", fact.name());
+            Failure::lasting(Step::Load, cause, format!("add the output of `{command} -o yaml`"))
         };
-        let useful = [
-            ("systeminformation", specs::SystemInformation::TYPE),
-            ("addresses", specs::AddressStatus::TYPE),
-            ("addressspecs", specs::AddressSpec::TYPE),
-            ("nodeipconfig", specs::NodeIpConfig::TYPE),
-            ("nodename", specs::Nodename::TYPE),
-        ];
-        Ok(SavedMachine {
-            machine,
-            node_ips: texts(NODE_IPS, "addresses")
-                .iter()
-                .filter_map(|ip| ip.parse().ok())
-                .collect(),
-            asked_at: node.parse().ok(),
-            missing: useful
-                .into_iter()
-                .filter(|(_, kind)| one(kind).is_none())
-                .map(|it| it.0)
-                .collect(),
-        })
+        match fact {
+            OptionalFact::TalosVersion => {
+                let version = self.last::<Fields>(node, VERSION)?.map(|spec| spec.version);
+                let version = version.filter(|version| !version.is_empty());
+                version.map(FactValue::Text).ok_or_else(|| missing("talosctl get version"))
+            }
+            OptionalFact::MachineType => {
+                let name = self.last::<String>(node, specs::MachineType::TYPE)?;
+                machine_type(&name.ok_or_else(|| missing("talosctl get machinetype"))?)
+            }
+            OptionalFact::Extensions => {
+                let layers = self.all::<Fields>(node, specs::ExtensionStatus::TYPE)?;
+                let extensions = layers.into_iter().filter_map(|(_, layer)| layer.metadata);
+                Ok(FactValue::Map(extensions.map(|fields| (fields.name, fields.version)).collect()))
+            }
+            OptionalFact::PciDevices => {
+                // The map keeps a device that was saved twice from being counted twice.
+                let devices = self.of(node, specs::PciDevice::TYPE).map(Resource::pci_device);
+                Ok(pci_devices(devices.collect::<Result<BTreeMap<_, _>, _>>()?))
+            }
+            OptionalFact::OmniLabels => {
+                let system = self.last::<System>(node, specs::SystemInformation::TYPE)?;
+                let uuid = system.ok_or_else(|| missing("talosctl get systeminformation"))?.uuid;
+                let mut statuses = self.of("", MACHINE_STATUS).map(|status| &status.metadata);
+                let status = statuses.rfind(|status| status.id.eq_ignore_ascii_case(&uuid));
+                let command = format!("omnictl get machinestatus {}", uuid.escape_debug());
+                let labels = status.ok_or_else(|| missing(&command))?.labels.clone().into_iter();
+                Ok(FactValue::Map(
+                    labels.map(|(key, text)| (key, text.unwrap_or_default())).collect(),
+                ))
+            }
+        }
     }
 
     /// The `node:` field of the only saved machine, or of the one with the nodename `name`.
-    pub(crate) fn choose(&self, name: &str) -> Result<&str, String> {
-        let from_talos = self.0.iter().filter(|it| !it.kind.ends_with(".sidero.dev"));
-        let nodes: BTreeSet<_> = from_talos.map(|it| it.node.as_str()).collect();
+    fn choose(&self, name: &str) -> Result<&str, SavedError> {
+        let from_talos =
+            self.0.iter().filter(|saved| !saved.metadata.r#type.ends_with(".sidero.dev"));
+        let nodes = BTreeSet::from_iter(from_talos.map(|saved| saved.node.as_str()));
         if nodes.len() <= 1 {
             return Ok(nodes.first().copied().unwrap_or_default());
         }
-        let named =
-            |it: &&Resource| it.kind == specs::Nodename::TYPE && it.text("nodename") == name;
-        self.0.iter().find(named).map(|it| it.node.as_str()).ok_or_else(|| {
-            format!(
-                "{} machines were saved, and none has the nodename {}",
-                nodes.len(),
-                quoted(name)
-            )
-        })
+        for node in &nodes {
+            let spec = self.last::<Fields>(node, specs::Nodename::TYPE)?;
+            if spec.is_some_and(|spec| spec.nodename == name) {
+                return Ok(node);
+            }
+        }
+        Err(SavedError::Ambiguous { count: nodes.len(), name: name.into() })
+    }
+
+    /// The resources of one type that were saved from `node`, oldest first.
+    fn of(&self, node: &str, kind: &str) -> impl DoubleEndedIterator<Item = &Resource> {
+        self.0.iter().filter(move |saved| saved.node == node && saved.metadata.r#type == kind)
+    }
+
+    fn all<S: DeserializeOwned>(
+        &self,
+        node: &str,
+        kind: &str,
+    ) -> Result<Vec<(String, S)>, SavedError> {
+        self.of(node, kind).map(|saved| Ok((saved.metadata.id.clone(), saved.spec()?))).collect()
+    }
+
+    /// Output that was appended later is the newer.
+    fn last<S: DeserializeOwned>(&self, node: &str, kind: &str) -> Result<Option<S>, SavedError> {
+        self.of(node, kind).next_back().map(Resource::spec).transpose()
+    }
+
+    fn lacks<S: Located>(&self, node: &str) -> Option<&'static str> {
+        self.of(node, S::TYPE).next().is_none().then_some(S::NAME)
     }
 }
 
 /// talosctl puts no `---` after its last resource, so the outputs of several commands run together.
-/// This splits `text` where a new resource starts. It returns each part with the number of lines
-/// before it.
-fn parts(text: &str) -> Vec<(usize, String)> {
-    let mut parts: Vec<(usize, String)> = Vec::new();
+/// This splits `text` wherever a new resource starts.
+fn documents(file: &str, text: &str) -> Vec<Document> {
+    let mut documents = Vec::new();
     let mut seen = BTreeSet::new();
     let text = text.replace("\r\n", "\n");
     let lines = text.split(['\n', '\r']).map(|line| line.trim_start_matches('\u{feff}'));
     let mut lines = lines.enumerate().peekable();
     while let Some((number, line)) = lines.next() {
         let start = ["node:", "metadata:", "{"].into_iter().find(|start| line.starts_with(start));
-        if line.starts_with("---") {
-            seen.clear();
-        }
         // omnictl prints no `node:`, so a talosctl resource that follows it cannot be detected by a
         // repeated `node:`.
         let follows_omnictl = start == Some("node:")
             && lines.peek().is_some_and(|(_, next)| next.starts_with("metadata:"))
             && seen.contains("metadata:");
-        if parts.is_empty() || follows_omnictl || start.is_some_and(|start| !seen.insert(start)) {
+        let repeats = start.is_some_and(|start| !seen.insert(start));
+        if documents.is_empty() || line.starts_with("---") || follows_omnictl || repeats {
             seen = start.into_iter().collect();
-            parts.push((number, String::new()));
+            documents.push(Document { file: file.into(), first_line: number + 1, text: "".into() });
         }
-        if let Some((_, part)) = parts.last_mut() {
-            part.extend([line, "\n"]);
+        if let Some(document) = documents.last_mut() {
+            document.text.extend([line, "\n"]);
         }
     }
-    parts
+    documents
 }
 
-/// The entries of a map of texts. A null value is empty.
-pub(crate) fn text_map(map: Option<&Yaml>) -> BTreeMap<String, String> {
-    let entries = map.into_iter().flat_map(Yaml::entries);
-    entries.map(|it| (it.key.to_string(), it.value.text().unwrap_or_default().into())).collect()
-}
-
-impl Resource {
-    /// A field of the spec. Talos is not consistent in the case of its keys.
-    pub(crate) fn field(&self, key: &str) -> Option<&Yaml> {
-        self.spec.entries().iter().find(|it| it.key.eq_ignore_ascii_case(key)).map(|it| &it.value)
-    }
-
-    pub(crate) fn text(&self, key: &str) -> String {
-        self.field(key).and_then(Yaml::text).unwrap_or_default().into()
-    }
-
-    fn texts(&self, key: &str) -> Vec<String> {
-        let items = self.field(key).into_iter().flat_map(Yaml::items);
-        items.filter_map(Yaml::text).map(String::from).collect()
-    }
-
-    fn prefix(&self) -> Result<specs::Prefix, String> {
-        let text = self.text("address");
-        let prefix = text.parse::<IpNet>().map(|it| specs::Prefix::new(it.addr(), it.prefix_len()));
-        prefix.map_err(|_| format!("{}: {} is not ADDRESS/LENGTH", self.place, quoted(&text)))
-    }
-
-    fn address_status(&self) -> Result<specs::AddressStatus, String> {
-        let flags = self.text("flags");
-        let bit = |flag: &str| FLAGS.iter().position(|name| *name == flag.trim());
-        Ok(specs::AddressStatus {
-            address: Some(self.prefix()?),
-            local: self.text("local").parse::<IpAddr>().ok().map(Into::into),
-            link_name: self.text("linkName"),
-            flags: flags.split(',').filter_map(bit).fold(0, |bits, bit| bits | 1 << bit),
-            ..Default::default()
+impl Document {
+    fn parse<T: DeserializeOwned>(&self) -> Result<T, SavedError> {
+        serde_saphyr::from_str(&self.text).map_err(|error| {
+            let line = error.location().map_or(1, |location| location.line() as usize);
+            SavedError::Yaml { place: self.place(line), error: Box::new(error) }
         })
     }
 
-    fn platform(&self) -> Platform {
-        Platform {
-            platform: self.text("platform"),
-            hostname: self.text("hostname"),
-            region: self.text("region"),
-            zone: self.text("zone"),
-            instance_type: self.text("instanceType"),
-            instance_id: self.text("instanceId"),
-            provider_id: self.text("providerId"),
-            spot: self.field("spot").and_then(Yaml::switch).unwrap_or_default(),
-            internal_dns: self.text("internalDNS"),
-            external_dns: self.text("externalDNS"),
-            tags: text_map(self.field("tags")),
-        }
+    fn place(&self, line: usize) -> String {
+        format!("{}: line {}", self.file, self.first_line + line - 1)
+    }
+}
+
+impl Resource {
+    fn spec<S: DeserializeOwned>(&self) -> Result<S, SavedError> {
+        Ok(self.document.parse::<Printed<S>>()?.spec)
     }
 
-    fn system(&self) -> System {
-        System {
-            manufacturer: self.text("manufacturer"),
-            product_name: self.text("productName"),
-            version: self.text("version"),
-            serial_number: self.text("serialNumber"),
-            uuid: self.text("uuid"),
-            wake_up_type: self.text("wakeUpType"),
-            sku_number: self.text("skuNumber"),
-            bios_version: self.text("biosVersion"),
+    fn pci_device(&self) -> Result<(String, specs::PciDevice), SavedError> {
+        let spec: BTreeMap<String, Option<String>> = self.spec()?;
+        let field = |key: &str| spec.get(key).cloned().flatten().unwrap_or_default();
+        let place = || self.document.place(1);
+        // A YAML tool may have turned `0x10de` into 4318, which must not be read as hex.
+        let id = |key: &'static str, digits: usize| {
+            let text = field(key);
+            let is_id =
+                |hex: &str| hex.len() == digits && hex.bytes().all(|b| b.is_ascii_hexdigit());
+            if text.strip_prefix("0x").is_some_and(is_id) {
+                return Ok(text);
+            }
+            Err(SavedError::BadPciId { place: place(), key, text, digits })
+        };
+        if self.metadata.id.is_empty() {
+            return Err(SavedError::NoPciAddress { place: place() });
         }
+        let device = specs::PciDevice {
+            vendor: field("vendor"),
+            product: field("product"),
+            class_id: id("class_id", 2)?,
+            subclass_id: id("subclass_id", 2)?,
+            vendor_id: id("vendor_id", 4)?,
+            product_id: id("product_id", 4)?,
+        };
+        Ok((self.metadata.id.clone(), device))
+    }
+}
+
+impl Address {
+    fn on_link(&self) -> Option<LinkAddress> {
+        let own = self.local.unwrap_or(self.address.addr());
+        let flags = self.flags.iter().flat_map(|flags| flags.split(','));
+        let bits = flags.filter_map(|flag| FLAGS.iter().position(|name| *name == flag.trim()));
+        Some(LinkAddress {
+            link: self.link_name.clone(),
+            prefix: IpNet::new(own, self.address.prefix_len()).ok()?,
+            flags: bits.fold(0, |flags, bit| flags | 1 << bit),
+        })
     }
 }
 
@@ -304,7 +384,7 @@ mod tests {
 
     const FACTS: &str = include_str!("../../../tests/data/facts.yaml");
 
-    fn read(text: &str, name: &str) -> Result<SavedMachine, String> {
+    fn read(text: &str, name: &str) -> Result<SavedMachine, SavedError> {
         let mut saved = Saved::default();
         saved.add("f", text)?;
         saved.machine(name)
@@ -347,7 +427,7 @@ mod tests {
             saved
                 .add("f", &format!("{FACTS}node: 10.0.0.11\n{specs}\nnode: 10.0.0.11\n{status}"))
                 .unwrap();
-            saved.possible_peers("").unwrap().len()
+            saved.machine("").unwrap().possible_peers.len()
         };
         assert_eq!(peers("192.0.2.2/32", "flags: permanent"), 1);
         assert_eq!(peers("2001:db8::2/128", "flags: permanent"), 1);
@@ -363,17 +443,20 @@ mod tests {
         let both =
             FACTS.to_owned() + &FACTS.replace("10.0.0.11", "10.0.0.12").replace("web-1", "web-2");
         assert_eq!(read(&both, "web-2").unwrap().asked_at, "10.0.0.12".parse().ok());
-        assert!(read(&both, "web-3").unwrap_err().contains("2 machines"));
+        assert!(read(&both, "web-3").unwrap_err().to_string().contains("2 machines"));
     }
 
     #[test]
     fn what_is_not_talosctls_output_is_refused_with_its_line() {
-        assert!(read("", "").unwrap_err().contains("platformmetadata"));
+        assert!(read("", "").unwrap_err().to_string().contains("platformmetadata"));
         assert!(
-            read("NODE NAMESPACE TYPE ID", "").unwrap_err().contains("line 1: this is not a Talos")
+            read("NODE NAMESPACE TYPE ID", "")
+                .unwrap_err()
+                .to_string()
+                .contains("line 1: this is not a Talos")
         );
         let line = FACTS.lines().count() + 2;
-        let error = read(&format!("{FACTS}node: a\nspec: 'a' b"), "").unwrap_err();
+        let error = read(&format!("{FACTS}node: a\nspec: 'a' b"), "").unwrap_err().to_string();
         assert!(error.contains(&format!("line {line}: bad YAML")), "{error}");
     }
 }

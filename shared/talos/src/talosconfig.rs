@@ -7,14 +7,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use http::HeaderValue;
 use jiff::Timestamp;
-use reconciler_model::certificate;
 use reconciler_model::names::quoted;
+use reconciler_model::{causes, certificate};
+use reconciler_proxy::InvalidProxy;
 use serde::Deserialize;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use crate::Endpoint;
-use crate::channel::{self, CallCredentials};
+use crate::client::CallCredentials;
 use crate::omni::Signer;
 
 /// The one endpoint in the talosconfig that Talos gives to a pod.
@@ -40,8 +42,7 @@ pub struct Overrides {
 }
 
 /// Why a talosconfig cannot be used.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[expect(missing_docs, reason = "each variant's message describes it")]
+#[derive(Debug, thiserror::Error)]
 pub enum TalosconfigError {
     #[error("it is not a talosconfig: the YAML is wrong at line {line}")]
     Syntax { line: u64 },
@@ -55,20 +56,14 @@ pub enum TalosconfigError {
     NoEndpoints,
     #[error("{} is not an endpoint", quoted(.0))]
     BadEndpoint(String),
-    #[error("`{0}` {problem}", problem = if is_proxy(.0) { NO_PROXY_URL } else { NO_PEM })]
+    #[error("`{0}` is missing, or is not base64 of PEM")]
     BadField(&'static str),
-    #[error("the certificate, the key and the CA cannot be used together: {0}")]
-    Tls(String),
+    #[error(transparent)]
+    Proxy(#[from] InvalidProxy),
+    #[error("the certificate, the key and the CA cannot be used together: {}", causes(.0))]
+    Tls(#[from] tonic::transport::Error),
     #[error("the client certificate expired at {0}")]
     Expired(Timestamp),
-}
-
-const NO_PEM: &str = "is missing, or is not base64 of PEM";
-const NO_PROXY_URL: &str = "is not the URL of an http, https or socks5 proxy";
-
-/// Whether a bad field is `proxy-url`, or a variable that stands in for it.
-fn is_proxy(field: &str) -> bool {
-    field.to_lowercase().contains("proxy")
 }
 
 impl TalosconfigError {
@@ -83,9 +78,7 @@ impl TalosconfigError {
                  or in TALOS_ENDPOINTS"
             }
             Self::Omni => "download the cluster's own: `omnictl talosconfig --cluster NAME FILE`",
-            Self::BadField(field) if is_proxy(field) => {
-                "write it as SCHEME://[USER:PASSWORD@]HOST:PORT"
-            }
+            Self::Proxy(_) => "write it as SCHEME://[USER:PASSWORD@]HOST:PORT",
             _ => "make one with a client certificate: `talosctl config new FILE --roles os:reader`",
         }
     }
@@ -154,7 +147,7 @@ impl Talosconfig {
                 tls.ca_certificate(Certificate::from_pem(pem::encode_many(&pem_blocks("ca", ca)?)))
             }
         };
-        let basic = auth.basic.map(|it| channel::basic(&it.username, &it.password));
+        let basic = auth.basic.map(Basic::into_header);
         Ok(Self {
             endpoints,
             tls,
@@ -163,6 +156,15 @@ impl Talosconfig {
             cluster,
             validity,
         })
+    }
+}
+
+impl Basic {
+    fn into_header(self) -> HeaderValue {
+        let encoded = BASE64_STANDARD.encode(format!("{}:{}", self.username, self.password));
+        let mut value = HeaderValue::try_from(format!("Basic {encoded}")).expect("base64 is ASCII");
+        value.set_sensitive(true);
+        value
     }
 }
 
@@ -209,7 +211,8 @@ impl Context {
             texts.extend(self.endpoints.iter().flatten().chain(&self.target).filter(is_given));
         }
         // As in talosctl, an unusable endpoint is skipped if there are others.
-        let (mut endpoints, mut unusable) = (Vec::new(), Vec::new());
+        let mut endpoints = Vec::new();
+        let mut unusable = Vec::new();
         for text in texts {
             match Endpoint::parse(text) {
                 Some(endpoint) if endpoints.contains(&endpoint) => {}
@@ -253,21 +256,18 @@ mod tests {
 
     #[test]
     fn each_fault_is_named() {
-        assert_eq!(refusal(""), TalosconfigError::NoContexts);
-        assert_eq!(with("endpoints: []"), TalosconfigError::NoEndpoints);
-        assert_eq!(
-            with("endpoints: ['http://a']"),
-            TalosconfigError::BadEndpoint("http://a".into())
-        );
-        assert_eq!(with("auth: {siderov1: {identity: a}}"), TalosconfigError::Omni);
-        assert_eq!(with("target: a, crt: '!'"), TalosconfigError::BadField("crt"));
+        assert!(matches!(refusal(""), TalosconfigError::NoContexts));
+        assert!(matches!(with("endpoints: []"), TalosconfigError::NoEndpoints));
+        assert_eq!(with("endpoints: ['http://a']").to_string(), r#""http://a" is not an endpoint"#);
+        assert!(matches!(with("auth: {siderov1: {identity: a}}"), TalosconfigError::Omni));
+        assert!(matches!(with("target: a, crt: '!'"), TalosconfigError::BadField("crt")));
         assert!(refusal("context: b\ncontexts: {a: {}}").to_string().contains(r#""b", only "a""#));
     }
 
     #[test]
     fn a_syntax_error_quotes_nothing() {
         let error = refusal("context: a\ncontexts: c2VjcmV0");
-        assert_eq!(error, TalosconfigError::Syntax { line: 2 });
+        assert!(matches!(error, TalosconfigError::Syntax { line: 2 }));
     }
 
     #[test]

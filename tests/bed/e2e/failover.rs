@@ -1,6 +1,7 @@
 //! The connection to Talos: which endpoint it goes to, and how long it is kept.
 
 use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
 
 use anyhow::Result;
 use talos_sim::{Credentials, Role};
@@ -69,6 +70,18 @@ async fn one_connection_serves_every_invocation() -> Result<()> {
     tokio::try_join!(invocation(), invocation(), invocation())?;
     invocation().await?;
     assert_eq!(world.talos.connections(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_endpoint_that_became_slow_gets_each_call_once() -> Result<()> {
+    let world = World::new().await?;
+    let server = world.product.serve(&[]).await?;
+    serves_a_node(&world, &server).await?;
+    world.talos.take_reads();
+    world.talos.set_delay(Duration::from_secs(3));
+    serves_a_node(&world, &server).await?;
+    assert_eq!(world.talos.take_reads()["PlatformMetadatas.talos.dev"], 1);
     Ok(())
 }
 

@@ -11,6 +11,7 @@ use talos_sim::{Fault, Machine, Omni, OmniRole};
 use test_bed::programs::TALOSCTL;
 use test_bed::{Cluster, ForwardProxy, Options, Output, ServiceAccountKey};
 
+use crate::optional_facts::in_omni;
 use crate::proxies::run_beside;
 use crate::world::{AWS_ID, World, assert_mentions, aws, outcomes};
 
@@ -160,6 +161,45 @@ async fn a_node_with_a_hostname_override_is_found_by_its_uuid() -> Result<()> {
     assert_mentions(world.expect_failure(&member).await?, &["check-identity", "name-or-uuid"]);
     world.product.configure("reconciler: {identity: name-or-uuid}")?;
     world.expect(&member, "initialized").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_slow_omni_gets_each_call_once() -> Result<()> {
+    let mut world = World::new().await?;
+    behind_omni(&mut world).await?;
+    let mut reads = Vec::new();
+    // The last is also longer than the wait before a machine's next address is tried.
+    for (number, latency) in [(1, 0), (2, 1800), (3, 3000)] {
+        let uuid = format!("42000000-aaaa-4bbb-8ccc-{number:012}");
+        let mut member =
+            world.boot(|machine| machine.system(|system| system.uuid.clone_from(&uuid)))?;
+        member.kubelet.manifest["status"]["nodeInfo"]["systemUUID"] = uuid.into();
+        member.kubelet.register().await?;
+        world.talos.set_delay(Duration::from_millis(latency));
+        world.expect(&member, "initialized").await?;
+        reads.push(world.talos.take_reads());
+    }
+    assert_eq!(reads[0]["PlatformMetadatas.talos.dev"], 1);
+    assert_eq!(reads[1], reads[0]);
+    assert_eq!(reads[2], reads[0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_timeout_of_omnis_own_api_is_not_taken_for_a_machine_that_is_off() -> Result<()> {
+    let mut world = World::new().await?;
+    let (omni, _key) = behind_omni(&mut world).await?;
+    world.product.configure("transformations: [labels: {site: '{{ .OmniLabels.site }}'}]")?;
+    world.product.set("TALOS_RECONCILER_ALLOW_UNREACHABLE", "true");
+    let member = world.join_as(in_omni(1, &[("site", "ams-1")])).await?;
+    world.expect(&member, "initialized").await?;
+
+    omni.time_out_own_api();
+    let error = world.expect_failure(&member).await?;
+    assert_mentions(&error, &["labels in Omni", "no answer in time", "Omni is healthy"]);
+
+    world.talos.set(&member.ip, Fault::Down);
+    world.expect(&member, "skipped").await.map(drop)
 }
 
 #[tokio::test]

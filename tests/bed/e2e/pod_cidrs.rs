@@ -8,6 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use ipnet::IpNet;
 use reconciler_model::Claim;
 use serde_json::json;
+use talos_sim::ArgEncoding;
 use test_bed::{Api, CLAIM_NAMESPACE, Cluster, Node, Options, eventually};
 
 use crate::world::{World, assert_mentions, outcomes};
@@ -122,6 +123,44 @@ async fn sizes_come_from_talos_without_a_flag_and_one_that_is_too_small_is_warne
     let reason = world.expect(&dense, "initialized").await?["reason"].take();
     assert_mentions(reason, &["10.244.1.0/24", "253 pods", "1000"]);
     assert_eq!(world.node(&dense).await?.pod_cidrs(), ["10.244.1.0/24", "fd00:10:0:1::/64"]);
+    Ok(())
+}
+
+/// The ranges that a new Node gets in an empty pool.
+async fn first_ranges(world: &World<'_>) -> Result<Vec<String>> {
+    let member = world.join().await?;
+    world.reconcile(&[&member.name]).await?.exited(0)?;
+    let ranges = world.node(&member).await?.pod_cidrs().into_iter().map(String::from).collect();
+    world.api.delete(&member.path()).await?;
+    Ok(ranges)
+}
+
+#[tokio::test]
+async fn the_extra_args_of_kube_controller_manager_count_in_every_version() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let mut world = allocator(&cluster, "node-ipam-controller").await?;
+    for encoding in [ArgEncoding::Talos1_12, ArgEncoding::Talos1_13Beta, ArgEncoding::Talos1_13] {
+        world.talos.set_extra_args(encoding, &[("node-cidr-mask-size", "22")]);
+        assert_eq!(first_ranges(&world).await?, ["10.244.0.0/22"], "{encoding:?}");
+    }
+
+    world.talos.set_mask_sizes(24, 64);
+    let dual_stack = [
+        ("cluster-cidr", "10.8.0.0/16,fd00:8::/56"),
+        ("service-cluster-ip-range", "10.8.0.0/23"),
+        ("node_cidr_mask_size_ipv4", "23"),
+    ];
+    world.talos.set_extra_args(ArgEncoding::Talos1_13, &dual_stack);
+    assert_eq!(first_ranges(&world).await?, ["10.8.2.0/23", "fd00:8::/64"]);
+
+    // Flags for the ranges are no reason to guess the size.
+    world.product.set("TALOS_RECONCILER_CLUSTER_CIDR", "10.9.0.0/16");
+    world.product.set("TALOS_RECONCILER_SERVICE_CLUSTER_IP_RANGE", "10.96.0.0/12");
+    assert_eq!(first_ranges(&world).await?, ["10.9.0.0/23"]);
+
+    world.talos.set_extra_args(ArgEncoding::Talos1_13, &[("node-cidr-mask-size", "/22")]);
+    let error = world.expect_failure(&world.join().await?).await?;
+    assert_mentions(&error["cause"], &["node-cidr-mask-size", "extraArgs", "/22"]);
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt};
 use talos_proto::cosi::state_server::State;
-use talos_proto::cosi::{GetRequest, GetResponse, ListRequest, ListResponse, Resource};
+use talos_proto::cosi::{GetRequest, GetResponse, ListRequest, ListResponse, Metadata, Resource};
 use talos_proto::machine::machine_service_server::MachineService;
 use talos_proto::machine::{VersionInfo, VersionMessage, VersionRequest, VersionResponse};
 use talos_proto::{Located, specs};
@@ -80,6 +80,26 @@ impl Api {
         }
     }
 
+    /// Omni serves its own resources at the same path, to a call without the header `runtime`.
+    fn get_from_omni(
+        &self,
+        omni: &Omni,
+        request: &Request<GetRequest>,
+    ) -> Result<Resource, Status> {
+        let _in_flight = self.fleet.begin_call();
+        let GetRequest { namespace, r#type: kind, id } = request.get_ref();
+        self.fleet.count_read(kind);
+        omni.admit(request.metadata(), "/cosi.resource.State/Get")?;
+        if omni.own_api_times_out() {
+            return Err(Status::deadline_exceeded("context deadline exceeded"));
+        }
+        let is_status = namespace == "default" && kind == "MachineStatuses.omni.sidero.dev";
+        let labels = self.fleet.omni_labels(id).filter(|_| is_status).ok_or_else(|| {
+            Status::not_found(format!("resource {kind}({namespace}/{id}) doesn't exist"))
+        })?;
+        Ok(Resource { metadata: Some(Metadata { labels, ..Metadata::default() }), spec: None })
+    }
+
     async fn read<T>(
         &self,
         request: &Request<T>,
@@ -113,6 +133,10 @@ impl State for Api {
     type ListStream = BoxStream<'static, Result<ListResponse, Status>>;
 
     async fn get(&self, request: Request<GetRequest>) -> Result<Response<GetResponse>, Status> {
+        if let Some(omni) = self.omni().filter(|_| !request.metadata().contains_key("runtime")) {
+            let resource = Some(self.get_from_omni(&omni, &request)?);
+            return Ok(Response::new(GetResponse { resource }));
+        }
         let GetRequest { namespace, r#type: kind, id } = request.get_ref();
         let all = self.read(&request, "/cosi.resource.State/Get", namespace, kind).await?;
         match all.into_iter().find(|resource| resources::id(resource) == id) {

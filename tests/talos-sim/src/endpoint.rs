@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use futures::StreamExt;
 use http::header::DATE;
 use jiff::fmt::rfc2822::DateTimePrinter;
+use talos_proto::cosi::state_server::StateServer;
 use talos_proto::machine::machine_service_server::MachineServiceServer;
 use tokio::net::TcpSocket;
 use tokio::runtime::{self, Runtime};
@@ -19,7 +20,6 @@ use tower::util::MapResponseLayer;
 
 use crate::api::Api;
 use crate::omni::Omni;
-use crate::omni_state::StateRouter;
 
 pub(crate) struct Endpoint {
     pub address: SocketAddr,
@@ -113,7 +113,7 @@ fn serve(address: SocketAddr, api: Api, tls: ServerTlsConfig) -> Result<Runtime>
         // Talos's server caps neither the open streams nor the cancelled ones.
         .max_concurrent_streams(None)
         .http2_max_pending_accept_reset_streams(Some(usize::MAX))
-        .add_service(StateRouter::new(&api))
+        .add_service(StateServer::new(api.clone()))
         .add_service(MachineServiceServer::new(api));
     runtime.spawn(server.serve_with_incoming(incoming));
     Ok(runtime)

@@ -52,6 +52,7 @@ struct State {
     /// Ed25519 public keys, by their fingerprints.
     keys: HashMap<String, (Vec<u8>, OmniRole)>,
     clock_ahead: Duration,
+    own_api_times_out: bool,
     calls: Vec<SignedCall>,
 }
 
@@ -73,6 +74,15 @@ impl Omni {
     /// Sets its clock ahead.
     pub fn set_clock_ahead(&self, time: Duration) {
         lock(&self.0).clock_ahead = time;
+    }
+
+    /// Makes calls for Omni's own resources time out. Calls to machines are still forwarded.
+    pub fn time_out_own_api(&self) {
+        lock(&self.0).own_api_times_out = true;
+    }
+
+    pub(crate) fn own_api_times_out(&self) -> bool {
+        lock(&self.0).own_api_times_out
     }
 
     /// The calls with a good signature since this was last called.

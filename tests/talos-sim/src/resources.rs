@@ -20,7 +20,8 @@ pub const CLUSTER_ENDPOINT: &str = "api.example.com";
 pub(crate) struct Ranges {
     pub pods: Vec<String>,
     pub services: Vec<String>,
-    pub mask_sizes: specs::NodeCidrMaskSizes,
+    /// The rest of kube-controller-manager's config.
+    pub controller_manager: specs::ControllerManagerConfig,
     pub cluster_id: String,
 }
 
@@ -29,7 +30,7 @@ impl Default for Ranges {
         Self {
             pods: vec!["10.244.0.0/16".into()],
             services: vec!["10.96.0.0/12".into()],
-            mask_sizes: Default::default(),
+            controller_manager: Default::default(),
             cluster_id: "simulator".into(),
         }
     }
@@ -49,6 +50,7 @@ struct Definition {
 }
 
 impl Located for Definition {
+    const NAME: &str = "resourcedefinitions";
     const NAMESPACE: &str = "meta";
     const TYPE: &str = "ResourceDefinitions.meta.cosi.dev";
     const ID: &str = "";
@@ -237,21 +239,17 @@ fn cluster_endpoint() -> Resource {
     )
 }
 
-fn controller_manager_config(Ranges { pods, services, mask_sizes, .. }: &Ranges) -> Resource {
+fn controller_manager_config(
+    Ranges { pods, services, controller_manager, .. }: &Ranges,
+) -> Resource {
     let spec = specs::ControllerManagerConfig {
         cloud_provider: "external".into(),
         pod_cidrs: pods.clone(),
         service_cidrs: services.clone(),
+        ..controller_manager.clone()
     };
     let text = json!({"cloudProvider": "external", "podCIDRs": pods, "serviceCIDRs": services});
-    let mut resource = single(&spec, &text);
-    // Two messages in a row are read as one that has the fields of both.
-    resource
-        .spec
-        .get_or_insert_default()
-        .proto_spec
-        .extend(prost::Message::encode_to_vec(mask_sizes));
-    resource
+    single(&spec, &text)
 }
 
 fn address_status(Address { link, cidr, flags, peer }: &Address) -> Resource {
@@ -305,6 +303,7 @@ fn resource<S: Located>(id: String, spec: &S, text: &Value) -> Resource {
             id,
             version: "1".into(),
             phase: "running".into(),
+            ..Metadata::default()
         }),
         spec: Some(Spec { proto_spec: spec.encode_to_vec(), yaml_spec: yaml::render(text) }),
     }

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use prost::Message;
+use talos_proto::specs::ArgValues;
 
 use crate::api::{Api, Role};
 use crate::credentials::{Authority, Credentials};
@@ -16,6 +18,16 @@ use crate::gateway::Gateway;
 use crate::lock::lock;
 use crate::machine::Machine;
 use crate::omni::Omni;
+
+/// The ways in which Talos has sent `extraArgs`.
+#[derive(Clone, Copy, Debug)]
+pub enum ArgEncoding {
+    /// And all earlier versions.
+    Talos1_12,
+    Talos1_13Beta,
+    /// And later versions.
+    Talos1_13,
+}
 
 /// A Talos cluster, as its API shows it. It outlives the runtime that started it, and stops on drop.
 pub struct Simulator {
@@ -71,17 +83,44 @@ impl Simulator {
 
     /// Replaces the cluster's pod and service ranges, each a comma-separated list.
     pub fn set_ranges(&self, pods: &str, services: &str) {
-        self.fleet.edit_ranges(|it| (it.pods, it.services) = (split(pods), split(services)));
+        self.fleet.edit_ranges(|ranges| {
+            ranges.pods = split(pods);
+            ranges.services = split(services);
+        });
     }
 
     /// Gives the control plane the sizes of a Node's pod CIDRs, as Talos 1.14 has them.
     pub fn set_mask_sizes(&self, ipv4: i32, ipv6: i32) {
-        self.fleet.edit_ranges(|it| (it.mask_sizes.ipv4, it.mask_sizes.ipv6) = (ipv4, ipv6));
+        self.fleet.edit_ranges(|ranges| {
+            ranges.controller_manager.node_cidr_mask_size_ipv4 = ipv4;
+            ranges.controller_manager.node_cidr_mask_size_ipv6 = ipv6;
+        });
+    }
+
+    /// Replaces `controllerManager.extraArgs`.
+    pub fn set_extra_args(&self, encoding: ArgEncoding, args: &[(&str, &str)]) {
+        self.fleet.edit_ranges(|ranges| {
+            let config = &mut ranges.controller_manager;
+            config.old_extra_args.clear();
+            config.extra_args.clear();
+            for &(name, value) in args {
+                let list = ArgValues { values: vec![value.into()] };
+                match encoding {
+                    ArgEncoding::Talos1_12 => {
+                        _ = config.old_extra_args.insert(name.into(), value.into())
+                    }
+                    ArgEncoding::Talos1_13Beta => {
+                        _ = config.old_extra_args.insert(name.into(), list.encode_to_vec())
+                    }
+                    ArgEncoding::Talos1_13 => _ = config.extra_args.insert(name.into(), list),
+                }
+            }
+        });
     }
 
     /// Replaces the cluster's ID, which is otherwise the same for every simulator.
     pub fn set_cluster_id(&self, id: &str) {
-        self.fleet.edit_ranges(|it| it.cluster_id = id.into());
+        self.fleet.edit_ranges(|ranges| ranges.cluster_id = id.into());
     }
 
     /// Replaces the machine that the control plane endpoints run on.

@@ -68,7 +68,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         }
         let config = args.reconciler.sources().config;
         let mut explanation = explain_saved(config, &args.node, &saved, &args.node_ip).await?;
-        let mut peers = saved.possible_peers(args.node.as_str()).map_err(anyhow::Error::msg)?;
+        let mut peers = saved.machine(args.node.as_str())?.possible_peers;
         peers.retain(|peer| !args.node_ip.contains(&peer.ip()));
         add_peers(&mut explanation, peers);
         explanation

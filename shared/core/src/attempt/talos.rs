@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use reconciler_model::{Failure, Machine, MaskSizes, Needs, Network, Node, OptionalFacts, Step};
+use reconciler_model::{Failure, FailureKind, Machine, Needs, Network, Node, OptionalFacts, Step};
 use reconciler_plan::{machine_addresses, needs_cluster_ranges, use_cluster_ranges};
 use reconciler_talos::ReadError;
 
 use super::Attempt;
 use crate::machines::{Found, union};
-use crate::shared_read::SharedRead;
 
 /// What a failed read of the cluster's network is called in messages.
 pub(crate) const CLUSTER_RANGES: &str = "the cluster's pod and service ranges";
@@ -35,7 +34,8 @@ impl Attempt<'_> {
         needs: Needs,
         accept: impl Fn(&Machine) -> Result<(), Failure> + Sync,
     ) -> Result<Found, Failure> {
-        let (talos, all_needs) = (self.clients.talos()?, union(needs, self.extra_needs));
+        let talos = self.clients.talos()?;
+        let all_needs = union(needs, self.extra_needs);
         let read = async {
             let find = talos.locate(node, addresses, all_needs, &accept, self.pass.deadline);
             let (mut machine, route) = self.within_talos_limit(find).await??;
@@ -44,12 +44,12 @@ impl Attempt<'_> {
         };
         // Controllers check identity in different ways, so each checks a shared read itself.
         let fits = |result: &Result<Found, Failure>| match result {
-            Ok(it) => union(it.needs, needs) == it.needs && accept(&it.machine).is_ok(),
+            Ok(found) => union(found.needs, needs) == found.needs && accept(&found.machine).is_ok(),
             Err(failure) => failure.step == Step::ReadMachine,
         };
         let shared = self.pass.context.machines.of(&node.metadata.uid, addresses);
         let result = shared.found.get(self.window(), fits, read).await;
-        result.unwrap_or_else(|| Err(talos.failure(&ReadError::Timeout, "its machine")))
+        result.unwrap_or_else(|| Err(talos.machine_failure(&ReadError::Timeout, "its machine")))
     }
 
     /// The optional facts that the rules name, for the machine that was `found` for `node`.
@@ -58,7 +58,8 @@ impl Attempt<'_> {
         node: &Node,
         found: &Found,
     ) -> Result<Arc<OptionalFacts>, Failure> {
-        let (talos, wanted) = (self.clients.talos()?, self.config().optional_facts());
+        let talos = self.clients.talos()?;
+        let wanted = self.config().optional_facts();
         if wanted.is_empty() {
             return Ok(Arc::default());
         }
@@ -75,7 +76,7 @@ impl Attempt<'_> {
         let addresses = machine_addresses(self.config(), node)?;
         let shared = self.pass.context.machines.of(&node.metadata.uid, &addresses);
         let result = shared.optional.get(self.window(), fits, read).await;
-        result.unwrap_or_else(|| Err(talos.failure(&ReadError::Timeout, "its machine")))
+        result.unwrap_or_else(|| Err(talos.machine_failure(&ReadError::Timeout, "its machine")))
     }
 
     /// The labels that Talos wants on the Node. Without the role `os:admin` there are none.
@@ -90,7 +91,8 @@ impl Attempt<'_> {
     /// Whether `failure` means that the machine does not answer, although a Talos endpoint does.
     pub(crate) async fn is_machine_unreachable(&self, failure: &Failure) -> bool {
         let Ok(talos) = self.clients.talos() else { return false };
-        ReadError::is_silence(failure) && talos.ping(self.pass.deadline).await.is_ok()
+        failure.kind == FailureKind::MachineUnreachable
+            && talos.ping(self.pass.deadline).await.is_ok()
     }
 
     /// Gives `machine` the true pod and service ranges: the control plane's and the flags'.
@@ -102,36 +104,14 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// What the control plane says of the cluster's network.
+    /// What the control plane says of the cluster's network. The read is shared and no machine can
+    /// make it hang, so it needs no permit.
     pub(crate) async fn network(&self) -> Result<Network, Failure> {
-        let read = self.clients.talos()?.network(self.pass.deadline);
-        self.ask_control_plane(CLUSTER_RANGES, &self.pass.context.network, read).await
-    }
-
-    /// The sizes of pod CIDRs in the control plane's config.
-    pub(crate) async fn mask_sizes(&self) -> Result<MaskSizes, Failure> {
-        let read = self.clients.talos()?.mask_sizes(self.pass.deadline);
-        let what = "the sizes of pod CIDRs";
-        self.ask_control_plane(what, &self.pass.context.mask_sizes, read).await
-    }
-
-    /// Reads from the control plane. The read is shared and no machine can make it hang, so it
-    /// needs no permit.
-    async fn ask_control_plane<T: Clone>(
-        &self,
-        what: &str,
-        shared: &SharedRead<T>,
-        read: impl Future<Output = Result<T, ReadError>>,
-    ) -> Result<T, Failure> {
         let talos = self.clients.talos()?;
-        let read = async { read.await.map_err(|error| talos.failure(&error, what)) };
-        let result = shared.get(self.window(), |_| true, read).await;
-        let result = result.unwrap_or_else(|| Err(talos.failure(&ReadError::Timeout, what)));
-        // The endpoint is silent here, which must not be reported as a machine that is off.
-        result.map_err(|failure| match ReadError::is_silence(&failure) {
-            true => Failure { remedy: "check the Talos endpoints".into(), ..failure },
-            false => failure,
-        })
+        let failure = |error| talos.failure(&error, CLUSTER_RANGES);
+        let read = async { talos.network(self.pass.deadline).await.map_err(failure) };
+        let result = self.pass.context.network.get(self.window(), |_| true, read).await;
+        result.unwrap_or_else(|| Err(failure(ReadError::Timeout)))
     }
 
     /// Runs `read` once it has a permit from the Talos limit. The read's timeout starts only then.
@@ -139,7 +119,8 @@ impl Attempt<'_> {
         &self,
         read: impl Future<Output = T>,
     ) -> Result<T, Failure> {
-        let (talos, deadline) = (self.clients.talos()?, self.pass.deadline);
+        let talos = self.clients.talos()?;
+        let deadline = self.pass.deadline;
         let ping = || async move { talos.ping(deadline).await.is_ok() };
         let permit = self.pass.context.limits.talos.acquire(ping);
         let permit = self.pass.wait(Step::ReadMachine, deadline, Box::pin(permit)).await?;

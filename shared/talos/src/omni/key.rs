@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::openpgp::{self, SecretKey};
+use super::openpgp::SecretKey;
 
 /// The key of an Omni service account.
 pub struct OmniKey {
@@ -14,8 +14,6 @@ pub struct OmniKey {
 
 /// Why a text is not the key of an Omni service account.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[expect(missing_docs, reason = "each variant's message describes it")]
-#[non_exhaustive]
 pub enum OmniKeyError {
     #[error("it is not a whole service account key: base64 of JSON with `name` and `pgp_key`")]
     NotAKey,
@@ -43,12 +41,7 @@ impl OmniKey {
         if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(OmniKeyError::BadName);
         }
-        let secret = SecretKey::parse(&pgp_key).map_err(|error| match error {
-            openpgp::Error::Malformed => OmniKeyError::Damaged,
-            openpgp::Error::NotEd25519 => OmniKeyError::NotEd25519,
-            openpgp::Error::HasPassphrase => OmniKeyError::HasPassphrase,
-        })?;
-        Ok(Self { account: name, secret })
+        Ok(Self { account: name, secret: SecretKey::parse(&pgp_key)? })
     }
 
     /// The service account's name.

@@ -6,6 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use ring::signature::Ed25519KeyPair;
 
+use super::OmniKeyError;
+
 const SIGNATURE_PACKET: u8 = 2;
 const SECRET_KEY_PACKET: u8 = 5;
 const SECRET_SUBKEY_PACKET: u8 = 7;
@@ -24,14 +26,6 @@ const ED25519: &[u8] = b"\x09\x2B\x06\x01\x04\x01\xDA\x47\x0F\x01\x01\x07\x40";
 /// The version, the time, the algorithm, the curve and the point.
 const PUBLIC_PART_LENGTH: u8 = 51;
 
-/// Why a text is not a key that we can sign with.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Error {
-    Malformed,
-    NotEd25519,
-    HasPassphrase,
-}
-
 pub(super) struct SecretKey {
     pair: Ed25519KeyPair,
     pub(super) fingerprint: Vec<u8>,
@@ -43,16 +37,16 @@ pub(super) struct SecretKey {
 
 impl SecretKey {
     /// Reads the primary key of an armoured private key block.
-    pub(super) fn parse(armour: &str) -> Result<Self, Error> {
-        let bytes = dearmour(armour).ok_or(Error::Malformed)?;
+    pub(super) fn parse(armour: &str) -> Result<Self, OmniKeyError> {
+        let bytes = dearmour(armour).ok_or(OmniKeyError::Damaged)?;
         let mut packets = Reader(&bytes);
         let Some((SECRET_KEY_PACKET, body)) = packets.packet() else {
-            return Err(Error::Malformed);
+            return Err(OmniKeyError::Damaged);
         };
-        let (created, point) = public_part(Reader(body)).ok_or(Error::NotEd25519)?;
+        let (created, point) = public_part(Reader(body)).ok_or(OmniKeyError::NotEd25519)?;
         let (public, secret) = body.split_at(PUBLIC_PART_LENGTH.into());
-        let [0, secret @ ..] = secret else { return Err(Error::HasPassphrase) };
-        let pair = key_pair(Reader(secret), point).ok_or(Error::Malformed)?;
+        let [0, secret @ ..] = secret else { return Err(OmniKeyError::HasPassphrase) };
+        let pair = key_pair(Reader(secret), point).ok_or(OmniKeyError::Damaged)?;
         let hashed = [&[0x99, 0, PUBLIC_PART_LENGTH], public].concat();
         let fingerprint = digest(&SHA1_FOR_LEGACY_USE_ONLY, &hashed).as_ref().to_vec();
         let lifetime = std::iter::from_fn(|| packets.packet())
@@ -97,7 +91,9 @@ fn dearmour(armour: &str) -> Option<Vec<u8>> {
 
 /// When the key was made, and its point.
 fn public_part(mut key: Reader<'_>) -> Option<(u32, &[u8])> {
-    let (version, created, algorithm) = (key.byte()?, key.number(4)?, key.byte()?);
+    let version = key.byte()?;
+    let created = key.number(4)?;
+    let algorithm = key.byte()?;
     let is_ed25519 = (version, algorithm, key.take(ED25519.len())?) == (VERSION, EDDSA, ED25519);
     is_ed25519.then_some((created, key.take(32)?))
 }
@@ -187,7 +183,7 @@ mod tests {
         [&[0xC5, key.len() as u8][..], &key, &[0xC2, 192, 22], &signature].concat()
     }
 
-    fn parse(packets: &[u8]) -> Result<SecretKey, Error> {
+    fn parse(packets: &[u8]) -> Result<SecretKey, OmniKeyError> {
         let data = BASE64_STANDARD.encode(packets);
         SecretKey::parse(&format!(
             "-----BEGIN PGP PRIVATE KEY BLOCK-----\r\nVersion: 1\r\n\r\n{data}\r\n=AAAA\r\n-----END"
@@ -207,9 +203,9 @@ mod tests {
             packets[index] = byte;
             parse(&packets).err()
         };
-        assert_eq!(with(7, 1), Some(Error::NotEd25519));
-        assert_eq!(with(53, 254), Some(Error::HasPassphrase));
-        assert_eq!(with(60, 0xFF), Some(Error::Malformed));
+        assert_eq!(with(7, 1), Some(OmniKeyError::NotEd25519));
+        assert_eq!(with(53, 254), Some(OmniKeyError::HasPassphrase));
+        assert_eq!(with(60, 0xFF), Some(OmniKeyError::Damaged));
     }
 
     #[test]

@@ -44,9 +44,11 @@ impl Signer {
             headers.insert(name, ascii(value));
         }
         let Some(key) = self.key.lock().clone() else { return };
-        let (payload, time) = (payload.to_string(), now.as_second().try_into().unwrap_or(0));
+        let payload = payload.to_string();
+        let time = now.as_second().try_into().unwrap_or(0);
         let signature = BASE64_STANDARD.encode(key.secret.sign(payload.as_bytes(), time));
-        let (account, fingerprint) = (key.account(), hex::encode(&key.secret.fingerprint));
+        let account = key.account();
+        let fingerprint = hex::encode(&key.secret.fingerprint);
         let mut signature = ascii(format!("siderov1 {account} {fingerprint} {signature}"));
         // The signature covers neither the machine nor the resource, so for five minutes it works
         // as a bearer token.

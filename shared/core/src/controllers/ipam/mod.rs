@@ -5,9 +5,7 @@ mod allocator;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use reconciler_config::Config;
-use reconciler_model::{
-    Failure, Finding, Kind, MaskSizes, Needs, Network, Node, NodeAddress, Step,
-};
+use reconciler_model::{Failure, Finding, Kind, Needs, Network, Node, NodeAddress, Step};
 use reconciler_plan::ipam::{Allocator as AllocatorType, Pool, Settings, capacity_warning, pools};
 use reconciler_plan::{Plan, Scope, overlapping_pod_cidrs, runs_talos};
 
@@ -40,13 +38,10 @@ impl Ipam {
             AllocatorType::Cloud if runs_talos(node) => Some(machine_of(attempt, node).await?),
             _ => None,
         };
-        let network =
-            if flags.lacks_ranges() { attempt.network().await? } else { Network::default() };
-        let network = flags.over(network);
-        let asks_talos = attempt.clients.has_talos() && flags.lacks_sizes(&network.pods);
-        let sizes = if asks_talos { attempt.mask_sizes().await? } else { MaskSizes::default() };
+        let talos = if flags.needs_talos() { attempt.network().await? } else { Network::default() };
+        let (settings, network) = flags.complete(&talos)?;
         let machine = machine.as_deref().map(|machine| (machine, addresses));
-        pools(attempt.config(), &flags.or_sizes(sizes, &network.pods), &network, machine)
+        pools(attempt.config(), &settings, &network, machine)
     }
 }
 
@@ -59,7 +54,7 @@ impl Controller for Ipam {
     fn needs(&self, config: &Config) -> Option<Needs> {
         match self.settings.allocator {
             AllocatorType::Cloud => Some(config.needs()),
-            AllocatorType::Range => self.settings.lacks_ranges().then(Needs::default),
+            AllocatorType::Range => self.settings.needs_talos().then(Needs::default),
         }
     }
 
