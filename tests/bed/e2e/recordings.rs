@@ -1,7 +1,7 @@
 //! Talos's own replies, from `tests/data/recordings`, through the real binary.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 use talos_sim::{Call, Replay, Script};
 use test_bed::{Cluster, EndpointRecording, Node, NodeFields, Options, Recording};
 
@@ -36,7 +36,7 @@ async fn for_each(check: impl AsyncFn(&Recording) -> Result<()>) -> Result<()> {
     let (recordings, mut failures) = (Recording::all()?, Vec::new());
     assert_eq!(
         recordings.len(),
-        29,
+        31,
         "a recording was lost, or docs/testing.md needs its new count"
     );
     for recording in &recordings {
@@ -133,6 +133,50 @@ async fn what_talosctl_printed_foretells_the_same_node() -> Result<()> {
     .await
 }
 
+const OPTIONAL_FACTS: &str = "
+reconciler: {version: 2}
+transformations:
+  - annotations: {machine: '{{ .MachineType }} {{ .TalosVersion }}'}
+  - nodeSelector: [matchExpressions: [{key: 'pciDevices.1002:*:03', operator: Exists}]]
+    annotations: {gpu: amd}
+  - nodeSelector: [matchExpressions: [{key: extensions.iscsi-tools, operator: Exists}]]
+    annotations: {iscsi: '{{ index .Extensions \"iscsi-tools\" }}'}
+";
+
+#[tokio::test]
+async fn booted_machines_give_the_same_optional_facts_live_and_saved() -> Result<()> {
+    let mut world = World::new().await?;
+    world.product.configure(OPTIONAL_FACTS)?;
+    for (name, devices, annotations) in [
+        ("booted-qemu-worker", 12, json!(["worker v1.13.9", "amd", "v0.2.0"])),
+        // It has no PCI bus, no SMBIOS and no extensions.
+        ("booted-uml-controlplane", 0, json!(["controlplane v1.13.9", null, null])),
+    ] {
+        let recording = Recording::named(name)?;
+        let _talos = replay(&world, control_plane(std::slice::from_ref(&recording))?)?;
+        let ip = recording.node_ips[0].clone();
+        let mut kubelet = world.cluster.kubelet(&recording.nodename, &ip)?;
+        kubelet.manifest["status"]["nodeInfo"]["osImage"] = "Talos (v1.13.9)".into();
+        kubelet.register().await?;
+        let member = Member { name: recording.nodename.clone(), ip, kubelet };
+
+        let live = world.product.run(&["explain", "-o=json", &member.name]).await?;
+        let live = live.exited(0)?.json()?;
+        let saved = offline(OPTIONAL_FACTS, &recording.yaml, &[&member.name, "-o=json"]).await?;
+        let saved = saved.exited(0)?.json()?;
+        assert_eq!(saved["facts"], live["facts"], "{name}");
+        assert_eq!(saved["rules"], live["rules"], "{name}");
+        let facts = live["facts"].as_object().context("there are no facts")?;
+        assert_eq!(facts.keys().filter(|fact| fact.starts_with("PCIDevices.")).count(), devices);
+
+        world.expect(&member, "initialized").await?;
+        let node = world.node(&member).await?.0;
+        let written = ["machine", "gpu", "iscsi"].map(|key| &node["metadata"]["annotations"][key]);
+        assert_eq!(json!(written), annotations, "{name}");
+    }
+    Ok(())
+}
+
 const PEER: &str = "    address: 192.0.2.17/32\n";
 
 #[tokio::test]
@@ -142,7 +186,9 @@ async fn explain_does_not_take_a_point_to_point_peer_for_the_machine() -> Result
     let addresses = vec!["InternalIP=10.0.0.12".into(), "Hostname=ptp-1".into()];
     assert_eq!(foretold(&explanation), NodeFields { addresses, ..recording.expect });
     let mut addresses = explanation["addresses"].as_array().into_iter().flatten();
-    let peer = addresses.find(|it| it["address"] == "192.0.2.17/32").context("it is not listed")?;
+    let peer = addresses
+        .find(|address| address["address"] == "192.0.2.17/32")
+        .context("it is not listed")?;
     assert_eq!(peer["kept"], false);
     assert_mentions(&peer["reason"], &["point-to-point"]);
     assert_mentions(&explanation["notes"], &["`local:"]);
