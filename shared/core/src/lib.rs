@@ -17,11 +17,13 @@ mod doctor;
 mod engine;
 mod explain;
 mod hints;
+#[path = "inputs/mod.rs"]
 mod inputs;
 mod inspection;
 mod installation;
 mod item;
 mod limits;
+#[path = "inputs/reload.rs"]
 mod live;
 mod machines;
 mod metrics;
@@ -34,6 +36,7 @@ mod request;
 pub mod retry;
 mod run;
 mod shared_read;
+#[path = "inputs/source.rs"]
 mod source;
 mod status;
 mod sweep_order;

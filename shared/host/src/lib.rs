@@ -3,22 +3,34 @@
 //! Each entry point (the CLI, the HTTP server, Lambda) adds only its own transport.
 
 mod access;
+#[path = "http/admission.rs"]
 mod admission;
+#[path = "flags/parse.rs"]
 pub mod args;
 mod background;
+#[path = "http/body.rs"]
 mod body;
+#[path = "flags/controller_list.rs"]
 mod controller_list;
+#[path = "flags/controllers.rs"]
 mod controllers;
 mod crypto;
+#[path = "log/escape.rs"]
 mod escape;
+#[path = "flags/mod.rs"]
 mod flags;
+#[path = "flags/given.rs"]
 mod given;
 mod handlers;
+#[path = "log/mod.rs"]
 mod logging;
 mod messages;
 mod omni_key;
+#[path = "http/reply.rs"]
 pub mod reply;
+#[path = "http/routes.rs"]
 mod routes;
+#[path = "http/auth.rs"]
 mod tokens;
 
 pub use access::Access;

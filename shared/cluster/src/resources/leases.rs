@@ -85,7 +85,7 @@ mod tests {
         to_claim(serde_json::from_str(lease).unwrap()).unwrap()
     }
 
-    const VERSION_1: &str = include_str!("../../../tests/data/claim-v1.json");
+    const VERSION_1: &str = include_str!("../../../../tests/data/claim-v1.json");
 
     #[test]
     fn a_version_1_claim_opens() {
