@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use reconciler_aws::Aws;
-use reconciler_core::Source;
+use reconciler_core::{Content, Source};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
@@ -39,7 +39,7 @@ pub struct Secret {
 
 /// Times are wall-clock times, because the monotonic clock may stop while the sandbox is frozen.
 struct Cache {
-    content: Result<Vec<u8>, String>,
+    content: Content,
     fetched: Option<SystemTime>,
     lifetime: Duration,
     /// The time of the last early fetch, and the minimum interval between early fetches.
@@ -52,7 +52,7 @@ impl Secret {
         Self { aws, id, may_be_stale: false.into(), cache: Cache::new(refetched_by).into() }
     }
 
-    async fn content(&self) -> Result<Vec<u8>, String> {
+    async fn content(&self) -> Content {
         let mut cache = self.cache.lock().await;
         if cache.start_fetch(self.may_be_stale.load(Ordering::Relaxed), SystemTime::now()) {
             let fetched = self.aws.secret(&self.id).await.map_err(|error| error.to_string());
@@ -71,11 +71,11 @@ impl Source for Secret {
         format!("secret {}", self.id)
     }
 
-    fn read(&self) -> BoxFuture<'_, Result<Vec<u8>, String>> {
+    fn read(&self) -> BoxFuture<'_, Content> {
         self.content().boxed()
     }
 
-    fn doubt(&self) {
+    fn invalidate(&self) {
         self.may_be_stale.store(true, Ordering::Relaxed);
     }
 
@@ -88,7 +88,7 @@ impl Source for Secret {
             let age = refetched.and_then(|refetched| refetched.elapsed().ok());
             sleep(MIN_FETCH_INTERVAL.saturating_sub(age.unwrap_or(MIN_FETCH_INTERVAL))).await;
             if self.cache.lock().await.refetched.is_none_or(|refetched| refetched < asked) {
-                self.doubt();
+                self.invalidate();
             }
         }
         .boxed()
@@ -118,19 +118,21 @@ impl Cache {
             self.refetched = Some(now);
         } else if self.content.is_ok() {
             // If the deadline cancels this fetch, the old copy stays in use for `STALE_TTL`.
-            (self.fetched, self.lifetime) = (Some(now), STALE_TTL);
+            self.fetched = Some(now);
+            self.lifetime = STALE_TTL;
         }
         true
     }
 
-    fn end_fetch(&mut self, fetched: Result<Vec<u8>, String>, now: SystemTime) {
+    fn end_fetch(&mut self, fetched: Content, now: SystemTime) {
         self.fetched = Some(now);
-        match (fetched, &self.content) {
-            (Ok(content), _) => (self.content, self.lifetime) = (Ok(content), TTL),
-            (Err(_), Ok(_)) => self.lifetime = STALE_TTL,
-            (Err(cause), Err(_)) => {
-                (self.content, self.lifetime) = (Err(cause), MIN_FETCH_INTERVAL)
-            }
+        self.lifetime = match (&fetched, &self.content) {
+            (Ok(_), _) => TTL,
+            (Err(_), Ok(_)) => STALE_TTL,
+            (Err(_), Err(_)) => MIN_FETCH_INTERVAL,
+        };
+        if fetched.is_ok() || self.content.is_err() {
+            self.content = fetched;
         }
     }
 }

@@ -7,11 +7,10 @@ use tokio::time::Instant;
 
 use crate::context::{Context, Reporting};
 use crate::controllers::Registry;
-use crate::inputs::{ExtraSources, Sources};
+use crate::inputs::{ExtraSources, Source, Sources};
 use crate::installation::{InstallationChoice, Lookup};
 use crate::options::Options;
 use crate::reconciler::Reconciler;
-use crate::source::Source;
 use crate::status::Counts;
 
 /// Long enough for one retry after a connection times out.

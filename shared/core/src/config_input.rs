@@ -6,8 +6,7 @@ use parking_lot::Mutex;
 use reconciler_config::Config;
 use sha2::{Digest, Sha256};
 
-use crate::live::Live;
-use crate::source::Source;
+use crate::inputs::{Live, Source};
 
 pub(crate) struct ConfigInput {
     pub(crate) live: Live<Config>,

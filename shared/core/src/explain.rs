@@ -18,9 +18,9 @@ use tokio::time::Instant;
 use crate::attempt::CLUSTER_RANGES;
 use crate::config_input::ConfigInput;
 use crate::engine::no_such_node;
+use crate::inputs::Source;
 use crate::installation::OTHER_UUID;
 use crate::reconciler::Reconciler;
-use crate::source::Source;
 
 impl Reconciler {
     /// Explains a Node of the cluster. It fails only if the config or the credentials are unusable.

@@ -12,10 +12,9 @@ use reconciler_model::names::{is_subdomain, quoted};
 use reconciler_model::{Controller, Failure, Step};
 use tokio::time::{Instant, sleep};
 
-use crate::inputs::Inputs;
+use crate::inputs::{Inputs, Source};
 use crate::options::Options;
 use crate::retry::Retries;
-use crate::source::Source;
 use crate::status::{Status, StatusError};
 
 /// The config's key in the chart's ConfigMap.

@@ -20,8 +20,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tower::{BoxError, Service, ServiceExt, service_fn};
 
-use crate::Proxy;
-use crate::proxy::Protocol;
+use crate::{Protocol, Proxy};
 
 /// Only a watch waits this long. Every other call has a shorter limit of its own.
 const TUNNEL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -30,10 +29,10 @@ type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
 
 /// The proxy was not reached, or would not connect us.
 #[derive(Debug, thiserror::Error)]
-#[error("proxy {proxy}: {cause}")]
+#[error("proxy {proxy}: {}", causes(&**source))]
 pub struct TunnelError {
     proxy: String,
-    cause: String,
+    source: BoxError,
 }
 
 impl Service<Uri> for Proxy {
@@ -50,7 +49,7 @@ impl Service<Uri> for Proxy {
         async move {
             let tunnel = timeout(TUNNEL_TIMEOUT, proxy.tunnel(server)).await;
             let tunnel = tunnel.unwrap_or_else(|_| Err("no answer in time".into()));
-            tunnel.map_err(|error| TunnelError { proxy: proxy.to_string(), cause: causes(&*error) })
+            tunnel.map_err(|source| TunnelError { proxy: proxy.to_string(), source })
         }
         .boxed()
     }

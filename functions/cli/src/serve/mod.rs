@@ -1,7 +1,6 @@
 //! `talos-reconciler serve`: the HTTP function.
 
 mod connection_limit;
-mod lingering;
 mod server;
 mod tls;
 
@@ -10,7 +9,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use reconciler_core::{File, Reconciler};
-use reconciler_host::{Access, Admission, Background, ReconcilerFlags, Routes, Tokens};
+use reconciler_host::{
+    Access, Admission, Background, Lifetime, ReconcilerFlags, Tokens, monitoring_routes, routes,
+};
 use tokio::net::TcpListener;
 use tokio::time::Instant;
 
@@ -58,22 +59,25 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
              --allow-unauthenticated if only the cluster can reach this server"
         );
     }
-    let tokens = load_tokens(args.token_file).await?;
-    let admission_tokens = load_tokens(args.admission_token_file).await?;
+    let reconciler = Arc::new(installation::builder(&args.reconciler).build());
+    let tokens = |path: Option<PathBuf>| path.map(|path| Tokens::new(Box::new(File(path))));
+    let handover = Box::new(Background(reconciler.clone()));
+    let access = Access {
+        tokens: tokens(args.token_file),
+        admission: tokens(args.admission_token_file).map(|tokens| Admission { tokens, handover }),
+        allow_unauthenticated: args.allow_unauthenticated,
+    };
+    access.load().await?;
     let tls = match args.tls_cert_file.zip(args.tls_private_key_file) {
         Some((certificate, key)) => Some(Tls::load(certificate, key).await?),
         None => None,
     };
-    let reconciler = Arc::new(crate::installation::builder(&args.reconciler).build());
     installation::start(&reconciler).await?;
 
     let stop = signal::stop()?;
     let listener = listen(args.listen).await?;
     tracing::info!(address = %listener.local_addr()?, tls = tls.is_some(), "listening");
-    let handover = Box::new(Background(reconciler.clone()));
-    let admission = admission_tokens.map(|tokens| Admission { tokens, handover });
-    let access = Access { tokens, admission, allow_unauthenticated: args.allow_unauthenticated };
-    let routes = Routes::new(reconciler.clone(), access).with_monitoring().with_background_work();
+    let routes = routes(reconciler.clone(), Arc::new(access), Lifetime::Process);
     let deadline = server::run(listener, tls, routes, stop).await;
     let unfinished = reconciler.drain(deadline.saturating_duration_since(Instant::now())).await;
     if unfinished > 0 {
@@ -89,14 +93,7 @@ pub async fn monitoring(
 ) -> anyhow::Result<impl Future<Output = Instant>> {
     let listener = listen(Some(address)).await?;
     tracing::info!(address = %listener.local_addr()?, "listening");
-    Ok(server::run(listener, None, Routes::monitoring_only(reconciler), std::future::pending()))
-}
-
-async fn load_tokens(path: Option<PathBuf>) -> anyhow::Result<Option<Tokens>> {
-    let Some(path) = path else { return Ok(None) };
-    let tokens = Tokens::new(Box::new(File(path)));
-    tokens.load().await?;
-    Ok(Some(tokens))
+    Ok(server::run(listener, None, monitoring_routes(reconciler), std::future::pending()))
 }
 
 async fn listen(address: Option<String>) -> anyhow::Result<TcpListener> {

@@ -3,15 +3,18 @@
 //! `axum::serve` has no limit on connections or on the time for a request's head, so idle
 //! connections could keep the kubelet's probes out.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use hyper::body::Incoming;
+use axum::Router;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use reconciler_host::{Routes, WORK_TIME};
+use reconciler_host::{WORK_TIME, respond};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -19,7 +22,6 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::connection_limit::{ConnectionLimit, Permit};
-use super::lingering::Lingering;
 use super::tls::Tls;
 
 /// Well above the limit on concurrent requests, so that probes and quick 503s still get a
@@ -29,10 +31,12 @@ const MAX_CONNECTIONS: usize = 2048;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(15);
 /// The most that a connection buffers, and so the limit on a request's head.
 const BUFFER_BYTES: usize = 32 << 10;
+/// How long the rest of a refused body is read and thrown away.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Server {
     tls: Option<Tls>,
-    routes: Routes,
+    routes: Router,
     tasks: TaskTracker,
     stopping: CancellationToken,
 }
@@ -42,11 +46,11 @@ struct Server {
 pub async fn run(
     listener: TcpListener,
     tls: Option<Tls>,
-    routes: Routes,
+    routes: Router,
     stop: impl Future<Output = ()>,
 ) -> Instant {
-    let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
-    let server = Arc::new(Server { tls, routes, tasks, stopping });
+    let stopping = CancellationToken::new();
+    let server = Arc::new(Server { tls, routes, tasks: TaskTracker::new(), stopping });
     tokio::select! {
         () = server.accept(listener) => {}
         () = stop => tracing::info!("stopping"),
@@ -126,6 +130,36 @@ impl Server {
     }
 
     async fn answer(self: Arc<Self>, request: http::Request<Incoming>) -> http::Response<String> {
-        self.routes.respond(request.map(Lingering::from), Instant::now() + WORK_TIME).await
+        respond(&self.routes, request.map(|body| Lingering(Some(body))), Instant::now() + WORK_TIME)
+            .await
+    }
+}
+
+/// A request body that is read to its end, even if it is refused. Closing a connection while the
+/// client is still sending resets it, and the client loses the response.
+struct Lingering(Option<Incoming>);
+
+impl Body for Lingering {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        self.0.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(context))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.0.as_ref().map(Body::size_hint).unwrap_or_default()
+    }
+}
+
+impl Drop for Lingering {
+    fn drop(&mut self) {
+        if let Some(mut body) = self.0.take().filter(|body| !body.is_end_stream()) {
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+            tokio::spawn(timeout(LINGER_TIMEOUT, discard));
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, ensure};
 use reconciler_core::{File, Live};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
@@ -28,19 +29,16 @@ impl Tls {
     }
 }
 
-fn config(certificate: &Path, key: &Path) -> Result<ServerConfig, String> {
+fn config(certificate: &Path, key: &Path) -> anyhow::Result<ServerConfig> {
     // The PEM reader's errors can quote the file, so they are not passed on.
-    let chain =
-        CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let chain = chain
-        .ok()
-        .filter(|chain| !chain.is_empty())
-        .ok_or("--tls-cert-file holds no PEM certificate")?;
-    let key = PrivateKeyDer::from_pem_file(key)
-        .map_err(|_| "--tls-private-key-file holds no PEM private key")?;
-    let builder = ServerConfig::builder_with_provider(reconciler_host::crypto())
-        .with_safe_default_protocol_versions();
-    builder
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-        .map_err(|error| error.to_string())
+    let chain: Vec<_> =
+        CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect).unwrap_or_default();
+    ensure!(!chain.is_empty(), "--tls-cert-file holds no PEM certificate");
+    let key = PrivateKeyDer::from_pem_file(key).ok();
+    let key = key.context("--tls-private-key-file holds no PEM private key")?;
+    let builder = ServerConfig::builder_with_provider(reconciler_host::crypto());
+    Ok(builder
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)?)
 }

@@ -4,21 +4,20 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use http::header::ACCEPT;
-use http::{HeaderValue, StatusCode};
+use http::StatusCode;
 use http_body_util::BodyExt;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
-use reconciler_model::{Failure, Retry, Step, causes};
+use reconciler_model::{Failure, Metadata, Retry, Step, causes};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tower_http::timeout::TimeoutBody;
 
-use crate::cluster::Cluster;
-use crate::error::{ApiError, explain, unless};
-use crate::throttle::retry_after;
+use super::Cluster;
+use super::error::{ApiError, explain, retry_after, unless};
+use crate::kubeconfig::proxy;
 
 /// The name in `managedFields`, in Events and in the audit log.
 pub(crate) const COMPONENT: &str = "talos-reconciler";
@@ -32,8 +31,6 @@ pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const PAGE_SIZE: u32 = 500;
 /// How many times a request is resent because of `Retry-After`. client-go has the same limit.
 const MAX_RESENDS: u32 = 10;
-const ONLY_METADATA: &str =
-    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json";
 
 /// A [`Cluster`] with a deadline.
 #[derive(Clone, Copy)]
@@ -42,26 +39,24 @@ pub struct Api<'a> {
     pub(crate) deadline: Instant,
 }
 
-impl Cluster {
-    /// The API, for work that must end by `deadline`.
-    pub fn until(&self, deadline: Instant) -> Api<'_> {
-        Api { cluster: self, deadline }
-    }
-}
-
-type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+pub(crate) type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 /// A collection's path, an object's name, and a subresource.
 type ObjectPath<'a> = (&'a str, &'a str, Option<&'a str>);
 
 #[derive(Deserialize)]
+pub(crate) struct OnlyMetadata {
+    pub(crate) metadata: Metadata,
+}
+
+#[derive(Deserialize)]
 struct Page<T> {
-    metadata: Versioned,
+    metadata: PageMetadata,
     items: Option<Vec<T>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Versioned {
+struct PageMetadata {
     #[serde(default)]
     resource_version: String,
     r#continue: Option<String>,
@@ -79,25 +74,29 @@ impl Api<'_> {
         unless(StatusCode::NOT_FOUND, self.send(step, request, GET_TIMEOUT).await)
     }
 
-    /// Lists all objects under `path`, page by page. `keep` filters and converts each page before
-    /// the next is read.
+    /// The few objects under `path` that have `labels`, in one request.
+    pub(crate) async fn find<T: DeserializeOwned>(
+        self,
+        step: Step,
+        path: &str,
+        labels: &str,
+        silence: Duration,
+    ) -> Result<Vec<T>, ApiError> {
+        let request = Request::new(path).list(&ListParams::default().labels(labels));
+        let page: Page<T> = self.send(step, request, silence).await?;
+        Ok(page.items.unwrap_or_default())
+    }
+
+    /// Lists all objects under `path`, with the `resourceVersion` from which a watch can start.
+    /// `keep` filters and converts each page before the next is read.
     pub(crate) async fn list<T: DeserializeOwned, U>(
         self,
         path: &str,
         params: ListParams,
         keep: impl Fn(T) -> Option<U>,
-    ) -> Result<Vec<U>, Failure> {
-        Ok(self.list_with_version(path, params, keep).await?.0)
-    }
-
-    /// As [`Self::list`], and also returns the `resourceVersion` from which a watch can start.
-    pub(crate) async fn list_with_version<T: DeserializeOwned, U>(
-        self,
-        path: &str,
-        params: ListParams,
-        keep: impl Fn(T) -> Option<U>,
     ) -> Result<(Vec<U>, String), Failure> {
-        let (mut params, mut kept) = (params.limit(PAGE_SIZE), Vec::new());
+        let mut params = params.limit(PAGE_SIZE);
+        let mut kept = Vec::new();
         loop {
             let page: Page<T> =
                 self.send(Step::List, Request::new(path).list(&params), TIMEOUT).await?;
@@ -109,7 +108,6 @@ impl Api<'_> {
         }
     }
 
-    /// Creates `object` under `path`.
     pub(crate) async fn create<T: DeserializeOwned>(
         self,
         step: Step,
@@ -129,25 +127,6 @@ impl Api<'_> {
         patch: &Value,
     ) -> Result<T, ApiError> {
         self.send(step, merge_patch(target, patch), TIMEOUT).await
-    }
-
-    /// As [`Self::merge`], for a large object. It asks the server for only the metadata, and
-    /// returns the new `resourceVersion`.
-    pub(crate) async fn merge_for_version(
-        self,
-        step: Step,
-        target: ObjectPath<'_>,
-        patch: &Value,
-    ) -> Result<String, ApiError> {
-        #[derive(Deserialize)]
-        struct Object {
-            metadata: Versioned,
-        }
-        let request = merge_patch(target, patch).map(|mut request| {
-            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(ONLY_METADATA));
-            request
-        });
-        Ok(self.send::<Object>(step, request, TIMEOUT).await?.metadata.resource_version)
     }
 
     /// Deletes the object `name` under `path`, if it is still the one that `only` describes.
@@ -196,7 +175,8 @@ impl Api<'_> {
         silence: Duration,
     ) -> Result<http::Response<Bytes>, ApiError> {
         let request = request.map_err(|error| self.unreachable(step, &causes(&error)))?;
-        let (throttle, mut resends) = (&self.cluster.throttle, 0..=MAX_RESENDS);
+        let throttle = &self.cluster.throttle;
+        let mut resends = 0..=MAX_RESENDS;
         loop {
             let may_send = resends.next().is_some();
             if let Some((not_before, error)) = throttle.of(request.uri()) {
@@ -209,7 +189,7 @@ impl Api<'_> {
             let response = self.round_trip(step, request.clone(), silence).await;
             // An API server that has lost its etcd still answers.
             let is_sick = |response: &http::Response<_>| {
-                response.status().is_server_error() && self.cluster.has_fallbacks()
+                response.status().is_server_error() && self.cluster.servers.len() > 1
             };
             if response.as_ref().map_or(true, is_sick) {
                 self.cluster.fail_over(failovers);
@@ -228,10 +208,13 @@ impl Api<'_> {
         request: http::Request<Vec<u8>>,
         silence: Duration,
     ) -> Result<http::Response<Bytes>, ApiError> {
-        let (client, started) = (self.cluster.client(), Instant::now());
+        let client = self.cluster.client();
+        let started = Instant::now();
         let head = timeout(silence, client.send(request.map(Into::into)));
         let response = match timeout_at(self.deadline, head).await {
-            Ok(Ok(response)) => response.map_err(|it| self.unreachable(step, &causes(&it)))?,
+            Ok(Ok(response)) => {
+                response.map_err(|error| self.unreachable(step, &causes(&error)))?
+            }
             _ => return Err(self.unreachable(step, "no answer in time")),
         };
         let (head, body) = response.into_parts();
@@ -247,7 +230,8 @@ impl Api<'_> {
                 Err(self.unreachable(step, &format!("its answer broke off: {}", causes(&*error))))
             }
             Err(_) => {
-                let (url, seconds) = (self.cluster.url(), started.elapsed().as_secs());
+                let url = self.cluster.url();
+                let seconds = started.elapsed().as_secs();
                 let cause = format!("the answer from {url} was still arriving after {seconds} s");
                 let remedy = "allow more time, or run nearer to the API server";
                 Err(ApiError { status: None, failure: Failure::passing(step, cause, remedy) })
@@ -264,7 +248,9 @@ impl Api<'_> {
     }
 
     fn unreachable(self, step: Step, cause: &str) -> ApiError {
-        let cause = format!("cannot reach the API server at {}: {cause}", self.cluster.route());
+        let through = proxy::chosen(&self.cluster.config).map(|proxy| format!(" through {proxy}"));
+        let route = format!("{}{}", self.cluster.url(), through.unwrap_or_default());
+        let cause = format!("cannot reach the API server at {route}: {cause}");
         let remedy =
             format!("check that it is up, and the server and the CA in {}", self.cluster.origin);
         let failure = Failure::passing(step, cause, remedy).retried(Retry::Afresh);
@@ -272,9 +258,10 @@ impl Api<'_> {
     }
 }
 
-fn merge_patch((path, name, subresource): ObjectPath<'_>, patch: &Value) -> Built {
+pub(crate) fn merge_patch((path, name, subresource): ObjectPath<'_>, patch: &Value) -> Built {
     let params = PatchParams { field_manager: Some(COMPONENT.into()), ..Default::default() };
-    let (request, patch) = (Request::new(path), Patch::Merge(patch));
+    let request = Request::new(path);
+    let patch = Patch::Merge(patch);
     match subresource {
         Some(subresource) => request.patch_subresource(subresource, name, &params, &patch),
         None => request.patch(name, &params, &patch),

@@ -1,8 +1,17 @@
-//! What a failed request means for the object and for the operator.
+//! What a failed request means for the object and for the operator, and when it may be sent again.
 
-use http::StatusCode;
+use std::collections::HashMap;
+use std::time::Duration;
+
+use http::header::RETRY_AFTER;
+use http::{StatusCode, Uri};
+use parking_lot::Mutex;
 use reconciler_model::{Failure, Retry, Step};
 use serde::Deserialize;
+use tokio::time::Instant;
+
+/// The API server asks for 32 s at most. A proxy must not be able to keep a Node out for an hour.
+const MAX_DELAY: Duration = Duration::from_secs(60);
 
 /// A failed request. It keeps the HTTP status, for callers that handle particular ones.
 #[derive(Clone)]
@@ -29,7 +38,6 @@ pub(crate) fn unless<T>(
     }
 }
 
-/// What an error status means for the object and for the operator.
 pub(crate) fn explain(step: Step, status: StatusCode, body: &[u8], origin: &str) -> Failure {
     #[derive(Deserialize)]
     struct Status {
@@ -65,6 +73,32 @@ pub(crate) fn explain(step: Step, status: StatusCode, body: &[u8], origin: &str)
         ),
     };
     Failure::passing(step, cause, remedy).retried(retry)
+}
+
+/// For each path: when `Retry-After` allows the next request, and the answer that said so. The delay
+/// so applies to a caller's own retries too, but not to other objects. A write keeps its permit
+/// while it waits.
+#[derive(Default)]
+pub(crate) struct Throttle(Mutex<HashMap<String, (Instant, ApiError)>>);
+
+impl Throttle {
+    pub(crate) fn of(&self, uri: &Uri) -> Option<(Instant, ApiError)> {
+        self.0.lock().get(uri.path()).filter(|(until, _)| *until > Instant::now()).cloned()
+    }
+
+    pub(crate) fn set(&self, uri: &Uri, delay: Duration, error: ApiError) {
+        let mut paths = self.0.lock();
+        let now = Instant::now();
+        paths.retain(|_, (until, _)| *until > now);
+        paths.insert(uri.path().to_owned(), (now + delay, error));
+    }
+}
+
+/// How long `response` asks us to wait. Kubernetes always gives seconds.
+pub(crate) fn retry_after<B>(response: &http::Response<B>) -> Option<Duration> {
+    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    let is_busy = response.status().as_u16() == 429 || response.status().is_server_error();
+    (is_busy && seconds > 0).then(|| Duration::from_secs(seconds).min(MAX_DELAY))
 }
 
 #[cfg(test)]

@@ -1,27 +1,31 @@
 //! Watches a collection with kube's watcher: one list, then watches that resume where the last
 //! ended.
 
-use std::marker::PhantomData;
+use std::borrow::Cow;
+use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use http::StatusCode;
+use kube::api::ObjectMeta;
 use kube::client::Body;
+use kube::core::ClusterResourceScope;
 use kube::runtime::watcher::{self, Event};
 use parking_lot::Mutex;
 use reconciler_model::{Csr, Failure, Metadata, Node, Step, causes};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tower::BoxError;
 use tower_http::timeout::TimeoutBody;
 
-use crate::Cluster;
-use crate::api::{PAGE_SIZE, TIMEOUT};
-use crate::error::explain;
-use crate::raw_object::RawObject;
-use crate::throttle::retry_after;
+use super::Cluster;
+use super::api::{PAGE_SIZE, TIMEOUT};
+use super::error::{explain, retry_after};
+use crate::resources::csrs::CSRS;
+use crate::resources::nodes::NODES;
 
 /// The server ends each watch after this long, so no proxy sees an idle connection.
 const WATCH_SECONDS: u32 = 25;
@@ -31,8 +35,7 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
 const MIN_WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A kind of object that can be watched.
-pub trait Collection: DeserializeOwned {
-    /// The collection's API path.
+pub trait Collection: DeserializeOwned + Clone + Debug + Send + 'static {
     const PATH: &str;
 
     /// The field selector for the objects that we handle.
@@ -40,12 +43,11 @@ pub trait Collection: DeserializeOwned {
         None
     }
 
-    /// The object's metadata.
     fn metadata(&self) -> &Metadata;
 }
 
 impl Collection for Node {
-    const PATH: &str = crate::nodes::NODES;
+    const PATH: &str = NODES;
 
     fn metadata(&self) -> &Metadata {
         &self.metadata
@@ -53,7 +55,7 @@ impl Collection for Node {
 }
 
 impl Collection for Csr {
-    const PATH: &str = crate::csrs::CSRS;
+    const PATH: &str = CSRS;
 
     fn fields() -> Option<String> {
         Some(format!("spec.signerName={}", Self::SIGNER))
@@ -64,12 +66,10 @@ impl Collection for Csr {
     }
 }
 
-/// A watch event.
 #[derive(Debug, PartialEq)]
 pub enum Seen<T> {
     /// The object was listed, added or modified.
     Present(T),
-    /// The object was deleted.
     Gone(T),
 }
 
@@ -77,14 +77,13 @@ pub enum Seen<T> {
 #[derive(Default)]
 pub struct Watch<T> {
     /// `None` when a list is due. The mutex only makes the stream `Sync`.
-    watcher: Mutex<Option<Watcher>>,
-    kind: PhantomData<T>,
+    watcher: Mutex<Option<Watcher<T>>>,
 }
 
-struct Watcher {
+struct Watcher<T> {
     client: Arc<Mutex<kube::Client>>,
     failovers: usize,
-    events: BoxStream<'static, watcher::Result<Event<RawObject>>>,
+    events: BoxStream<'static, watcher::Result<Event<Watched<T>>>>,
 }
 
 impl<T: Collection> Watch<T> {
@@ -95,13 +94,12 @@ impl<T: Collection> Watch<T> {
     pub async fn next(&mut self, cluster: &Cluster, seen: impl Fn(Seen<T>)) -> Result<(), Failure> {
         let kept = self.watcher.get_mut().take();
         let kept = kept.filter(|watcher| Arc::ptr_eq(&watcher.client, &cluster.client));
-        let mut watcher = kept.unwrap_or_else(|| Watcher::start::<T>(cluster));
+        let mut watcher = kept.unwrap_or_else(|| Watcher::start(cluster));
         let until = Instant::now() + Duration::from_secs(WATCH_SECONDS.into());
-        let decode = |object: RawObject| object.decode().map_err(|it| broken(&causes(&it)));
         while let Ok(Some(event)) = timeout_at(until, watcher.events.next()).await {
             match event {
-                Ok(Event::Apply(it) | Event::InitApply(it)) => seen(Seen::Present(decode(it)?)),
-                Ok(Event::Delete(it)) => seen(Seen::Gone(decode(it)?)),
+                Ok(Event::Apply(new) | Event::InitApply(new)) => seen(Seen::Present(new.object)),
+                Ok(Event::Delete(old)) => seen(Seen::Gone(old.object)),
                 Ok(Event::Init | Event::InitDone) => {}
                 // The version is too old, as after an API server restart. The watcher lists again.
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
@@ -116,9 +114,9 @@ impl<T: Collection> Watch<T> {
     }
 }
 
-impl Watcher {
-    fn start<T: Collection>(cluster: &Cluster) -> Self {
-        let api = kube::Api::all_with(guarded(cluster.client.clone()), &T::PATH);
+impl<T: Collection> Watcher<T> {
+    fn start(cluster: &Cluster) -> Self {
+        let api = kube::Api::all(guarded(cluster.client.clone()));
         let config = watcher::Config { field_selector: T::fields(), ..Default::default() };
         let config = config.timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
         let events = watcher::watcher(api, config).boxed();
@@ -131,7 +129,8 @@ impl Watcher {
 fn guarded(client: Arc<Mutex<kube::Client>>) -> kube::Client {
     let mut next_watch = Instant::now();
     let service = tower::service_fn(move |request: http::Request<Body>| {
-        let (client, mut start) = (client.lock().clone(), None);
+        let client = client.lock().clone();
+        let mut start = None;
         if request.uri().query().is_some_and(|query| query.contains("watch=true")) {
             start = Some(next_watch).filter(|start| *start > Instant::now());
             next_watch = start.unwrap_or_else(Instant::now) + MIN_WATCH_INTERVAL;
@@ -169,4 +168,53 @@ fn to_failure(error: watcher::Error, origin: &str) -> Failure {
 fn broken(cause: &str) -> Failure {
     let remedy = "if it keeps happening, check the API server and the network path to it";
     Failure::passing(Step::List, format!("the watch broke: {cause}"), remedy)
+}
+
+/// One of our slim objects, in the form that kube's watcher asks for.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "T", bound = "T: Collection")]
+struct Watched<T> {
+    metadata: ObjectMeta,
+    object: T,
+}
+
+impl<T: Collection> From<T> for Watched<T> {
+    fn from(object: T) -> Self {
+        let resource_version = Some(object.metadata().resource_version.clone());
+        Self { metadata: ObjectMeta { resource_version, ..Default::default() }, object }
+    }
+}
+
+/// The watcher asks only for the path and the version.
+impl<T: Collection> kube::Resource for Watched<T> {
+    type DynamicType = ();
+    type Scope = ClusterResourceScope;
+
+    fn url_path((): &(), _: Option<&str>) -> String {
+        T::PATH.to_owned()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+
+    fn kind((): &()) -> Cow<'_, str> {
+        Cow::default()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        Cow::default()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        Cow::default()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        Cow::default()
+    }
 }

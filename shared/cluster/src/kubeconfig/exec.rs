@@ -22,7 +22,6 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
 /// The `status` of an ExecCredential.
-#[derive(Default)]
 pub(crate) struct Credential {
     pub(crate) token: Option<String>,
     /// A client certificate and its key, both PEM.
@@ -31,7 +30,7 @@ pub(crate) struct Credential {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum PluginError {
+pub enum PluginError {
     #[error("has no command")]
     NoCommand,
     #[error("{command} cannot be run: {source}{hint}")]
@@ -44,6 +43,8 @@ pub(crate) enum PluginError {
     Failed(std::process::ExitStatus),
     #[error("printed no ExecCredential")]
     Malformed,
+    #[error("printed no token")]
+    NoToken,
     #[error("printed an invalid expiry time")]
     InvalidExpiry,
     #[error("printed neither a token nor a certificate with its key")]
@@ -79,7 +80,7 @@ async fn output(plugin: &ExecConfig, has_terminal: bool) -> Result<Vec<u8>, Plug
     let command = plugin.command.as_ref().ok_or(PluginError::NoCommand)?;
     let child = Command::new(command)
         .args(plugin.args.iter().flatten())
-        .envs(variables.filter_map(|it| it.get("name").zip(it.get("value"))))
+        .envs(variables.filter_map(|entry| entry.get("name").zip(entry.get("value"))))
         .env("KUBERNETES_EXEC_INFO", request.to_string())
         .stdin(inherit_if(is_interactive))
         .stdout(Stdio::piped())

@@ -19,28 +19,21 @@ use tower_http::decompression::{DecompressionBody, DecompressionLayer};
 type Stack = BoxService<Request<Body>, Response<Box<DynBody>>, BoxError>;
 
 /// The `proxy-url` of the current context's cluster.
-pub(crate) fn proxy_url(kubeconfig: &Kubeconfig) -> Option<String> {
+pub(crate) fn url_in(kubeconfig: &Kubeconfig) -> Option<String> {
     let current = kubeconfig.current_context.as_ref()?;
-    let context = kubeconfig.contexts.iter().find(|it| it.name == *current)?.context.as_ref()?;
-    let cluster = kubeconfig.clusters.iter().find(|it| it.name == context.cluster)?;
+    let context =
+        kubeconfig.contexts.iter().find(|named| named.name == *current)?.context.as_ref()?;
+    let cluster = kubeconfig.clusters.iter().find(|named| named.name == context.cluster)?;
     cluster.cluster.as_ref()?.proxy_url.clone()
 }
 
-/// Replaces kube's choice of a proxy with kubectl's.
-pub(crate) fn choose(config: &mut Config, proxy_url: Option<&str>) -> Result<(), String> {
-    let proxy = Proxy::choose(proxy_url, &config.cluster_url).map_err(|error| error.to_string())?;
-    config.proxy_url = proxy.map(|proxy| proxy.url_with_password());
-    Ok(())
-}
-
-/// The proxy that was chosen.
-pub(crate) fn proxy(config: &Config) -> Option<Proxy> {
+pub(crate) fn chosen(config: &Config) -> Option<Proxy> {
     Proxy::parse(&config.proxy_url.as_ref()?.to_string())
 }
 
 /// Builds kube's default client, or the same middleware over a proxy tunnel.
 pub(crate) fn builder(config: Config) -> kube::Result<ClientBuilder<Stack>> {
-    let Some(proxy) = proxy(&config) else { return ClientBuilder::try_from(config) };
+    let Some(proxy) = chosen(&config) else { return ClientBuilder::try_from(config) };
     // kubectl checks an https proxy against the cluster's CA.
     let proxy = proxy.trusting(config.root_cert.clone().unwrap_or_default());
     let connector = config.rustls_https_connector_with_connector(proxy)?;

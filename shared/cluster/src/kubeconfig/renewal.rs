@@ -1,6 +1,7 @@
 //! Credentials that are not in the kubeconfig itself, and are fetched again when they expire or
 //! the API server refuses them.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,8 +18,8 @@ use reconciler_model::{certificate, text};
 use secrecy::{ExposeSecret, SecretString};
 use tower::BoxError;
 
-use crate::plugin::{self, Credential};
-use crate::redact;
+use super::KubeconfigError;
+use super::exec::{self, Credential};
 
 /// How long a token file's content is cached. client-go uses the same value.
 const TOKEN_FILE_TTL: SignedDuration = SignedDuration::from_secs(60);
@@ -50,15 +51,15 @@ impl Provider {
         plugin.filter(|_| !has_credentials).map(|plugin| Self::Plugin(Box::new(plugin)))
     }
 
-    async fn fetch(&self) -> Result<Credential, String> {
+    async fn fetch(&self) -> Result<Credential, KubeconfigError> {
         match self {
-            Self::Plugin(config) => plugin::run(config).await.map_err(redact::describe_plugin),
+            Self::Plugin(config) => Ok(exec::run(config).await?),
             Self::TokenFile { path, last } => {
                 let mut last = last.lock();
                 match read_token(path) {
                     Ok(token) => *last = Some(token),
-                    Err(cause) if last.is_none() => {
-                        return Err(format!("tokenFile {path}: {cause}"));
+                    Err(source) if last.is_none() => {
+                        return Err(KubeconfigError::TokenFile { path: path.clone(), source });
                     }
                     Err(cause) => tracing::warn!("keeping the last token: {path}: {cause}"),
                 }
@@ -70,10 +71,9 @@ impl Provider {
     }
 }
 
-fn read_token(path: &str) -> Result<SecretString, String> {
-    let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
-    match text::decode(&bytes)?.trim() {
-        "" => Err("it is empty".into()),
+fn read_token(path: &str) -> io::Result<SecretString> {
+    match text::decode(&std::fs::read(path)?).map_err(io::Error::other)?.trim() {
+        "" => Err(io::Error::other("it is empty")),
         token => Ok(token.into()),
     }
 }
@@ -87,16 +87,17 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    fn new(mut config: kube::Config, credential: Credential) -> Result<Self, String> {
-        let (user, mut expires) = (&mut config.auth_info, credential.expires);
+    fn new(mut config: kube::Config, credential: Credential) -> Result<Self, KubeconfigError> {
+        let user = &mut config.auth_info;
+        let mut expires = credential.expires;
         user.token = credential.token.map(Into::into);
         if let Some((certificate, key)) = credential.key_pair {
             let validity = certificate::validity(certificate.as_bytes()).ok();
-            expires = expires.into_iter().chain(validity.map(|it| it.end)).min();
+            expires = expires.into_iter().chain(validity.map(|period| period.end)).min();
             user.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
             user.client_key_data = Some(BASE64_STANDARD.encode(key).into());
         }
-        let client = redact::client(config.clone())?.into();
+        let client = super::client(config.clone())?.into();
         Ok(Self { config, client, expires, is_refused: false.into() })
     }
 
@@ -113,7 +114,7 @@ impl Session {
     }
 }
 
-type Fetch = Shared<BoxFuture<'static, Result<Arc<Session>, String>>>;
+type Fetch = Shared<BoxFuture<'static, Result<Arc<Session>, Arc<KubeconfigError>>>>;
 
 /// Keeps a [`Session`] with credentials that work.
 pub(crate) struct Renewal {
@@ -153,7 +154,7 @@ impl Renewal {
     fn start_fetch(self: Arc<Self>) -> Fetch {
         let fetch = async move {
             let credential = self.provider.fetch().await?;
-            Session::new(self.config.clone(), credential).map(Arc::new)
+            Ok(Arc::new(Session::new(self.config.clone(), credential)?))
         };
         let fetch = fetch.boxed().shared();
         tokio::spawn(fetch.clone());
@@ -163,7 +164,7 @@ impl Renewal {
     /// Drops the pooled connections, and keeps the credentials.
     pub(crate) fn reconnect(&self) {
         if let Some(Ok(session)) = self.fetch.lock().as_ref().and_then(Shared::peek)
-            && let Ok(client) = redact::client(session.config.clone())
+            && let Ok(client) = super::client(session.config.clone())
         {
             *session.client.lock() = client;
         }

@@ -1,20 +1,30 @@
-//! Asks the API server who we are and what we may do. None of these requests stores anything.
+//! Who we are, what we may do, and a service account's token. No request here stores anything.
 
 use http::StatusCode;
-use kube::api::PostParams;
-use kube::core::Request;
+use k8s_openapi::api::core::v1::Secret;
 use reconciler_model::rights::Resource;
 use reconciler_model::{Failure, Step};
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::Api;
-use crate::api::TIMEOUT;
-use crate::claims::leases;
-use crate::error::unless;
+use crate::client::error::unless;
 
 const IDENTITY: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 const ACCESS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+
+/// The state of the Secret that holds a service account's long-lived token.
+pub enum TokenSecret {
+    Missing,
+    /// The Secret has another type, so its content must not be printed.
+    OtherType,
+    /// kube-controller-manager has not filled the Secret in yet.
+    Empty,
+    /// `ca` is the API server's CA certificate, in PEM.
+    Issued {
+        token: String,
+        ca: String,
+    },
+}
 
 impl Api<'_> {
     /// Our user name. `None` before Kubernetes 1.28, which has no API for this.
@@ -44,13 +54,21 @@ impl Api<'_> {
         Ok(review["status"]["allowed"] == true)
     }
 
-    /// Creates a Lease in `namespace` as a dry run, to check that the namespace exists and is not
-    /// being deleted. This needs no permission to read namespaces.
-    pub async fn rehearse_claim(self, namespace: &str) -> Result<(), Failure> {
-        let params = PostParams { dry_run: true, ..Default::default() };
-        let lease = json!({"metadata": {"generateName": "doctor-"}}).to_string();
-        let request = Request::new(leases(namespace)).create(&params, lease.into());
-        self.send::<IgnoredAny>(Step::Allocate, request, TIMEOUT).await?;
-        Ok(())
+    /// Reads the Secret `name`. This needs an administrator's credentials.
+    pub async fn token_secret(self, namespace: &str, name: &str) -> Result<TokenSecret, Failure> {
+        let path = format!("/api/v1/namespaces/{namespace}/secrets");
+        let Some(secret) = self.get::<Secret>(Step::Load, &path, name).await? else {
+            return Ok(TokenSecret::Missing);
+        };
+        if secret.type_.as_deref() != Some("kubernetes.io/service-account-token") {
+            return Ok(TokenSecret::OtherType);
+        }
+        let mut data = secret.data.unwrap_or_default();
+        let mut text =
+            |key| String::from_utf8(data.remove(key)?.0).ok().filter(|text| !text.is_empty());
+        Ok(match (text("token"), text("ca.crt")) {
+            (Some(token), Some(ca)) => TokenSecret::Issued { token, ca },
+            _ => TokenSecret::Empty,
+        })
     }
 }

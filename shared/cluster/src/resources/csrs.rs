@@ -11,7 +11,6 @@ pub(crate) const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningre
 
 /// The final decision on a certificate request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "named as in the Kubernetes API")]
 pub enum Decision {
     Approved,
     Denied,
@@ -26,7 +25,7 @@ impl Api<'_> {
     /// Every request for a kubelet's serving certificate that nobody has decided.
     pub async fn pending_csrs(self) -> Result<Vec<Csr>, Failure> {
         let params = ListParams::default().fields(&format!("spec.signerName={}", Csr::SIGNER));
-        self.list(CSRS, params, |csr: Csr| csr.is_pending().then_some(csr)).await
+        Ok(self.list(CSRS, params, |csr: Csr| csr.is_pending().then_some(csr)).await?.0)
     }
 
     /// Decides `csr`, unless it has changed, or has been replaced, since it was read.
@@ -36,17 +35,15 @@ impl Api<'_> {
             Decision::Denied => "Denied",
         };
         let mut conditions = csr.status.conditions.clone();
-        conditions.push(json!({"type": kind, "status": "True", "reason": format!("TalosReconciler{kind}"), "message": message}));
+        let reason = format!("TalosReconciler{kind}");
+        conditions
+            .push(json!({"type": kind, "status": "True", "reason": reason, "message": message}));
         let patch = json!({
             "metadata": {"resourceVersion": csr.metadata.resource_version},
             "status": {"conditions": conditions},
         });
-        self.merge::<IgnoredAny>(
-            Step::WriteDecision,
-            (CSRS, &csr.metadata.name, Some("approval")),
-            &patch,
-        )
-        .await?;
+        let target = (CSRS, csr.metadata.name.as_str(), Some("approval"));
+        self.merge::<IgnoredAny>(Step::WriteDecision, target, &patch).await?;
         Ok(())
     }
 }

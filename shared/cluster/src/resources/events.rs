@@ -10,8 +10,8 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::Api;
-use crate::api::{COMPONENT, GET_TIMEOUT};
-use crate::error::unless;
+use crate::client::api::{COMPONENT, GET_TIMEOUT};
+use crate::client::error::unless;
 
 /// Events about objects that have no namespace belong in this one.
 const EVENTS: &str = "/api/v1/namespaces/default/events";
@@ -19,9 +19,7 @@ const EVENTS: &str = "/api/v1/namespaces/default/events";
 /// The object that an Event is about.
 #[derive(Clone, Copy, Debug)]
 pub struct Subject<'a> {
-    /// Its kind.
     pub kind: Kind,
-    /// Its name and uid.
     pub metadata: &'a Metadata,
 }
 

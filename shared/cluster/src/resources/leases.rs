@@ -1,14 +1,22 @@
-//! Claims on pod CIDRs, kept as Leases.
+//! Three uses of Leases: claims on pod CIDRs, kubelets' heartbeats, and an installation's status.
 
 use http::StatusCode;
+use http::header::DATE;
 use ipnet::IpNet;
-use kube::api::ListParams;
-use reconciler_model::{Claim, Failure, Metadata, Node, Step};
-use serde::Deserialize;
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
+use kube::api::{ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::Request;
+use reconciler_model::keys::{NODE_LEASE_NAMESPACE, STATUS_NAMESPACE};
+use reconciler_model::{Claim, Failure, Metadata, Node, NodeLease, Step};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::Api;
+use crate::client::api::{COMPONENT, GET_TIMEOUT, OnlyMetadata, TIMEOUT};
+use crate::client::error::unless;
 
 /// The label that has the version of the claim's format.
 const FORMAT: &str = "talos-reconciler/claim";
@@ -16,16 +24,29 @@ const VERSION: &str = "1";
 /// The label that has the uid of the claim's Node. The owner reference has it too, but is dropped
 /// when a Node is deleted with `--cascade=orphan`.
 const OWNER: &str = "talos-reconciler/node-uid";
+/// The label by which a status Lease is found, and the annotation that holds the status.
+const STATUS: &str = "talos-reconciler/status";
+/// The annotation in which the chart names its ConfigMap. It is used until the first sweep has
+/// written a status.
+const CONFIG_MAP: &str = "talos-reconciler/config-map";
 
-#[derive(Deserialize)]
-struct Lease {
-    metadata: Metadata,
+/// The Lease in which an installation says how its last sweep went.
+#[derive(Clone, Debug)]
+pub struct StatusLease {
+    pub name: String,
+    pub created: Option<Timestamp>,
+    /// When a sweep last succeeded.
+    pub renewed: Option<Timestamp>,
+    /// The status that the sweep wrote, as JSON.
+    pub status: Option<String>,
+    /// `NAMESPACE/NAME`, if the chart made this Lease.
+    pub config_map: Option<String>,
 }
 
 impl Api<'_> {
     /// Every claim in `namespace`.
     pub async fn claims(self, namespace: &str) -> Result<Vec<Claim>, Failure> {
-        self.list(&leases(namespace), ListParams::default(), to_claim).await
+        Ok(self.list(&leases(namespace), ListParams::default(), to_claim).await?.0)
     }
 
     /// Claims `range` for `node`. It also succeeds if another Node already has the claim, so call
@@ -54,8 +75,8 @@ impl Api<'_> {
 
     /// Deletes `claim`. The uid precondition protects a newer claim on the same range.
     pub async fn release(self, namespace: &str, claim: &Claim) -> Result<(), Failure> {
-        let (name, uid) = (Claim::name(claim.range), Some(claim.uid.clone()));
-        let only = kube::api::Preconditions { uid, resource_version: None };
+        let name = Claim::name(claim.range);
+        let only = Preconditions { uid: Some(claim.uid.clone()), resource_version: None };
         match self.delete(Step::Allocate, &leases(namespace), &name, only).await {
             Err(error)
                 if !matches!(error.status, Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT)) =>
@@ -65,13 +86,86 @@ impl Api<'_> {
             _ => Ok(()),
         }
     }
+
+    /// Creates a Lease in `namespace` as a dry run, to check that the namespace exists and is not
+    /// being deleted. This needs no permission to read namespaces.
+    pub async fn rehearse_claim(self, namespace: &str) -> Result<(), Failure> {
+        let params = PostParams { dry_run: true, ..Default::default() };
+        let lease = json!({"metadata": {"generateName": "doctor-"}}).to_string();
+        let request = Request::new(leases(namespace)).create(&params, lease.into());
+        self.send::<IgnoredAny>(Step::Allocate, request, TIMEOUT).await?;
+        Ok(())
+    }
+
+    /// The Lease of the Node `name`, and the API server's time. The time comes from the `Date`
+    /// header, which error responses have too.
+    pub async fn node_lease(self, name: &str) -> Result<(NodeLease, Timestamp), Failure> {
+        let request = Request::new(leases(NODE_LEASE_NAMESPACE)).get(name, &Default::default());
+        let response = self.exchange(Step::ReadNode, request, GET_TIMEOUT).await?;
+        let lease = match response.status() {
+            StatusCode::FORBIDDEN => NodeLease::Forbidden,
+            StatusCode::NOT_FOUND => NodeLease::Missing,
+            _ => kubelet_renewal(&self.decode(Step::ReadNode, &response)?)
+                .map_or(NodeLease::Missing, NodeLease::Renewed),
+        };
+        let date = response.headers().get(DATE);
+        let now = date.and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
+        let now = now.ok_or_else(|| {
+            let remedy = "configure the proxy in front of the API server to forward that header";
+            Failure::lasting(Step::ReadNode, "the API server's answer has no Date header", remedy)
+        })?;
+        Ok((lease, now))
+    }
+
+    /// Every status Lease, or `None` if we may not list them.
+    pub async fn status_leases(self) -> Result<Option<Vec<StatusLease>>, Failure> {
+        let found = self.find(Step::Load, &leases(STATUS_NAMESPACE), STATUS, GET_TIMEOUT).await;
+        let convert = |lease: &Lease| StatusLease {
+            name: lease.name_any(),
+            created: lease.creation_timestamp().map(|time| time.0),
+            renewed: renew_time(lease),
+            status: lease.annotations().get(STATUS).cloned(),
+            config_map: lease.annotations().get(CONFIG_MAP).cloned(),
+        };
+        Ok(unless(StatusCode::FORBIDDEN, found)?.map(|found| found.iter().map(convert).collect()))
+    }
+
+    /// Renews the Lease `name`, or creates it.
+    ///
+    /// A server-side apply does either in one request. Unlike a POST it has the name in its path,
+    /// so RBAC can limit the right to create to this one Lease.
+    pub async fn renew_status_lease(self, name: &str, status: &str) -> Result<(), Failure> {
+        let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {"name": name, "labels": {STATUS: ""}, "annotations": {STATUS: status}},
+            "spec": {"holderIdentity": COMPONENT, "renewTime": format!("{:.6}", Timestamp::now())},
+        });
+        let params = PatchParams::apply(COMPONENT).force();
+        let request =
+            Request::new(leases(STATUS_NAMESPACE)).patch(name, &params, &Patch::Apply(&lease));
+        self.send::<IgnoredAny>(Step::WriteStatus, request, GET_TIMEOUT).await?;
+        Ok(())
+    }
 }
 
-pub(crate) fn leases(namespace: &str) -> String {
+fn renew_time(lease: &Lease) -> Option<Timestamp> {
+    Some(lease.spec.as_ref()?.renew_time.as_ref()?.0)
+}
+
+/// The later of `renewTime` and the time of the kubelet's write in `managedFields`. The first is by
+/// the kubelet's clock, which may be behind. The second is by the API server's.
+fn kubelet_renewal(lease: &Lease) -> Option<Timestamp> {
+    let writes = lease.managed_fields().iter();
+    let kubelets = writes.filter(|write| write.manager.as_deref() == Some("kubelet"));
+    kubelets.filter_map(|write| Some(write.time.as_ref()?.0)).chain(renew_time(lease)).max()
+}
+
+fn leases(namespace: &str) -> String {
     format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases")
 }
 
-fn to_claim(Lease { mut metadata }: Lease) -> Option<Claim> {
+fn to_claim(OnlyMetadata { mut metadata }: OnlyMetadata) -> Option<Claim> {
     let is_known = metadata.labels.get(FORMAT).is_some_and(|version| version == VERSION);
     let owner = metadata.labels.remove(OWNER).filter(|_| is_known);
     Some(Claim { range: Claim::range(&metadata.name)?, uid: metadata.uid, owner })

@@ -1,12 +1,30 @@
-//! Reading and patching Nodes.
+//! Reading and patching Nodes, and a cache of them all.
 
-use kube::api::{ListParams, Preconditions};
+use std::collections::HashMap;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::StreamExt;
+use http::HeaderValue;
+use http::header::ACCEPT;
+use kube::api::{ListParams, Preconditions, WatchEvent, WatchParams};
+use kube::core::Request;
 use reconciler_model::{Edit, Failure, Metadata, Node, NodeIdentity, Selector, Step};
 use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
 
 use crate::Api;
+use crate::client::api::{OnlyMetadata, TIMEOUT, merge_patch};
 
 pub(crate) const NODES: &str = "/api/v1/nodes";
+const ONLY_METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json";
+/// If a watch has not reached the wanted resource version in this time, we list again instead.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
+/// A watch does not mark the end of its backlog. A pause of this length is taken as the end.
+const QUIET_TIME: Duration = Duration::from_millis(20);
+/// The longest wait for that pause, which may never come in a busy cluster.
+const MAX_EXTRA_TIME: Duration = Duration::from_millis(200);
 
 impl Api<'_> {
     /// The Node `name`, if it exists.
@@ -23,18 +41,12 @@ impl Api<'_> {
     /// Every Node that `selector` selects.
     pub async fn nodes(self, selector: &Selector) -> Result<Vec<Node>, Failure> {
         let label_selector = Some(selector.to_string()).filter(|text| !text.is_empty());
-        self.list(NODES, ListParams { label_selector, ..ListParams::default() }, Some).await
+        Ok(self.list(NODES, ListParams { label_selector, ..ListParams::default() }, Some).await?.0)
     }
 
     /// Every Node, with what its kubelet reports about its machine.
     pub async fn node_identities(self) -> Result<Vec<NodeIdentity>, Failure> {
-        self.list(NODES, ListParams::default(), Some).await
-    }
-
-    /// What `keep` takes from each Node that there is.
-    #[deprecated(note = "use `NodeCache`")]
-    pub async fn all_nodes<T>(self, keep: fn(Node) -> T) -> Result<Vec<T>, Failure> {
-        self.list(NODES, ListParams::default(), |node| Some(keep(node))).await
+        Ok(self.list(NODES, ListParams::default(), Some).await?.0)
     }
 
     /// Deletes `node`, unless it has changed, or has registered again, since it was read.
@@ -52,21 +64,19 @@ impl Api<'_> {
         version: &str,
         write: &Edit,
     ) -> Result<String, Failure> {
-        let ((step, subresource), patch) = (destination(write), patch(version, write));
-        Ok(self.merge_for_version(step, (NODES, name, subresource), &patch).await?)
+        let (step, subresource) = if write.touches_spec() {
+            (Step::WriteSpec, None)
+        } else {
+            (Step::WriteStatus, Some("status"))
+        };
+        let mut request = merge_patch((NODES, name, subresource), &patch(version, write));
+        if let Ok(request) = &mut request {
+            // A whole Node is large, and only its version is needed.
+            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(ONLY_METADATA));
+        }
+        let written: OnlyMetadata = self.send(step, request, TIMEOUT).await?;
+        Ok(written.metadata.resource_version)
     }
-
-    /// [`Api::write_node`], which gives the whole Node.
-    #[deprecated(note = "use `write_node`")]
-    pub async fn patch_node(self, node: &Node, write: &Edit) -> Result<Node, Failure> {
-        let (step, subresource) = destination(write);
-        let patch = patch(&node.metadata.resource_version, write);
-        Ok(self.merge(step, (NODES, node.name(), subresource), &patch).await?)
-    }
-}
-
-fn destination(write: &Edit) -> (Step, Option<&'static str>) {
-    if write.touches_spec() { (Step::WriteSpec, None) } else { (Step::WriteStatus, Some("status")) }
 }
 
 /// The API server writes a round thousand as `1k`.
@@ -95,6 +105,65 @@ fn patch(version: &str, write: &Edit) -> Value {
         patch["spec"]["taints"] = json!(taints);
     }
     patch
+}
+
+/// The fields `T` of every Node, keyed by uid. It is listed once, and then brought up to date by
+/// short watches.
+pub struct NodeCache<T> {
+    nodes: HashMap<String, T>,
+    version: String,
+}
+
+impl<T: From<Node>> NodeCache<T> {
+    pub async fn list(api: Api<'_>) -> Result<Self, Failure> {
+        let keep = |node: Node| Some((node.metadata.uid.clone(), T::from(node)));
+        let (nodes, version) = api.list(NODES, ListParams::default(), keep).await?;
+        Ok(Self { nodes: nodes.into_iter().collect(), version })
+    }
+
+    /// The Nodes, in no order.
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.nodes.values()
+    }
+
+    /// Watches until the cache has every change up to `version`, and whatever follows at once.
+    ///
+    /// `None` means that a list is needed: we are not allowed to watch, the cache is too old, or
+    /// the watch broke.
+    pub async fn catch_up(mut self, api: Api<'_>, version: u64) -> Option<Self> {
+        let params = WatchParams::default().timeout(10);
+        let request = Request::new(NODES).watch(&params, &self.version).ok()?;
+        let client = api.cluster.client();
+        let until = api.deadline.min(Instant::now() + CATCH_UP_TIMEOUT);
+        let events = timeout_at(until, client.request_events(request)).await.ok()?.ok()?;
+        let mut events = pin!(events);
+        while self.version.parse::<u64>().ok()? < version {
+            self.apply(timeout_at(until, events.next()).await.ok()??.ok()?)?;
+        }
+        let until = Instant::now() + MAX_EXTRA_TIME;
+        while Instant::now() < until
+            && let Ok(event) = timeout_at(Instant::now() + QUIET_TIME, events.next()).await
+        {
+            self.apply(event?.ok()?)?;
+        }
+        Some(self)
+    }
+
+    fn apply(&mut self, event: WatchEvent<Node>) -> Option<()> {
+        match event {
+            WatchEvent::Added(node) | WatchEvent::Modified(node) => {
+                self.version.clone_from(&node.metadata.resource_version);
+                self.nodes.insert(node.metadata.uid.clone(), node.into());
+            }
+            WatchEvent::Deleted(node) => {
+                self.nodes.remove(&node.metadata.uid);
+                self.version = node.metadata.resource_version;
+            }
+            WatchEvent::Bookmark(bookmark) => self.version = bookmark.metadata.resource_version,
+            WatchEvent::Error(_) => return None,
+        }
+        Some(())
+    }
 }
 
 #[cfg(test)]

@@ -1,42 +1,35 @@
-//! Reads the objects of a Helm release. Only commands that an operator runs by hand need them.
+//! The objects of a Helm release.
 
 use std::collections::BTreeMap;
 
 use http::StatusCode;
-use kube::api::ListParams;
-use kube::core::Request;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::batch::v1::CronJob;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::DynamicObject;
 use reconciler_model::{Failure, Metadata, Step};
 use serde::Deserialize;
-use serde_json::Value;
+use serde::de::IgnoredAny;
+use serde_json::json;
 
 use crate::Api;
-use crate::api::TIMEOUT;
-use crate::error::unless;
+use crate::client::api::TIMEOUT;
+use crate::client::error::unless;
 
-/// A ConfigMap as it was read.
 #[derive(Debug, Deserialize)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "named as in the Kubernetes API")]
 pub struct ConfigMap {
     pub metadata: Metadata,
     #[serde(default)]
     pub data: BTreeMap<String, String>,
 }
 
-/// Whole objects, by kind.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "named as in the Kubernetes API")]
+#[derive(Default)]
 pub struct Workloads {
-    pub cron_jobs: Vec<Value>,
-    pub daemon_sets: Vec<Value>,
-    pub deployments: Vec<Value>,
-    pub pods: Vec<Value>,
-}
-
-#[derive(Deserialize)]
-struct List {
-    items: Option<Vec<Value>>,
+    pub cron_jobs: Vec<CronJob>,
+    pub daemon_sets: Vec<DaemonSet>,
+    pub deployments: Vec<Deployment>,
+    pub pods: Vec<Pod>,
+    pub knative_services: Vec<DynamicObject>,
 }
 
 impl Api<'_> {
@@ -56,25 +49,46 @@ impl Api<'_> {
         namespace: Option<&str>,
         selector: &str,
     ) -> Result<Option<Workloads>, Failure> {
-        let scope = namespace.map(|it| format!("/namespaces/{it}")).unwrap_or_default();
-        let list = async |group: &str, resource: &str| {
-            let params = ListParams::default().labels(selector);
-            let request = Request::new(format!("{group}{scope}/{resource}")).list(&params);
-            let list: List = self.send(Step::List, request, TIMEOUT).await?;
-            Ok(list.items.unwrap_or_default())
-        };
+        let scope = namespace.map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+        let cron_jobs = format!("/apis/batch/v1{scope}/cronjobs");
+        let daemon_sets = format!("/apis/apps/v1{scope}/daemonsets");
+        let deployments = format!("/apis/apps/v1{scope}/deployments");
+        let pods = format!("/api/v1{scope}/pods");
         let lists = tokio::try_join!(
-            list("/apis/batch/v1", "cronjobs"),
-            list("/apis/apps/v1", "daemonsets"),
-            list("/apis/apps/v1", "deployments"),
-            list("/api/v1", "pods"),
+            self.find(Step::List, &cron_jobs, selector, TIMEOUT),
+            self.find(Step::List, &daemon_sets, selector, TIMEOUT),
+            self.find(Step::List, &deployments, selector, TIMEOUT),
+            self.find(Step::List, &pods, selector, TIMEOUT),
         );
-        let lists = unless(StatusCode::FORBIDDEN, lists)?;
-        Ok(lists.map(|(cron_jobs, daemon_sets, deployments, pods)| Workloads {
-            cron_jobs,
-            daemon_sets,
-            deployments,
-            pods,
-        }))
+        let Some((cron_jobs, daemon_sets, deployments, pods)) =
+            unless(StatusCode::FORBIDDEN, lists)?
+        else {
+            return Ok(None);
+        };
+        let services = format!("/apis/serving.knative.dev/v1{scope}/services");
+        let knative_services = match self.find(Step::List, &services, selector, TIMEOUT).await {
+            // RBAC is checked first, so a cluster without Knative can give either answer.
+            Err(error)
+                if matches!(error.status, Some(StatusCode::NOT_FOUND | StatusCode::FORBIDDEN)) =>
+            {
+                Vec::new()
+            }
+            found => found?,
+        };
+        Ok(Some(Workloads { cron_jobs, daemon_sets, deployments, pods, knative_services }))
+    }
+
+    /// The DaemonSets that `selector` selects, in any namespace.
+    pub async fn daemon_sets(self, selector: &str) -> Result<Vec<DaemonSet>, Failure> {
+        Ok(self.find(Step::List, "/apis/apps/v1/daemonsets", selector, TIMEOUT).await?)
+    }
+
+    /// Scales the Deployment `name`, in the namespace of our pod or of the kubeconfig's context.
+    pub async fn scale(self, name: &str, replicas: u16) -> Result<(), Failure> {
+        let namespace = &self.cluster.config.default_namespace;
+        let path = format!("/apis/apps/v1/namespaces/{namespace}/deployments");
+        let patch = json!({"spec": {"replicas": replicas}});
+        self.merge::<IgnoredAny>(Step::WriteSpec, (&path, name, Some("scale")), &patch).await?;
+        Ok(())
     }
 }

@@ -1,10 +1,11 @@
 //! Checks whether credentials are about to expire.
 
 use jiff::{SignedDuration, Timestamp};
+use reconciler_cluster::kubeconfig::Expiry;
 use reconciler_model::Finding;
 use reconciler_talos::OmniKey;
 
-use crate::omni_key::RENEW;
+use crate::inputs::RENEW_OMNI_KEY;
 
 /// Time enough for a person to notice and to act.
 const WARNING_PERIOD: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -14,11 +15,7 @@ const POD_LIFETIME: SignedDuration = SignedDuration::from_mins(6 * 60 + 10);
 /// Secret within minutes.
 const POD_WARNING_PERIOD: SignedDuration = SignedDuration::from_mins(30);
 
-pub(super) fn kubeconfig(
-    start: Option<Timestamp>,
-    end: Option<Timestamp>,
-    now: Timestamp,
-) -> Finding {
+pub(super) fn kubeconfig(start: Option<Timestamp>, end: Option<Expiry>, now: Timestamp) -> Finding {
     if let Some(start) = start.filter(|start| now < *start) {
         return too_early("kubeconfig", start, now);
     }
@@ -26,13 +23,8 @@ pub(super) fn kubeconfig(
         return Finding::ok("kubeconfig", "its credentials have no expiry time");
     };
     let remedy = "replace them; the token of `talos-reconciler setup kubeconfig` does not expire";
-    expiry_finding(
-        "kubeconfig",
-        "its credentials expire",
-        end,
-        end.duration_since(now) < WARNING_PERIOD,
-        remedy,
-    )
+    let is_near = end.time.duration_since(now) < WARNING_PERIOD;
+    expiry_finding("kubeconfig", "its credentials expire", end.time, is_near, remedy)
 }
 
 pub(super) fn talosconfig(start: Timestamp, end: Timestamp, now: Timestamp) -> Finding {
@@ -68,13 +60,8 @@ pub(super) fn omni_key(key: &OmniKey, now: Timestamp) -> Finding {
     let Some(end) = key.not_after() else {
         return Finding::ok("omni-key", format!("{what} has no expiry time"));
     };
-    expiry_finding(
-        "omni-key",
-        &format!("{what} expires"),
-        end,
-        end.duration_since(now) < WARNING_PERIOD,
-        RENEW,
-    )
+    let is_near = end.duration_since(now) < WARNING_PERIOD;
+    expiry_finding("omni-key", &format!("{what} expires"), end, is_near, RENEW_OMNI_KEY)
 }
 
 fn expiry_finding(

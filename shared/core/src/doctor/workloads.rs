@@ -1,8 +1,12 @@
-//! Checks the chart's CronJob, pods and wake trigger. Nothing here does I/O.
+//! Checks the chart's CronJob, pods, wake trigger and Knative Service. Nothing here does I/O.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::batch::v1::CronJob;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use reconciler_cluster::Workloads;
 use reconciler_model::{Finding, Metadata};
 use serde_json::Value;
@@ -12,6 +16,8 @@ use crate::inspection::MaxWait;
 pub(super) const PODS: &str = "pods";
 const CRON_JOB: &str = "cronjob";
 const WAKE_TRIGGER: &str = "wake-trigger";
+const KNATIVE: &str = "knative";
+const FUNCTION: &str = "function";
 const WAKE: &str = "wake";
 const ON_DEMAND: &str = "on-demand";
 /// The hook's pod validates a config that is not installed yet, so its failures are ignored.
@@ -21,136 +27,191 @@ const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 pub(super) fn examine(workloads: &Workloads, max_wait: MaxWait) -> Vec<Finding> {
     let mut findings = Vec::from_iter(workloads.cron_jobs.iter().map(cron_job));
-    let wakers = workloads.daemon_sets.iter().filter(|it| component(it) == WAKE);
-    findings.extend(wakers.map(|it| wake_trigger(it, workloads)));
+    let triggers = workloads.daemon_sets.iter();
+    findings.extend(triggers.filter_map(|trigger| wake_trigger(trigger, &workloads.deployments)));
     let failures = pods(workloads, max_wait);
     if failures.is_empty() && (!findings.is_empty() || !workloads.pods.is_empty()) {
         findings.push(Finding::ok(PODS, "no pod has failed since the last successful one"));
     }
     findings.extend(failures);
+    let services = workloads.knative_services.iter();
+    findings.extend(services.map(|service| knative(&service.metadata, &service.data["status"])));
     findings
 }
 
-fn cron_job(cron_job: &Value) -> Finding {
-    let (namespace, name) = names(cron_job);
-    if cron_job["spec"]["suspend"] == true {
+fn cron_job(cron_job: &CronJob) -> Finding {
+    let (namespace, name) = names(&cron_job.metadata);
+    let spec = cron_job.spec.clone().unwrap_or_default();
+    if spec.suspend == Some(true) {
         let remedy = format!(
             r#"kubectl -n {namespace} patch cronjob {name} -p '{{"spec":{{"suspend":false}}}}'"#
         );
         return Finding::failed(CRON_JOB, format!("{namespace}/{name} is suspended"), remedy);
     }
-    let schedule = text(&cron_job["spec"]["schedule"]);
-    Finding::ok(CRON_JOB, format!("{namespace}/{name} has the schedule {schedule}"))
+    Finding::ok(CRON_JOB, format!("{namespace}/{name} has the schedule {}", spec.schedule))
 }
 
-fn wake_trigger(daemon_set: &Value, workloads: &Workloads) -> Finding {
-    let (namespace, name) = names(daemon_set);
-    let is_its_own = |it: &&Value| component(it) == ON_DEMAND && release(it) == release(daemon_set);
-    let Some(deployment) = workloads.deployments.iter().find(is_its_own) else {
-        let detail = format!("{namespace}/{name} has no Deployment to wake");
-        return Finding::failed(WAKE_TRIGGER, detail, "run `helm upgrade` to create it again");
-    };
-    let is_refusal = |it: &&Value| it["type"] == "ReplicaFailure" && it["status"] == "True";
-    let (_, woken) = names(deployment);
-    if let Some(refusal) = items(&deployment["status"]["conditions"]).find(is_refusal) {
-        let detail = format!("{namespace}/{woken} gets no pod: {}", text(&refusal["message"]));
-        return Finding::failed(WAKE_TRIGGER, detail, "allow its pods in that namespace");
+/// `None` for a DaemonSet that is not the wake trigger.
+fn wake_trigger(daemon_set: &DaemonSet, deployments: &[Deployment]) -> Option<Finding> {
+    if component(daemon_set.spec.as_ref()?.template.metadata.as_ref()?) != WAKE {
+        return None;
     }
-    let count = |key: &str| daemon_set["status"][key].as_u64().unwrap_or_default();
-    let (desired, scheduled) = (count("desiredNumberScheduled"), count("currentNumberScheduled"));
+    let (namespace, name) = names(&daemon_set.metadata);
+    let is_its_own = |deployment: &&Deployment| {
+        let pod = deployment.spec.as_ref().and_then(|spec| spec.template.metadata.as_ref());
+        pod.map(component) == Some(ON_DEMAND)
+            && release(&deployment.metadata) == release(&daemon_set.metadata)
+    };
+    let Some(deployment) = deployments.iter().find(is_its_own) else {
+        let detail = format!("{namespace}/{name} has no Deployment to wake");
+        return Some(Finding::failed(
+            WAKE_TRIGGER,
+            detail,
+            "run `helm upgrade` to create it again",
+        ));
+    };
+    let (_, woken) = names(&deployment.metadata);
+    let mut conditions = deployment.status.iter().flat_map(|status| &status.conditions).flatten();
+    if let Some(refusal) = conditions
+        .find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True")
+    {
+        let detail = format!("{namespace}/{woken} gets no pod: {}", text(&refusal.message));
+        return Some(Finding::failed(WAKE_TRIGGER, detail, "allow its pods in that namespace"));
+    }
+    let status = daemon_set.status.clone().unwrap_or_default();
+    let desired = status.desired_number_scheduled;
+    let scheduled = status.current_number_scheduled;
     if scheduled < desired {
         let detail = format!("{namespace}/{name} has {scheduled} of {desired} pods");
         let remedy =
             format!("if this persists, see `kubectl -n {namespace} describe daemonset {name}`");
-        return Finding::warning(WAKE_TRIGGER, detail, remedy);
+        return Some(Finding::warning(WAKE_TRIGGER, detail, remedy));
     }
-    Finding::ok(WAKE_TRIGGER, format!("{namespace}/{name} wakes {woken}, for {desired} Nodes now"))
+    let detail = format!("{namespace}/{name} wakes {woken}, for {desired} Nodes now");
+    Some(Finding::ok(WAKE_TRIGGER, detail))
+}
+
+/// A failed Revision may have no pod, and requests then still go to the one before it. The
+/// Service's `Ready` condition has the latest Revision's error.
+fn knative(service: &ObjectMeta, status: &Value) -> Finding {
+    let (namespace, name) = names(service);
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    let ready = conditions.find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null);
+    let why = ready["message"].as_str().or(ready["reason"].as_str());
+    let detail =
+        format!("{namespace}/{name} is not ready: {}", why.unwrap_or("Knative has not said why"));
+    let remedy = format!(
+        "see `kubectl -n {namespace} describe revisions -l serving.knative.dev/service={name}`"
+    );
+    match ready["status"].as_str() {
+        Some("True") => Finding::ok(KNATIVE, format!("{namespace}/{name} is ready")),
+        Some("False") => Finding::failed(KNATIVE, detail, remedy),
+        _ => Finding::warning(KNATIVE, detail, format!("if this persists, {remedy}")),
+    }
 }
 
 /// A finding for the latest failure of each component, unless a sweep has worked since.
 fn pods(workloads: &Workloads, max_wait: MaxWait) -> Vec<Finding> {
-    let mut pods = Vec::from_iter(workloads.pods.iter().filter(|it| component(it) != CONFIG_CHECK));
+    let mut last_success = BTreeMap::new();
+    for cron_job in &workloads.cron_jobs {
+        let time = cron_job.status.as_ref().and_then(|status| status.last_successful_time.as_ref());
+        last_success.insert(release(&cron_job.metadata), time.map(|time| time.0));
+    }
+    let mut pods = Vec::from_iter(&workloads.pods);
+    pods.retain(|pod| component(&pod.metadata) != CONFIG_CHECK);
     pods.sort_by_key(|pod| created(pod));
-    // Failed Jobs are kept for longer than those that worked.
-    let is_outdated = |pod: &Value| {
-        let cron_jobs = workloads.cron_jobs.iter().filter(|it| release(it) == release(pod));
-        let others = pods.iter().filter(|it| release(it) == release(pod));
-        let succeeded = others.filter(|it| it["status"]["phase"] == "Succeeded");
-        let mut successes = (cron_jobs.map(|it| time(&it["status"]["lastSuccessfulTime"])))
-            .chain(succeeded.map(|it| created(it)));
-        pod["status"]["phase"] == "Failed" && successes.any(|time| time > created(pod))
-    };
     let mut latest = BTreeMap::new();
-    for pod in pods.iter().filter(|pod| !is_outdated(pod)) {
-        latest.extend(failure(pod, max_wait).map(|it| ((release(pod), component(pod)), it)));
+    for pod in pods.into_iter().rev() {
+        let release = release(&pod.metadata);
+        let success = last_success.entry(release).or_default();
+        match pod.status.as_ref().map(|status| text(&status.phase)) {
+            Some("Succeeded") => *success = created(pod).max(*success),
+            // Failed Jobs are kept for longer than those that worked.
+            Some("Failed") if created(pod) < *success => continue,
+            _ => {}
+        }
+        if let Some(finding) = failure(pod, max_wait) {
+            latest.entry((release, component(&pod.metadata))).or_insert(finding);
+        }
     }
     latest.into_values().collect()
 }
 
-fn failure(pod: &Value, max_wait: MaxWait) -> Option<Finding> {
-    let ((namespace, name), status) = (names(pod), &pod["status"]);
-    let container = &status["containerStatuses"][0];
-    let (state, waiting) = (&container["state"], &container["state"]["waiting"]);
+fn failure(pod: &Pod, max_wait: MaxWait) -> Option<Finding> {
+    let status = pod.status.as_ref()?;
     let is_stuck =
         max_wait.is_over_for(&Metadata { creation_timestamp: created(pod), ..Metadata::default() });
-    let end = [state, &container["lastState"]].map(|it| &it["terminated"]);
-    let end = end.into_iter().find(|it| it.is_object()).filter(|_| state["running"].is_null());
-    let code = end.and_then(|end| end["exitCode"].as_i64()).filter(|code| *code != 0);
-    let why = if let Some((end, code)) = end.zip(code) {
+    // Knative and service meshes add containers, and the kubelet lists them by name.
+    let containers =
+        status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let crash = containers.clone().filter_map(crash).max_by_key(|end| end.exit_code != 1);
+    let waiting = containers
+        .filter_map(|container| container.state.as_ref()?.waiting.as_ref())
+        .min_by_key(|waiting| STARTING.contains(&text(&waiting.reason)))
+        .filter(|waiting| is_stuck || !STARTING.contains(&text(&waiting.reason)));
+    let why = if let Some(end) = crash {
         // The message is the end of the log, and its last line is the error.
-        let said = text(&end["message"]).trim().lines().last().unwrap_or(text(&end["reason"]));
-        format!("exited with {code}: {said}")
-    } else if waiting.is_object() && (is_stuck || !STARTING.contains(&text(&waiting["reason"]))) {
-        format!("does not start: {}", reason(waiting))
-    } else if status["phase"] == "Failed" {
-        format!("failed: {}", reason(status))
-    } else if status["phase"] == "Pending" && is_stuck {
-        let unmet = items(&status["conditions"]).find(|it| it["status"] == "False");
-        format!("is still pending: {}", unmet.map_or("no kubelet has started it".into(), reason))
+        let said = text(&end.message).trim().lines().last().unwrap_or(text(&end.reason));
+        format!("exited with {}: {said}", end.exit_code)
+    } else if let Some(waiting) = waiting {
+        format!("does not start: {}", explain(&waiting.reason, &waiting.message))
+    } else if text(&status.phase) == "Failed" {
+        format!("failed: {}", explain(&status.reason, &status.message))
+    } else if text(&status.phase) == "Pending" && is_stuck {
+        let unmet =
+            status.conditions.iter().flatten().find(|condition| condition.status == "False");
+        let why = unmet.map(|unmet| explain(&unmet.reason, &unmet.message));
+        format!("is still pending: {}", why.as_deref().unwrap_or("no kubelet has started it"))
     } else {
         return None;
     };
-    let check = if [WAKE, ON_DEMAND].contains(&component(pod)) { WAKE_TRIGGER } else { PODS };
+    let (namespace, name) = names(&pod.metadata);
+    let component = component(&pod.metadata);
+    let check = if [WAKE, ON_DEMAND].contains(&component) { WAKE_TRIGGER } else { PODS };
     let detail = format!("{namespace}/{name} {why}");
     let remedy = format!("see `kubectl -n {namespace} describe pod {name}`, and its log");
     // A sweep exits with 1 for a single object, and has then done all the others.
-    let finding = if code == Some(1) && check == PODS { Finding::warning } else { Finding::failed };
+    let is_minor =
+        check == PODS && component != FUNCTION && crash.is_some_and(|end| end.exit_code == 1);
+    let finding = if is_minor { Finding::warning } else { Finding::failed };
     Some(finding(check, detail, remedy))
 }
 
-fn reason(status: &Value) -> String {
-    let parts = [&status["reason"], &status["message"]].map(text);
+/// How `container` last ended, if that was a failure and it is not running again.
+fn crash(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
+    let state = container.state.as_ref().filter(|state| state.running.is_none())?;
+    let end =
+        state.terminated.as_ref().or_else(|| container.last_state.as_ref()?.terminated.as_ref());
+    end.filter(|end| end.exit_code != 0)
+}
+
+fn explain(reason: &Option<String>, message: &Option<String>) -> String {
+    let parts = [reason, message].map(text);
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(": ")
 }
 
-fn names(object: &Value) -> (&str, &str) {
-    (text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]))
+fn names(object: &ObjectMeta) -> (&str, &str) {
+    (text(&object.namespace), text(&object.name))
 }
 
-fn release(object: &Value) -> (&str, &str) {
-    (names(object).0, text(&object["metadata"]["labels"]["app.kubernetes.io/instance"]))
+fn release(object: &ObjectMeta) -> (&str, &str) {
+    (text(&object.namespace), label(object, "app.kubernetes.io/instance"))
 }
 
-/// The component label of a pod, or of a workload's pod template.
-fn component(object: &Value) -> &str {
-    let pod = object.pointer("/spec/template").unwrap_or(object);
-    text(&pod["metadata"]["labels"]["app.kubernetes.io/component"])
+fn component(pod: &ObjectMeta) -> &str {
+    label(pod, "app.kubernetes.io/component")
 }
 
-fn created(object: &Value) -> Option<Timestamp> {
-    time(&object["metadata"]["creationTimestamp"])
+fn label<'a>(object: &'a ObjectMeta, key: &str) -> &'a str {
+    object.labels.as_ref().and_then(|labels| labels.get(key)).map_or("", String::as_str)
 }
 
-fn time(value: &Value) -> Option<Timestamp> {
-    text(value).parse().ok()
+fn created(pod: &Pod) -> Option<Timestamp> {
+    pod.metadata.creation_timestamp.as_ref().map(|time| time.0)
 }
 
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+fn text(field: &Option<String>) -> &str {
+    field.as_deref().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -158,6 +219,7 @@ mod tests {
     use std::time::Duration;
 
     use reconciler_model::Health;
+    use serde::de::DeserializeOwned;
     use serde_json::json;
 
     use super::*;
@@ -166,11 +228,13 @@ mod tests {
         Timestamp::from_second(60 * minute).unwrap()
     }
 
-    fn object(component: &str, created: i64, status: Value) -> Value {
+    fn object<T: DeserializeOwned>(component: &str, created: i64, status: Value) -> T {
         let labels = json!({"app.kubernetes.io/component": component});
         let metadata =
             json!({"name": component, "labels": labels, "creationTimestamp": minute(created)});
-        json!({"metadata": metadata, "status": status})
+        let spec = json!({"template": {"metadata": metadata}});
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status}))
+            .unwrap()
     }
 
     fn container(phase: &str, status: Value) -> Value {
@@ -183,12 +247,13 @@ mod tests {
         workloads.cron_jobs.push(object("sweep", 0, json!({"lastSuccessfulTime": minute(5)})));
         edit(&mut workloads);
         let max_wait = MaxWait { now: minute(10), limit: Duration::from_mins(3) };
-        let worst = examine(&workloads, max_wait).into_iter().max_by_key(|it| it.status).unwrap();
+        let worst =
+            examine(&workloads, max_wait).into_iter().max_by_key(|finding| finding.status).unwrap();
         (worst.check, worst.status, worst.detail)
     }
 
     fn with_pod(created: i64, status: Value) -> (&'static str, Health, String) {
-        worst(|it| it.pods.push(object("sweep", created, status)))
+        worst(|workloads| workloads.pods.push(object("sweep", created, status)))
     }
 
     #[test]
@@ -221,9 +286,9 @@ mod tests {
     #[test]
     fn the_wake_trigger_needs_both_its_parts_and_their_pods() {
         let health = |wake: Value, on_demand: Option<Value>| {
-            let (check, health, _) = worst(|it| {
-                it.daemon_sets.push(object(WAKE, 0, wake));
-                it.deployments.extend(on_demand.map(|status| object(ON_DEMAND, 0, status)));
+            let (check, health, _) = worst(|workloads| {
+                workloads.daemon_sets.push(object(WAKE, 0, wake));
+                workloads.deployments.extend(on_demand.map(|status| object(ON_DEMAND, 0, status)));
             });
             (check == WAKE_TRIGGER).then_some(health)
         };

@@ -1,28 +1,31 @@
 //! The config and the Kubernetes and Talos clients. Each is rebuilt when its file or secret
 //! changes.
 
+mod reload;
+mod source;
+
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use futures::future::OptionFuture;
 use jiff::Timestamp;
-use reconciler_cluster::{Cluster, credentials};
+use reconciler_cluster::{Cluster, kubeconfig};
 use reconciler_config::Config;
-use reconciler_model::{Failure, Step, text};
+use reconciler_model::{Failure, Step, causes, text};
 use reconciler_talos::{Observer, OmniKey, Overrides, Talos, Talosconfig, TalosconfigError};
 
+pub use self::reload::Live;
+pub use self::source::{Content, File, Fixed, ReadOnce, Source};
 use crate::config_input::ConfigInput;
-use crate::live::Live;
-use crate::omni_key;
-use crate::source::{File, Source};
+
+const CREATE_OMNI_KEY: &str =
+    "make one with `omnictl serviceaccount create NAME --use-user-role=false --role Reader`";
+pub(crate) const RENEW_OMNI_KEY: &str = "make a new one with `omnictl serviceaccount renew NAME`";
 
 /// Where a reconciler's config and credentials come from.
 pub struct Sources {
-    /// The config, if there is one.
     pub config: Option<Box<dyn Source>>,
-    /// The credentials for Kubernetes.
     pub kubeconfig: Kubeconfig,
-    /// The credentials for Talos.
     pub talosconfig: Box<dyn Source>,
     /// What replaces the talosconfig's own context and endpoints.
     pub overrides: Overrides,
@@ -120,7 +123,7 @@ impl Inputs {
             cluster: live_cluster(sources.kubeconfig, extra.kube_context),
             in_cluster: OnceLock::new(),
             talos: live_talos(sources.talosconfig, sources.overrides, observer),
-            omni_key: extra.omni_key.map(omni_key::live),
+            omni_key: extra.omni_key.map(live_omni_key),
             needs_talos,
         }
     }
@@ -130,7 +133,9 @@ impl Inputs {
     pub(crate) async fn clients(&self) -> Result<Clients, Failure> {
         let talos = OptionFuture::from(self.needs_talos.then(|| self.talos()));
         let (config, cluster, talos) = tokio::join!(self.config(), self.cluster(), talos);
-        let (config, cluster, talos) = (config?, cluster?, talos.transpose()?);
+        let config = config?;
+        let cluster = cluster?;
+        let talos = talos.transpose()?;
         let omni_key = talos.as_ref().and_then(|talos| talos.omni_key());
         Ok(Clients { config, cluster, talos, omni_key })
     }
@@ -147,13 +152,13 @@ impl Inputs {
     /// Marks the credentials as possibly stale, after they were rejected or their server was
     /// unreachable.
     pub(crate) fn doubt(&self) {
-        self.cluster.iter().for_each(Live::doubt);
-        self.talos.doubt();
-        self.omni_key.iter().for_each(Live::doubt);
+        self.cluster.iter().for_each(Live::invalidate);
+        self.talos.invalidate();
+        self.omni_key.iter().for_each(Live::invalidate);
     }
 
     pub(crate) async fn config(&self) -> Result<Arc<Config>, Failure> {
-        let current = OptionFuture::from(self.config.as_ref().map(|it| it.live.current()));
+        let current = OptionFuture::from(self.config.as_ref().map(|config| config.live.current()));
         current.await.unwrap_or_else(|| Ok(Arc::default()))
     }
 
@@ -180,19 +185,33 @@ impl Inputs {
     pub(crate) async fn talos(&self) -> Result<Arc<Talos>, Failure> {
         let talos = self.talos.current().await?;
         if talos.not_after() < Timestamp::now() {
-            return Err(self
-                .talos
-                .failure(talos_diagnostic(TalosconfigError::Expired(talos.not_after()))));
+            let expired = TalosconfigError::Expired(talos.not_after());
+            return Err(self.talos.failure(talos_diagnostic(expired)));
         }
         if talos.is_omni() {
-            talos.set_omni_key(omni_key::current(self.omni_key.as_ref()).await?);
+            talos.set_omni_key(self.omni_key().await?);
         }
         Ok(talos)
     }
+
+    /// The key, unless it has expired. Omni itself would only say "invalid signature".
+    async fn omni_key(&self) -> Result<Arc<OmniKey>, Failure> {
+        let live = self.omni_key.as_ref().ok_or_else(|| {
+            let cause = "the talosconfig goes through Omni, and there is no service account key (a \
+                         browser login cannot be used)";
+            let remedy = format!(
+                "{CREATE_OMNI_KEY}, and give it in OMNI_SERVICE_ACCOUNT_KEY or --omni-key-file"
+            );
+            Failure::lasting(Step::Load, cause, remedy)
+        })?;
+        let key = live.current().await?;
+        check_expiry(&key).map_err(|diagnostic| live.failure(diagnostic))?;
+        Ok(key)
+    }
 }
 
-fn live_cluster(kubeconfig: Kubeconfig, context: Option<String>) -> Option<Live<Cluster>> {
-    let (source, paths): (Box<dyn Source>, _) = match kubeconfig {
+fn live_cluster(location: Kubeconfig, context: Option<String>) -> Option<Live<Cluster>> {
+    let (source, paths): (Box<dyn Source>, _) = match location {
         Kubeconfig::Files(paths) => {
             (Box::new(paths.iter().cloned().map(File).collect::<Vec<_>>()), Some(paths))
         }
@@ -201,14 +220,13 @@ fn live_cluster(kubeconfig: Kubeconfig, context: Option<String>) -> Option<Live<
     };
     let origin = format!("kubeconfig {}", source.name());
     Some(Live::new("kubeconfig", source, move |bytes| {
-        let context = context.as_deref();
         let cluster = match &paths {
-            Some(paths) => credentials::from_files_in(&origin, paths, context),
-            None => text::decode(bytes)
-                .and_then(|text| credentials::from_text_in(&origin, &text, context)),
+            Some(paths) => kubeconfig::from_files(&origin, paths, context.as_deref()),
+            None => kubeconfig::from_bytes(&origin, bytes, context.as_deref()),
         };
-        cluster
-            .map_err(|cause| (cause, "give a working kubeconfig with --kubeconfig or KUBECONFIG"))
+        cluster.map_err(|error| {
+            (causes(&error), "give a working kubeconfig with --kubeconfig or KUBECONFIG")
+        })
     }))
 }
 
@@ -220,18 +238,15 @@ async fn authenticated(live: &Live<Cluster>) -> Result<Arc<Cluster>, Failure> {
 
 fn pod_cluster() -> Result<Arc<Cluster>, Failure> {
     const ORIGIN: &str = "the pod's service account";
-    credentials::in_cluster(ORIGIN).map(Arc::new).map_err(|cause| {
-        Failure::lasting(
-            Step::Load,
-            format!("{ORIGIN}: {cause}"),
-            "mount its token, or give --kubeconfig",
-        )
+    kubeconfig::in_cluster(ORIGIN).map(Arc::new).map_err(|error| {
+        let cause = format!("{ORIGIN}: {}", causes(&error));
+        Failure::lasting(Step::Load, cause, "mount its token, or give --kubeconfig")
     })
 }
 
 fn live_talos(source: Box<dyn Source>, overrides: Overrides, observer: Observer) -> Live<Talos> {
     Live::new("talosconfig", source, move |bytes| {
-        let text = text::decode(bytes).map_err(|cause| (cause, "save it as UTF-8"))?;
+        let text = text::decode(bytes).map_err(|cause| (cause.to_string(), "save it as UTF-8"))?;
         let config = Talosconfig::parse(&text, &overrides, Timestamp::now());
         config.and_then(|config| Talos::new(config, observer.clone())).map_err(talos_diagnostic)
     })
@@ -239,4 +254,27 @@ fn live_talos(source: Box<dyn Source>, overrides: Overrides, observer: Observer)
 
 fn talos_diagnostic(error: TalosconfigError) -> (String, &'static str) {
     (error.to_string(), error.remedy())
+}
+
+fn live_omni_key(mut source: Box<dyn Source>) -> Live<OmniKey> {
+    // Omni prints the key as one line, so users may paste it where a file name is expected. Errors
+    // must not then print that "name".
+    if source.name().split(' ').any(|word| OmniKey::parse(word).is_ok()) {
+        let content = Err("it holds the key itself, and must name a file or a secret".into());
+        source = Box::new(Fixed { name: "setting".into(), content });
+    }
+    Live::new("Omni key", source, |bytes| {
+        let text = text::decode(bytes).map_err(|cause| (cause.to_string(), "save it as UTF-8"))?;
+        let key = OmniKey::parse(&text).map_err(|error| (error.to_string(), CREATE_OMNI_KEY))?;
+        check_expiry(&key).map(|()| key)
+    })
+}
+
+fn check_expiry(key: &OmniKey) -> Result<(), (String, &'static str)> {
+    match key.not_after().filter(|end| *end < Timestamp::now()) {
+        Some(end) => {
+            Err((format!("the key of {} expired at {end}", key.account()), RENEW_OMNI_KEY))
+        }
+        None => Ok(()),
+    }
 }

@@ -1,11 +1,12 @@
 //! A parsed file or secret that is reloaded when it changes.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use reconciler_model::{Failure, Retry, Step};
 
-use crate::source::Source;
+use super::{Content, Source};
 
 /// Why a document cannot be used, and what to do about it.
 type Diagnostic = (String, &'static str);
@@ -25,24 +26,22 @@ pub struct Live<T> {
 
 struct State<T> {
     /// What was read last, good or bad, so that each change is parsed and logged once.
-    seen: Option<Result<Vec<u8>, String>>,
+    seen: Option<Content>,
     good: Option<Arc<T>>,
 }
 
 impl<T> Live<T> {
     /// Tracks `source`. `what` names the kind of document in errors. If `parse` fails, it returns a
     /// cause and a remedy.
-    pub fn new(
+    pub fn new<E: Display>(
         what: &'static str,
         source: Box<dyn Source>,
-        parse: impl Fn(&[u8]) -> Result<T, Diagnostic> + Send + Sync + 'static,
+        parse: impl Fn(&[u8]) -> Result<T, (E, &'static str)> + Send + Sync + 'static,
     ) -> Self {
-        Self {
-            what,
-            source,
-            parse: Box::new(parse),
-            state: Mutex::new(State { seen: None, good: None }),
-        }
+        let parse =
+            move |bytes: &[u8]| parse(bytes).map_err(|(cause, remedy)| (cause.to_string(), remedy));
+        let state = Mutex::new(State { seen: None, good: None });
+        Self { what, source, parse: Box::new(parse), state }
     }
 
     /// The value that the source has now, or else the last good one.
@@ -54,17 +53,14 @@ impl<T> Live<T> {
         }
         let parsed = match &read {
             Ok(bytes) => (self.parse)(bytes),
-            Err(cause) => Err((cause.clone(), "check its name and its permissions")),
+            Err(cause) => Err((cause.to_string(), "check its name and its permissions")),
         };
         state.seen = Some(read);
         match (parsed, &state.good) {
             (Ok(value), previous) => {
                 if previous.is_some() {
-                    tracing::info!(
-                        "{} {} has changed, and is in use",
-                        self.what,
-                        self.source.name()
-                    );
+                    let name = self.source.name();
+                    tracing::info!("{} {name} has changed, and is in use", self.what);
                 }
                 Ok(state.good.insert(Arc::new(value)).clone())
             }
@@ -74,15 +70,15 @@ impl<T> Live<T> {
             }
             (Err(diagnostic), None) => {
                 // Do not let the source cache bad content, or a correction would go unnoticed.
-                self.source.doubt();
+                self.source.invalidate();
                 Err(self.failure(diagnostic))
             }
         }
     }
 
-    /// See [`Source::doubt`].
-    pub fn doubt(&self) {
-        self.source.doubt();
+    /// See [`Source::invalidate`].
+    pub fn invalidate(&self) {
+        self.source.invalidate();
     }
 
     /// See [`Source::refresh`].

@@ -11,21 +11,23 @@ use tokio::sync::OnceCell;
 /// Far above any real file, and low enough that a wrong path cannot exhaust memory.
 const MAX_BYTES: u64 = 4 << 20;
 
+pub type Content = Result<Vec<u8>, String>;
+
 /// A document that may be replaced while we run.
 pub trait Source: Send + Sync {
     /// What to call it in errors: a path, or a secret's name.
     fn name(&self) -> String;
 
     /// Reads the content. This is called for every object, so an expensive source should cache it.
-    fn read(&self) -> BoxFuture<'_, Result<Vec<u8>, String>>;
+    fn read(&self) -> BoxFuture<'_, Content>;
 
     /// Tells the source that its content was rejected, so a cached copy may be out of date.
-    fn doubt(&self) {}
+    fn invalidate(&self) {}
 
-    /// Like [`Source::doubt`], but the next read is guaranteed to bypass the cache. It is for a
+    /// Like [`Source::invalidate`], but the next read is guaranteed to bypass the cache. It is for a
     /// caller that will not retry.
     fn refresh(&self) -> BoxFuture<'_, ()> {
-        async { self.doubt() }.boxed()
+        async { self.invalidate() }.boxed()
     }
 }
 
@@ -38,7 +40,7 @@ impl Source for File {
         self.0.display().to_string()
     }
 
-    fn read(&self) -> BoxFuture<'_, Result<Vec<u8>, String>> {
+    fn read(&self) -> BoxFuture<'_, Content> {
         // A small local file is read faster than a thread is woken to do it.
         let read = || {
             let mut bytes = Vec::new();
@@ -56,10 +58,9 @@ impl Source for File {
 
 /// A file that is read once and then kept, as a pipe such as `<(sops -d FILE)` must be.
 #[derive(Clone)]
-pub struct ReadOnce(File, Arc<OnceCell<Result<Vec<u8>, String>>>);
+pub struct ReadOnce(File, Arc<OnceCell<Content>>);
 
 impl ReadOnce {
-    /// The file at `path`.
     pub fn new(path: PathBuf) -> Self {
         Self(File(path), Arc::default())
     }
@@ -70,8 +71,24 @@ impl Source for ReadOnce {
         self.0.name()
     }
 
-    fn read(&self) -> BoxFuture<'_, Result<Vec<u8>, String>> {
+    fn read(&self) -> BoxFuture<'_, Content> {
         self.1.get_or_init(|| self.0.read()).map(Clone::clone).boxed()
+    }
+}
+
+/// Content that never changes, such as a variable's.
+pub struct Fixed {
+    pub name: String,
+    pub content: Content,
+}
+
+impl Source for Fixed {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn read(&self) -> BoxFuture<'_, Content> {
+        std::future::ready(self.content.clone()).boxed()
     }
 }
 
@@ -81,7 +98,7 @@ impl Source for Vec<File> {
         self.iter().map(File::name).collect::<Vec<_>>().join(", ")
     }
 
-    fn read(&self) -> BoxFuture<'_, Result<Vec<u8>, String>> {
+    fn read(&self) -> BoxFuture<'_, Content> {
         let all = futures::future::try_join_all(self.iter().map(File::read));
         all.map(|contents| Ok(contents?.concat())).boxed()
     }

@@ -7,9 +7,9 @@ use reconciler_core::{Allocator, CsrVerify, IpamSettings, Options};
 use reconciler_model::names::quoted;
 use reconciler_model::{Controller, Controllers, DeletionReasons};
 
+use super::given::Given;
 use crate::ControllersFlag;
 use crate::args::label;
-use crate::given::Given;
 
 /// Which controllers run, and how.
 #[derive(Args, Clone, Debug)]

@@ -1,17 +1,21 @@
 //! The flags that configure a reconciler, and the default locations of its credentials.
 
+pub(crate) mod controller_list;
+pub(crate) mod controllers;
+mod given;
+pub mod parse;
+
 use std::env;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use reconciler_core::{
-    Builder, File, Kubeconfig, Options, Overrides, ReadOnce, Reconciler, Source, Sources,
+    Builder, File, Fixed, Kubeconfig, Options, Overrides, ReadOnce, Reconciler, Source, Sources,
 };
 
-use crate::args::{label, object_name};
-use crate::controllers::ControllerFlags;
-use crate::omni_key;
+use self::controllers::ControllerFlags;
+use self::parse::{label, object_name};
 
 /// Where Talos mounts the Secret of a `talos.dev` ServiceAccount.
 const POD_TALOSCONFIG: &str = "/var/run/secrets/talos.dev/config";
@@ -86,11 +90,6 @@ pub struct KubeconfigFlag {
 }
 
 impl ReconcilerFlags {
-    /// Builds a reconciler from the flags and the environment.
-    pub fn reconciler(&self) -> Reconciler {
-        self.builder(self.sources()).build()
-    }
-
     /// A builder that has the flags' settings, and reads its files from `sources`.
     pub fn builder(&self, sources: Sources) -> Builder {
         let builder = Builder::new(sources, self.options())
@@ -137,7 +136,7 @@ impl ReconcilerFlags {
 
     /// The Omni service account key which the flags or the environment give.
     pub fn omni_key(&self) -> Option<Box<dyn Source>> {
-        self.omni_key_file.clone().map(file).or_else(omni_key::from_env)
+        self.omni_key_file.clone().map(file).or_else(omni_key_in_env)
     }
 
     /// The options that the flags give. Logs a warning for each flag that has no effect.
@@ -177,6 +176,14 @@ fn namespaced_name(text: &str) -> Result<String, &'static str> {
 
 fn file(path: PathBuf) -> Box<dyn Source> {
     if is_pipe(&path) { Box::new(ReadOnce::new(path)) } else { Box::new(File(path)) }
+}
+
+/// talosctl and omnictl read these variables, in this order.
+fn omni_key_in_env() -> Option<Box<dyn Source>> {
+    ["SIDERO_SERVICE_ACCOUNT_KEY", "OMNI_SERVICE_ACCOUNT_KEY"].into_iter().find_map(|variable| {
+        let key = env::var_os(variable).filter(|key| !key.is_empty())?.into_encoded_bytes();
+        Some(Box::new(Fixed { name: format!("in {variable}"), content: Ok(key) }) as _)
+    })
 }
 
 fn is_pipe(path: &Path) -> bool {

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use reconciler_model::names::is_subdomain;
 use url::Url;
 
-use crate::messages::{logs_json, print_error};
+use crate::{logs_json, print_error};
 
 /// Parses the command line and the environment, or exits with status 2.
 pub fn parse<T: Parser>() -> T {

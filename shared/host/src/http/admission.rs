@@ -1,22 +1,28 @@
-//! The admission webhook. It allows every object at once, and queues the work for later.
+//! The admission webhook, and other work that continues after the response.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::FutureExt;
+use futures::future::{BoxFuture, ready};
 use http::StatusCode;
 use percent_encoding::percent_decode_str;
+use reconciler_core::{Enqueued, Reconciler};
 use reconciler_events::admission;
-use reconciler_model::Arrival;
+use reconciler_model::{Arrival, Hint};
 use tokio::time::{Instant, timeout_at};
 
-use crate::body::Reservation;
-use crate::reply::{self, Reply};
-use crate::tokens::Tokens;
+use super::auth::Tokens;
+use super::body::Reservation;
+use super::reply::{self, Reply};
 
+/// Enough for 5,000 Nodes with a certificate request each, and few enough to keep in memory.
+const MAX_UNFINISHED: usize = 10_000;
+/// Nobody sends the hint again, so we retry for about as long as the audit webhook would.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(120);
 /// Half of the 2 s that the API server waits for us.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What the admission route needs.
 pub struct Admission {
     /// The tokens that are accepted in the URL's path. They are valid for no other route.
     pub tokens: Tokens,
@@ -61,4 +67,28 @@ pub(crate) async fn answer(
         tracing::error!("an admitted object is left to the sweep: {cause}");
     }
     Ok(allowed)
+}
+
+/// Adds work to this reconciler's queue. Call [`Reconciler::drain`] before the process exits.
+pub struct Background(pub Arc<Reconciler>);
+
+impl Handover for Background {
+    fn take(&self, arrival: Arrival) -> BoxFuture<'_, Result<(), String>> {
+        let queued = enqueue(&self.0, [&Hint::Arrival(arrival)]);
+        ready(queued.map(drop).map_err(|full| full.to_string())).boxed()
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the work queue is full: {MAX_UNFINISHED} objects are waiting")]
+pub(crate) struct QueueFull;
+
+pub(crate) fn enqueue<'a>(
+    reconciler: &Reconciler,
+    hints: impl IntoIterator<Item = &'a Hint>,
+) -> Result<Enqueued, QueueFull> {
+    if reconciler.unfinished() >= MAX_UNFINISHED {
+        return Err(QueueFull);
+    }
+    Ok(reconciler.enqueue(hints, Instant::now() + RETRY_TIMEOUT))
 }

@@ -1,10 +1,72 @@
-//! The tokens that authenticate the POST routes.
+//! Authentication of HTTP requests.
 
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::Response;
+use futures::future::join_all;
+use http::header::AUTHORIZATION;
 use reconciler_core::{Live, Source};
 use reconciler_model::{Failure, Step, text};
 use sha2::{Digest, Sha256};
 use subtle::{Choice, ConstantTimeEq};
 use tokio::time::{Instant, timeout_at};
+use tower::BoxError;
+
+use super::Deadline;
+use super::admission::Admission;
+use super::reply::{self, Reply};
+
+/// The tokens that callers must present.
+pub struct Access {
+    /// The bearer tokens. If there are none, `/reconcile` refuses every request.
+    pub tokens: Option<Tokens>,
+    /// The settings for `/admission`. If there are none, that route refuses every request.
+    pub admission: Option<Admission>,
+    /// Whether `/` and `/audit` accept requests without a token.
+    pub allow_unauthenticated: bool,
+}
+
+impl Access {
+    /// Reads the tokens concurrently, so that a mistake in them shows before any request.
+    pub async fn load(&self) -> Result<(), Failure> {
+        let admission = self.admission.iter().map(|admission| &admission.tokens);
+        let lists = self.tokens.iter().chain(admission).map(|tokens| tokens.0.current());
+        join_all(lists).await.into_iter().try_for_each(|list| list.map(drop))
+    }
+}
+
+/// Whether the caller has a valid bearer token.
+#[derive(Clone, Copy)]
+pub(crate) struct HasToken(pub(crate) bool);
+
+/// Refuses a caller without a token, unless the route `is_open`.
+pub(crate) async fn authenticate(
+    State((access, is_open)): State<(Arc<Access>, bool)>,
+    Extension(Deadline(deadline)): Extension<Deadline>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Reply> {
+    let header = request.headers().get(AUTHORIZATION);
+    let header = header.and_then(|value| value.to_str().ok()?.split_once(' '));
+    let bearer = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let has_token = match (bearer, &access.tokens) {
+        (Some((_, token)), Some(tokens)) => {
+            tokens.accept(token.trim(), deadline).await.map_err(|failure| {
+                tracing::error!("{failure}");
+                reply::unavailable("the tokens cannot be read; see the log")
+            })?
+        }
+        _ => false,
+    };
+    if !has_token && !is_open {
+        return Err(reply::unauthorized());
+    }
+    request.extensions_mut().insert(HasToken(has_token));
+    Ok(next.run(request).await)
+}
 
 /// A list of tokens, one per line. It is reloaded when its source changes, so tokens can be
 /// rotated.
@@ -14,28 +76,21 @@ use tokio::time::{Instant, timeout_at};
 pub struct Tokens(Live<Vec<[u8; 32]>>);
 
 impl Tokens {
-    /// The tokens in `source`.
     pub fn new(source: Box<dyn Source>) -> Self {
-        Self(Live::new("token list", source, |bytes| {
-            parse(bytes).map_err(|cause| {
-                (cause, "write one token per line, such as the output of `openssl rand -hex 32`")
-            })
+        Self(Live::new("token list", source, |bytes| match tokens_in(bytes) {
+            Ok(tokens) => Ok(tokens.iter().map(|token| digest(token)).collect()),
+            Err(error) => Err((error, "write one token per line")),
         }))
     }
 
-    /// Reads the source, so that a mistake in it shows before any request.
-    pub async fn load(&self) -> Result<(), Failure> {
-        self.0.current().await.map(drop)
-    }
-
     /// Whether `token` is in the list.
-    pub async fn accept(&self, token: &str, deadline: Instant) -> Result<bool, Failure> {
+    pub(crate) async fn accept(&self, token: &str, deadline: Instant) -> Result<bool, Failure> {
         let check = async {
             if self.has(token).await? {
                 return Ok(true);
             }
             // The caller may have a newer list than the copy that we hold.
-            self.0.doubt();
+            self.0.invalidate();
             self.has(token).await
         };
         timeout_at(deadline, check).await.unwrap_or_else(|_| {
@@ -51,20 +106,27 @@ impl Tokens {
     }
 }
 
-fn parse(bytes: &[u8]) -> Result<Vec<[u8; 32]>, String> {
-    Ok(tokens_in(bytes)?.iter().map(|token| digest(token)).collect())
+/// No variant holds a token.
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error(transparent)]
+    Encoding(BoxError),
+    #[error("it holds no token (make one with `openssl rand -hex 32`)")]
+    Empty,
 }
 
 /// The tokens in a token file. Never empty.
-pub fn tokens_in(bytes: &[u8]) -> Result<Vec<String>, String> {
-    let text = text::decode(bytes)?;
-    // A comment must not become a token that anyone can guess.
-    let tokens = text
-        .split(['\n', '\r'])
-        .map(str::trim)
-        .filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let tokens: Vec<_> = tokens.map(str::to_owned).collect();
-    if tokens.is_empty() { Err("it holds no token".into()) } else { Ok(tokens) }
+pub fn tokens_in(bytes: &[u8]) -> Result<Vec<String>, TokenError> {
+    let text = text::decode(bytes).map_err(|error| TokenError::Encoding(error.into()))?;
+    let mut tokens = Vec::new();
+    for token in text.split(['\n', '\r']).map(str::trim) {
+        // A comment must not become a token that anyone can guess.
+        if token.is_empty() || token.starts_with('#') {
+            continue;
+        }
+        tokens.push(token.to_owned());
+    }
+    if tokens.is_empty() { Err(TokenError::Empty) } else { Ok(tokens) }
 }
 
 fn digest(token: &str) -> [u8; 32] {
@@ -77,10 +139,8 @@ mod tests {
 
     #[test]
     fn blank_lines_and_comments_are_no_tokens() {
-        assert_eq!(
-            parse(b"\xEF\xBB\xBFold\r\n\r\n# since May\n new \n").unwrap(),
-            [digest("old"), digest("new")]
-        );
-        assert_eq!(parse(b"\n# none\n").unwrap_err(), "it holds no token");
+        let file = b"\xEF\xBB\xBFthe-former-token\r\n\r\n# since May\n the-latest-token \n";
+        assert_eq!(tokens_in(file).unwrap(), ["the-former-token", "the-latest-token"]);
+        assert!(matches!(tokens_in(b"\n# none\n"), Err(TokenError::Empty)));
     }
 }

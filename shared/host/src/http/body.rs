@@ -11,7 +11,7 @@ use http_body_util::BodyExt;
 use tokio::sync::{Semaphore, SemaphorePermit, TryAcquireError};
 use tokio::time::{Instant, timeout_at};
 
-use crate::reply::{self, Reply};
+use super::reply::{self, Reply};
 
 const MAX_BYTES: usize = 16 << 20;
 /// The memory budget that all large requests share.
@@ -24,7 +24,6 @@ const OBJECT_BYTES: usize = 4 << 10;
 /// A slow sender ties up memory, and uses up the time that the work needs.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The memory budget for request bodies.
 pub(crate) struct BodyBudget(Semaphore);
 
 /// The part of the budget that one body uses. Keep it for as long as the body.
@@ -48,7 +47,8 @@ impl BodyBudget {
         }
         let deadline = deadline.min(Instant::now() + READ_TIMEOUT);
         let too_slow = |_| reply::error(StatusCode::REQUEST_TIMEOUT, "timed out reading the body");
-        let (mut bytes, mut reserved) = (Vec::new(), Reservation::None);
+        let mut bytes = Vec::new();
+        let mut reserved = Reservation::None;
         while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)? {
             let frame = frame
                 .map_err(|_| reply::error(StatusCode::BAD_REQUEST, "the body was cut short"))?;

@@ -58,7 +58,7 @@ pub(crate) fn try_again(message: &str) -> Reply {
 }
 
 /// [`try_again`], for a request that was not worked on at all.
-pub(crate) fn unavailable(message: &str) -> Reply {
+pub(crate) fn unavailable(message: impl ToString) -> Reply {
     error(StatusCode::SERVICE_UNAVAILABLE, message)
 }
 

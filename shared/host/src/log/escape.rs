@@ -3,10 +3,6 @@
 //! A certificate request's name, a machine's facts and a server's message can hold any character.
 //! Each line is escaped where it leaves the process, so no message has to remember to do so.
 
-use std::io::{self, Write};
-
-use tracing_subscriber::fmt::MakeWriter;
-
 /// Escapes the control characters in `line`, including line breaks.
 ///
 /// It uses JSON's escapes, so a line of JSON keeps its meaning.
@@ -29,28 +25,6 @@ fn is_control(character: char) -> bool {
             character,
             '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'
         )
-}
-
-/// Escapes log lines. It relies on the formatter writing each event in a single call.
-pub(crate) struct Escaping<W>(pub(crate) W);
-
-impl<'a, W: MakeWriter<'a>> MakeWriter<'a> for Escaping<W> {
-    type Writer = Escaping<W::Writer>;
-
-    fn make_writer(&'a self) -> Self::Writer {
-        Escaping(self.0.make_writer())
-    }
-}
-
-impl<W: Write> Write for Escaping<W> {
-    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        let line = String::from_utf8_lossy(event.strip_suffix(b"\n").unwrap_or(event));
-        self.0.write_all((escape(&line) + "\n").as_bytes()).map(|()| event.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
 }
 
 #[cfg(test)]
