@@ -254,7 +254,7 @@ async fn each_fault_of_the_function_is_named() -> Result<()> {
     let server = world.product.serve_webhook(&webhook, &flags).await?;
     world.product.home.write("ca", webhook.authority.certificate())?;
     world.product.home.write("other-ca", world.cluster.authority().certificate())?;
-    world.product.home.write("wrong", "s3cret")?;
+    world.product.home.write("wrong", "s3cret-0123456789")?;
     let (url, silent) = (&server.url, std::net::TcpListener::bind("127.0.0.1:0")?);
 
     for (args, check, fault) in [

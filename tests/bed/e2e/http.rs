@@ -99,6 +99,39 @@ async fn serve_does_not_start_without_a_token() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_short_token_is_refused_by_every_command_and_never_shown() -> Result<()> {
+    let world = World::new().await?;
+    world.product.home.write("short", "a-token-that-is-long-enough\ns3cret\n")?;
+    for command in [
+        "serve --listen=127.0.0.1:0 --token-file=short",
+        "serve --listen=127.0.0.1:0 --admission-token-file=short",
+        "relay --to=http://127.0.0.1:1 --token-file=short",
+        "setup talos --url=https://a.example --token-file=short",
+        "setup admission --url=https://a.example --admission-token-file=short",
+    ] {
+        let output = world.product.run(&Vec::from_iter(command.split(' '))).await?.exited(2)?;
+        assert_mentions(&output.stderr, &["short", "line 2", "16 characters", "openssl rand"]);
+        assert!(output.stdout.is_empty() && !output.stderr.contains("s3cret"), "{output:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_token_file_that_becomes_short_or_empty_leaves_the_last_good_tokens() -> Result<()> {
+    let world = World::new().await?;
+    let mut server = world.product.serve(&[]).await?;
+    for content in ["s3cret".to_owned(), format!("{}\ns3cret", server.token), String::new()] {
+        world.product.home.write("tokens", content)?;
+        assert_eq!(status(&server, "/audit", Some("s3cret"), batch([])).await?, 401);
+        assert_eq!(status(&server, "/audit", Some(&server.token), batch([])).await?, 200);
+    }
+    let log = server.stop().await?.exited(0)?.stderr;
+    assert_mentions(&log, &["keeping the last good one", "16 characters", "no token"]);
+    assert!(!log.contains("s3cret"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn allow_unauthenticated_opens_audit_but_not_reconcile() -> Result<()> {
     let world = World::new().await?;
     let process =

@@ -40,7 +40,7 @@ impl Swamped {
         let silent = format!("https://{}", apiserver.local_addr()?);
         let kubeconfig = world.account.kubeconfig.replace(&world.cluster.url(), &silent);
         world.product.home.write("kubeconfig", kubeconfig)?;
-        let tokens = world.product.home.write("admission-tokens", "secret")?;
+        let tokens = world.product.home.write("admission-tokens", "for-admission-alone")?;
         let server = world.product.serve(&["--admission-token-file", &tokens]).await?;
         Ok(Self { server, _apiserver: apiserver, _world: world })
     }
@@ -133,7 +133,7 @@ fn costly_bodies() -> Vec<(&'static str, &'static str, String, u16)> {
         ("/", STRUCTURED, body(request, r#"{"":0},"#, "]}}}"), 200),
         // An error's message would quote each of these bytes as six.
         ("/audit", "", body(r#"{"items":""#, "\x7f", r#""}"#), 400),
-        ("/admission/secret", "", body(r#"{"request":{"uid":""#, "a", r#""}}"#), 400),
+        ("/admission/for-admission-alone", "", body(r#"{"request":{"uid":""#, "a", r#""}}"#), 400),
     ]
 }
 

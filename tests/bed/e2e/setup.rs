@@ -80,9 +80,9 @@ async fn patched_cluster(webhook: &Webhook, product: &Product, args: &str) -> Re
 
 #[tokio::test]
 async fn an_apiserver_with_the_patch_triggers_an_initialisation() -> Result<()> {
-    for (extent, token) in [("narrow", r#"a: 'b" #c \d {e}"#), ("whole", "0123e456")] {
+    for (extent, token) in [("narrow", r#"a: 'b" #c \d {e}"#), ("whole", "0123456789012e45")] {
         let webhook = Webhook { token: token.into(), ..Webhook::new()? };
-        let operator = offline(&format!("# newest first\n{token}\nold\n"))?;
+        let operator = offline(&format!("# newest first\n{token}\nthe-former-token\n"))?;
         let args = format!("--audit-log={extent} {ALL}");
         let cluster = patched_cluster(&webhook, &operator, &args).await?;
         let world = World::on(&cluster).await?;
@@ -97,7 +97,7 @@ async fn an_apiserver_with_the_patch_triggers_an_initialisation() -> Result<()> 
 
 #[tokio::test]
 async fn the_patch_has_only_what_the_controllers_need() -> Result<()> {
-    let product = offline("s3cret")?;
+    let product = offline("s3cret-0123456789")?;
     let settings = [
         "/cluster/externalCloudProvider/enabled",
         "/machine/kubelet/extraArgs/rotate-server-certificates",
@@ -120,7 +120,7 @@ async fn the_patch_has_only_what_the_controllers_need() -> Result<()> {
 
 #[tokio::test]
 async fn the_patch_for_1_14_has_the_same_settings_in_their_own_documents() -> Result<()> {
-    let (product, args) = (offline("s3cret")?, format!("talos {ALL} {HOOK} -n ccm"));
+    let (product, args) = (offline("s3cret-0123456789")?, format!("talos {ALL} {HOOK} -n ccm"));
     let old = documents(&product, &args).await?.remove(0);
     let (machine, cluster) = (&old["machine"], &old["cluster"]);
     let document = |kind: &str, mut body: Value| {
@@ -146,7 +146,7 @@ async fn the_patch_for_1_14_has_the_same_settings_in_their_own_documents() -> Re
 
 #[tokio::test]
 async fn the_two_audit_steps_make_the_whole_patch_and_the_first_names_no_flag() -> Result<()> {
-    let product = offline("s3cret")?;
+    let product = offline("s3cret-0123456789")?;
     for version in ["1.13", "1.14"] {
         let args = format!("talos {ALL} {HOOK} --talos-version={version}");
         let mut whole = documents(&product, &args).await?;
@@ -164,7 +164,7 @@ async fn the_two_audit_steps_make_the_whole_patch_and_the_first_names_no_flag() 
 
 #[tokio::test]
 async fn the_notes_tell_of_the_reboot_the_audit_log_and_the_token() -> Result<()> {
-    let product = offline("s3cret")?;
+    let product = offline("s3cret-0123456789")?;
     for (extent, cost) in [("narrow", "narrows"), ("whole", "million")] {
         let output = setup(&product, &format!("talos {HOOK} --audit-log={extent}")).await?;
         assert_mentions(&output.stderr, &["reboot", cost, "token is in"]);
@@ -177,9 +177,9 @@ async fn the_notes_tell_of_the_reboot_the_audit_log_and_the_token() -> Result<()
 
 #[tokio::test]
 async fn what_cannot_work_is_refused_with_the_reason_and_no_secret() -> Result<()> {
-    let product = offline("s3cret/+=")?;
+    let product = offline("s3cret-0123456789/+=")?;
     product.home.write("empty", "# none\n")?;
-    product.home.write("accented", "s3cret\u{e9}")?;
+    product.home.write("accented", "s3cret-0123456789\u{e9}")?;
     for (args, reason) in [
         ("talos --token-file=token --url=http://a.example", "does not send the token"),
         ("talos --token-file=token --url=https://a.example/?key=s3cret", "query"),
@@ -205,7 +205,7 @@ async fn what_cannot_work_is_refused_with_the_reason_and_no_secret() -> Result<(
 
 #[tokio::test]
 async fn a_key_in_the_ca_file_is_not_printed() -> Result<()> {
-    let (product, pair) = (offline("s3cret")?, Authority::new()?.server()?);
+    let (product, pair) = (offline("s3cret-0123456789")?, Authority::new()?.server()?);
     product.home.write("both.pem", pair.key + &pair.certificate)?;
     let args = "admission --url=https://a.example --admission-token-file=token --ca-file=both.pem";
     let client = &documents(&product, args).await?[0]["webhooks"][0]["clientConfig"];
@@ -216,14 +216,17 @@ async fn a_key_in_the_ca_file_is_not_printed() -> Result<()> {
 #[tokio::test]
 async fn the_apiserver_accepts_the_admission_webhook_and_it_cannot_block_a_node() -> Result<()> {
     let world = World::new().await?;
-    world.product.home.write("token", "s3cret")?;
+    world.product.home.write("token", "s3cret-0123456789")?;
     let args = format!("admission --url=https://127.0.0.1:1/ --admission-token-file=token {ALL}");
     let accepted = apply(&world, &args, "--dry-run=server -o json").await?.json()?;
     let webhooks = accepted["webhooks"].as_array().context("no webhooks")?;
     let resources = Vec::from_iter(webhooks.iter().map(|it| &it["rules"][0]["resources"][0]));
     assert_eq!(resources, ["nodes", "certificatesigningrequests"]);
     for webhook in webhooks {
-        assert_eq!(webhook["clientConfig"]["url"], "https://127.0.0.1:1/admission/s3cret");
+        assert_eq!(
+            webhook["clientConfig"]["url"],
+            "https://127.0.0.1:1/admission/s3cret-0123456789"
+        );
         assert!(webhook["failurePolicy"] == "Ignore" && webhook["timeoutSeconds"] == 2);
     }
     Ok(())
@@ -233,7 +236,7 @@ async fn the_apiserver_accepts_the_admission_webhook_and_it_cannot_block_a_node(
 async fn the_admission_webhook_triggers_an_initialisation() -> Result<()> {
     let (cluster, webhook) = (Cluster::start(Options::default()).await?, Webhook::new()?);
     let world = World::on(&cluster).await?;
-    world.product.home.write("token", "a.B_c~1-2")?;
+    world.product.home.write("token", "a.B_c~1-23456789")?;
     world.product.home.write("ca.crt", webhook.authority.certificate())?;
     let flag = "--admission-token-file=token";
     let _server = world.product.serve_webhook(&webhook, &[flag]).await?;

@@ -35,7 +35,11 @@ pub struct Webhook {
 impl Webhook {
     /// Picks a free port, a token and an authority.
     pub fn new() -> Result<Self> {
-        Ok(Self { address: free_address()?, token: unique("token"), authority: Authority::new()? })
+        Ok(Self {
+            address: free_address()?,
+            token: unique("bearer-token"),
+            authority: Authority::new()?,
+        })
     }
 
     pub(crate) fn flags(&self, files: &Scratch) -> Result<Vec<String>> {

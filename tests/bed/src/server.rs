@@ -39,7 +39,7 @@ pub struct Reply {
 impl Product {
     /// Starts `serve` on a free port, over http, with a token in the file `tokens`.
     pub async fn serve(&self, flags: &[&str]) -> Result<Server> {
-        let token = unique("token");
+        let token = unique("bearer-token");
         let file = self.home.write("tokens", &token)?;
         let args = [&["serve", "--listen", "127.0.0.1:0", "--token-file", &file], flags].concat();
         Server::attach(self.spawn(&args)?, &token, None).await

@@ -19,6 +19,10 @@ use super::Deadline;
 use super::admission::Admission;
 use super::reply::{self, Reply};
 
+/// A shorter token could be guessed. The chart has the same limit.
+const MIN_TOKEN_LENGTH: usize = 16;
+const MAKE_ONE: &str = "make one with `openssl rand -hex 32`";
+
 /// The tokens that callers must present.
 pub struct Access {
     /// The bearer tokens. If there are none, `/reconcile` refuses every request.
@@ -111,18 +115,24 @@ impl Tokens {
 pub enum TokenError {
     #[error(transparent)]
     Encoding(BoxError),
-    #[error("it holds no token (make one with `openssl rand -hex 32`)")]
+    #[error("it holds no token ({MAKE_ONE})")]
     Empty,
+    #[error("the token on line {line} has fewer than {MIN_TOKEN_LENGTH} characters ({MAKE_ONE})")]
+    TooShort { line: usize },
 }
 
-/// The tokens in a token file. Never empty.
+/// The tokens in a token file. Never empty. One short token spoils the file, because a caller
+/// needs only one.
 pub fn tokens_in(bytes: &[u8]) -> Result<Vec<String>, TokenError> {
     let text = text::decode(bytes).map_err(|error| TokenError::Encoding(error.into()))?;
     let mut tokens = Vec::new();
-    for token in text.split(['\n', '\r']).map(str::trim) {
+    for (line, token) in (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)) {
         // A comment must not become a token that anyone can guess.
         if token.is_empty() || token.starts_with('#') {
             continue;
+        }
+        if token.chars().count() < MIN_TOKEN_LENGTH {
+            return Err(TokenError::TooShort { line });
         }
         tokens.push(token.to_owned());
     }
@@ -142,5 +152,14 @@ mod tests {
         let file = b"\xEF\xBB\xBFthe-former-token\r\n\r\n# since May\n the-latest-token \n";
         assert_eq!(tokens_in(file).unwrap(), ["the-former-token", "the-latest-token"]);
         assert!(matches!(tokens_in(b"\n# none\n"), Err(TokenError::Empty)));
+    }
+
+    #[test]
+    fn a_token_has_at_least_16_characters() {
+        assert!(tokens_in(b"0123456789abcdef").is_ok());
+        for short in ["0123456789abcde", "  abc              ", "éééééééé"] {
+            let file = format!("0123456789abcdef\r\n# old\r\n{short}\r\n");
+            assert!(matches!(tokens_in(file.as_bytes()), Err(TokenError::TooShort { line: 3 })));
+        }
     }
 }

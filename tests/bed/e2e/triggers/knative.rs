@@ -137,7 +137,7 @@ async fn the_port_comes_from_knatives_variable() -> Result<()> {
     let mut process = world.product.spawn(&[
         "serve",
         "--token-file",
-        &world.product.home.write("tokens", unique("token"))?,
+        &world.product.home.write("tokens", unique("bearer-token"))?,
     ])?;
     logged(&mut process, &["listening", &format!(":{port}")]).await?;
     tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;

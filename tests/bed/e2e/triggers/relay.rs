@@ -132,7 +132,7 @@ async fn a_refused_token_is_logged_without_itself_and_its_file_is_read_again() -
     let world = fenced().await?;
     let (member, server) = (world.join().await?, world.product.serve(&[]).await?);
     let outside = forwarder(world.cluster, "*").await?;
-    let token = outside.home.write("token", "s3cret")?;
+    let token = outside.home.write("token", "s3cret-0123456789")?;
     let mut relay = outside.spawn(&["relay", "--to", &server.url, "--token-file", &token])?;
     logged(&mut relay, &[&member.name, "401"]).await?;
     outside.home.write("token", &server.token)?;

@@ -109,8 +109,8 @@ async fn rotated_tokens_and_credentials_are_picked_up_within_the_invocation() ->
     let lambda = world.product.lambda().await?;
     initialises_a_node(&world, &lambda).await?;
 
-    rotate("TOKEN", "the-next-token").await?;
-    assert_eq!(status(&lambda, "the-next-token").await?, 200);
+    rotate("TOKEN", "the-next-bearer-token").await?;
+    assert_eq!(status(&lambda, "the-next-bearer-token").await?, 200);
     assert_eq!(status(&lambda, TOKEN).await?, 401);
     for _ in 0..2 {
         world.talos.rotate_ca();
@@ -212,13 +212,14 @@ async fn a_config_that_is_corrected_is_used_by_the_next_invocation() -> Result<(
 async fn calls_are_signed_and_need_two_actions_alone() -> Result<()> {
     let (mut world, moto) = (World::new().await?, Moto::start().await?);
     store(&mut world, &moto, TOKEN).await?;
-    world.product.set(&variable("ADMISSION_TOKEN"), moto.secret("to-admit").await?);
+    world.product.set(&variable("ADMISSION_TOKEN"), moto.secret("for-admission-alone").await?);
     world.product.set("TALOS_RECONCILER_QUEUE_URL", moto.queue(".fifo").await?);
     moto.restrict(&mut world.product, &["secretsmanager:GetSecretValue", "sqs:SendMessage"])
         .await?;
     let lambda = world.product.lambda().await?;
     initialises_a_node(&world, &lambda).await?;
-    let answer = lambda.invoke(&function_url("/admission/to-admit", "", &review("a"))?).await?;
+    let answer =
+        lambda.invoke(&function_url("/admission/for-admission-alone", "", &review("a"))?).await?;
     assert_allows(answer["body"].as_str().unwrap_or_default());
     assert!(!lambda.process.stderr().contains("ERROR"), "{}", lambda.process.stderr());
 
