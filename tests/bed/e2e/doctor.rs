@@ -4,6 +4,8 @@ use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jiff::Timestamp;
 use reconciler_model::rights;
 use serde_json::{Value, json};
 use talos_sim::{Credentials, Role, Simulator};
@@ -140,6 +142,72 @@ async fn a_role_that_cannot_read_and_credentials_near_their_end_are_named() -> R
     checks.has("talos-endpoint", "failed", &["denied", "os:reader"]);
     checks.has("talosconfig", "warning", &["expires"]);
     checks.has("kubeconfig", "warning", &["expire", "setup kubeconfig"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_kubeconfig_from_omni_is_renewed_in_omni() -> Result<()> {
+    let world = world().await?;
+    let now = Timestamp::now();
+    for (end, status) in [(now + 7 * DAY, "warning"), (now - DAY, "failed")] {
+        let claims = json!({"iss": "omni-acme-service-account-issuer", "exp": end.as_second()});
+        let token = format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()));
+        world.product.home.write("kubeconfig", world.cluster.token_kubeconfig(&token))?;
+        let checks = doctor(&world.product, "").await?;
+        let line =
+            checks.has("kubeconfig", status, &["omnictl kubeconfig --service-account", "--groups"]);
+        assert!(!line.to_string().contains("setup kubeconfig"));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_crash_behind_knatives_sidecar_and_a_failed_revision_are_seen() -> Result<()> {
+    // Without a status Lease, `doctor` looks in every namespace, so the cluster cannot be shared.
+    let cluster = Cluster::start(Options::default()).await?;
+    cluster.define_kind("serving.knative.dev", "v1", "Service").await?;
+    let world = World::on(&cluster).await?;
+
+    world.product.home.write("kubeconfig", std::fs::read(cluster.admin_kubeconfig()?)?)?;
+    let labels = json!({"app.kubernetes.io/name": "talos-reconciler", "app.kubernetes.io/component": "function"});
+    let metadata = json!({"name": "ours", "labels": labels});
+
+    let account = json!({"metadata": {"name": "default"}});
+    world.api.create("/api/v1/namespaces/default/serviceaccounts", &account).await?;
+    let pods = "/api/v1/namespaces/default/pods";
+    let containers = ["queue-proxy", "reconciler"].map(|name| json!({"name": name, "image": "a"}));
+    world
+        .api
+        .create(pods, &json!({"metadata": metadata, "spec": {"containers": containers}}))
+        .await?;
+    let sidecar = json!({"name": "queue-proxy", "state": {"running": {}}});
+    let crashing = json!({
+        "name": "reconciler",
+        "state": {"waiting": {"reason": "CrashLoopBackOff"}},
+        "lastState": {"terminated": {"exitCode": 2, "message": "error: no token"}},
+    });
+    let status = json!({"status": {"phase": "Running", "containerStatuses": [sidecar, crashing]}});
+    world.api.patch(&format!("{pods}/ours/status"), &status).await?;
+
+    let services = "/apis/serving.knative.dev/v1/namespaces/default/services";
+    let service =
+        json!({"apiVersion": "serving.knative.dev/v1", "kind": "Service", "metadata": metadata});
+    world.api.create(services, &service).await?;
+    let message = r#"Revision "ours-00002" failed with message: Initial scale was never achieved."#;
+    for (ready, status, detail) in [
+        ("False", "failed", "ours-00002"),
+        ("Unknown", "warning", "not ready"),
+        ("True", "ok", "is ready"),
+    ] {
+        let conditions = json!([{"type": "Ready", "status": ready, "message": message}]);
+        world
+            .api
+            .patch(&format!("{services}/ours"), &json!({"status": {"conditions": conditions}}))
+            .await?;
+        let checks = doctor(&world.product, "").await?;
+        checks.has("pods", "failed", &["default/ours exited with 2: error: no token"]);
+        checks.has("knative", status, &["default/ours", detail]);
+    }
     Ok(())
 }
 

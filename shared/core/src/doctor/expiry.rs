@@ -1,7 +1,7 @@
 //! Checks whether credentials are about to expire.
 
 use jiff::{SignedDuration, Timestamp};
-use reconciler_cluster::kubeconfig::Expiry;
+use reconciler_cluster::kubeconfig::{Expiry, RENEW_IN_OMNI};
 use reconciler_model::Finding;
 use reconciler_talos::OmniKey;
 
@@ -22,7 +22,11 @@ pub(super) fn kubeconfig(start: Option<Timestamp>, end: Option<Expiry>, now: Tim
     let Some(end) = end else {
         return Finding::ok("kubeconfig", "its credentials have no expiry time");
     };
-    let remedy = "replace them; the token of `talos-reconciler setup kubeconfig` does not expire";
+    let remedy = if end.is_from_omni {
+        RENEW_IN_OMNI
+    } else {
+        "replace them; the token of `talos-reconciler setup kubeconfig` does not expire"
+    };
     let is_near = end.time.duration_since(now) < WARNING_PERIOD;
     expiry_finding("kubeconfig", "its credentials expire", end.time, is_near, remedy)
 }

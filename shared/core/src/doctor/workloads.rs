@@ -273,6 +273,23 @@ mod tests {
     }
 
     #[test]
+    fn a_failing_container_counts_in_any_position() {
+        let running = json!({"state": {"running": {}}});
+        let starting = json!({"state": {"waiting": {"reason": "PodInitializing"}}});
+        let crashed = json!({"state": {"terminated": {"exitCode": 1, "reason": "Error"}}});
+        let imageless = json!({"state": {"waiting": {"reason": "ErrImagePull"}}});
+        for status in [
+            json!({"containerStatuses": [running, crashed]}),
+            json!({"containerStatuses": [crashed, running]}),
+            json!({"containerStatuses": [starting, imageless]}),
+            json!({"initContainerStatuses": [crashed], "containerStatuses": [starting]}),
+        ] {
+            let pod = object(FUNCTION, 9, status.clone());
+            assert_eq!(worst(|workloads| workloads.pods.push(pod)).1, Health::Failed, "{status}");
+        }
+    }
+
+    #[test]
     fn a_pod_has_time_to_start_but_none_to_miss_its_image() {
         let waiting =
             |reason| container("Pending", json!({"state": {"waiting": {"reason": reason}}}));

@@ -9,7 +9,8 @@ use std::sync::{Arc, OnceLock};
 
 use futures::future::OptionFuture;
 use jiff::Timestamp;
-use reconciler_cluster::{Cluster, kubeconfig};
+use reconciler_cluster::Cluster;
+use reconciler_cluster::kubeconfig::{self, KubeconfigError, RENEW_IN_OMNI};
 use reconciler_config::Config;
 use reconciler_model::{Failure, Step, causes, text};
 use reconciler_talos::{Observer, OmniKey, Overrides, Talos, Talosconfig, TalosconfigError};
@@ -225,7 +226,11 @@ fn live_cluster(location: Kubeconfig, context: Option<String>) -> Option<Live<Cl
             None => kubeconfig::from_bytes(&origin, bytes, context.as_deref()),
         };
         cluster.map_err(|error| {
-            (causes(&error), "give a working kubeconfig with --kubeconfig or KUBECONFIG")
+            let remedy = match &error {
+                KubeconfigError::Expired(expiry) if expiry.is_from_omni => RENEW_IN_OMNI,
+                _ => "give a working kubeconfig with --kubeconfig or KUBECONFIG",
+            };
+            (causes(&error), remedy)
         })
     }))
 }
