@@ -16,5 +16,6 @@ pub use self::http::auth::{Access, Tokens, tokens_in};
 pub use self::http::{
     Lifetime, Routes, WORK_TIME, monitoring_routes, reply, request_for, respond, routes,
 };
+pub use self::log::backlog::NonBlockingLogs;
 pub use self::log::escape::escape;
 pub use self::log::{LogFlags, logs_json, print_error, print_note};

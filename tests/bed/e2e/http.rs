@@ -1,10 +1,17 @@
 //! `serve` as an HTTP server: tokens, TLS, bad requests, probes, metrics, logs and stopping.
 
-use anyhow::Result;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
 use reqwest::Method;
+use rustix::fs::OFlags;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use test_bed::{Reply, Server, Webhook, eventually};
+use test_bed::{Process, Product, Reply, Server, Webhook, binary, eventually, free_address};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
@@ -272,4 +279,41 @@ async fn json_logs_are_one_object_a_line_and_name_the_node() -> Result<()> {
     assert_mentions(&output.stderr, &[&member.name, "initialized"]);
     assert_eq!(output.stdout, "");
     Ok(())
+}
+
+/// Starts a command whose standard error is a full pipe. Keep the pipe, or writes fail at once.
+fn spawn_unread(product: &Product, args: &[&str]) -> Result<(Process, File)> {
+    let path = product.home.join("log");
+    ensure!(Command::new("mkfifo").arg(&path).status()?.success());
+    let nonblocking = OFlags::NONBLOCK.bits().cast_signed();
+    let mut pipe = File::options().read(true).write(true).custom_flags(nonblocking).open(&path)?;
+    while pipe.write(b"\n").is_ok() {}
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", r#"exec "$@" 2>"$0""#, &path]).arg(binary("talos-reconciler")?).args(args);
+    Ok((Process::spawn(shell.envs(&product.env))?, pipe))
+}
+
+async fn assert_stops_promptly(mut process: Process) -> Result<()> {
+    let asked = Instant::now();
+    process.signal(Signal::TERM)?;
+    process.wait().await?.exited(0)?;
+    assert!(asked.elapsed() < Duration::from_secs(10));
+    Ok(())
+}
+
+#[tokio::test]
+async fn serve_works_and_stops_while_nobody_reads_its_log() -> Result<()> {
+    let world = World::new().await?;
+    let address = free_address()?.to_string();
+    let args = ["serve", "--allow-unauthenticated", "--listen", &address];
+    let (mut process, _pipe) = spawn_unread(&world.product, &args)?;
+    process.ready(async |_| TcpStream::connect(&address).await.ok()).await?;
+    let member = world.join().await?;
+    let request = test_bed::loopback_client(None)?
+        .timeout(Duration::from_secs(30))
+        .build()?
+        .post(format!("http://{address}/audit"));
+    assert_eq!(Reply::to(request.json(&registrations(&[&member]))).await?.status, 200);
+    assert!(world.node(&member).await?.is_released());
+    assert_stops_promptly(process).await
 }

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use reconciler_core::{File, Reconciler};
 use reconciler_host::{
-    Access, Admission, Background, Lifetime, ReconcilerFlags, Tokens, monitoring_routes, routes,
+    Access, Admission, Background, Lifetime, NonBlockingLogs, ReconcilerFlags, Tokens,
+    monitoring_routes, routes,
 };
 use tokio::net::TcpListener;
 use tokio::time::Instant;
@@ -50,6 +51,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
+    let _logs = NonBlockingLogs::start()?;
     if args.token_file.is_none()
         && args.admission_token_file.is_none()
         && !args.allow_unauthenticated

@@ -1,5 +1,6 @@
 //! Standard error: logs, and messages that are printed at every log level.
 
+pub(crate) mod backlog;
 pub(crate) mod escape;
 
 use std::env;
@@ -78,7 +79,7 @@ impl<W: Write> Write for Lines<W> {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         let line =
             escape(&String::from_utf8_lossy(event.strip_suffix(b"\n").unwrap_or(event))) + "\n";
-        self.0.write_all(line.as_bytes())?;
+        backlog::write(&line, &mut self.0)?;
         Ok(event.len())
     }
 
