@@ -20,7 +20,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-          # .ci/compatibility reads the released commit.
+          # The upgrade tests read the last release's chart.
           fetch-depth: 0
       # The oldest Rust that Cargo.toml promises, so that a new lint does not fail an old commit.
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95

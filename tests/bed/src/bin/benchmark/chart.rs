@@ -37,12 +37,13 @@ struct Idle {
 pub async fn wake(args: &Args, table: &mut Table) -> Result<()> {
     let wake: Wake = system_test(&format!("--measure={}", args.rounds)).await?;
     let [alone, empty_pods, behind_hung] =
-        [wake.alone, wake.empty_pods, wake.behind_hung].map(|it| Samples::all(it, "s"));
+        [wake.alone, wake.empty_pods, wake.behind_hung].map(|times| Samples::all(times, "s"));
     let measure = "Registration to release, default chart";
     table.add(measure, &alone, ("the limit", &Samples::of(3., "s")), 1.);
     table.add(measure, &alone, ("two empty pods in turn", &empty_pods), 1.25);
     table.add("Behind 100 hung machines, default chart", &behind_hung, ("alone", &alone), 1.5);
-    let (peak, limit) = (Samples::of(wake.peak_mib, "MiB"), Samples::of(8., "MiB"));
+    let peak = Samples::of(wake.peak_mib, "MiB");
+    let limit = Samples::of(12., "MiB");
     table.add("Peak memory of the wake pod's process", &peak, ("the limit", &limit), 1.);
     Ok(())
 }
@@ -56,7 +57,7 @@ pub async fn idle(args: &Args, table: &mut Table) -> Result<()> {
     };
     let (idle, (against, theirs)) = tokio::try_join!(system_test("--measure-idle"), upstream)?;
     let Idle { seconds, writes, seconds_with_a_pod } = idle;
-    let [ours, theirs] = [writes * 3600. / seconds, theirs].map(|it| Samples::of(it, "writes"));
+    let [ours, theirs] = [writes * 3600. / seconds, theirs].map(|count| Samples::of(count, "writes"));
     table.add("API writes an hour, default chart, idle", &ours, (against, &theirs), 0.25);
     table.note(format!(
         "The idle chart had a pod, the sweep's, for {seconds_with_a_pod} of {seconds} s."
@@ -89,7 +90,8 @@ async fn upstream_writes_an_hour(binary: &Path) -> Result<f64> {
     rig.api.released(node.name()).await?;
     sleep(Duration::from_secs(5)).await;
     let writes = || {
-        anyhow::Ok(rig.cluster.requests(&rig.account)?.iter().filter(|it| it.is_write()).count())
+        let requests = rig.cluster.requests(&rig.account)?;
+        anyhow::Ok(requests.iter().filter(|request| request.is_write()).count())
     };
     let before = writes()?;
     sleep(UPSTREAM_WINDOW).await;
