@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Talos answers with a Secret of the same name, and renews it.
 apiVersion: talos.dev/v1alpha1
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   roles: ["os:reader"]
 ---
@@ -31,7 +31,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
 data:
   ccm-config.yaml: |
     global:
@@ -54,7 +54,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler:kube-system
 rules:
   - apiGroups: [""]
@@ -80,7 +80,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler:kube-system
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -97,7 +97,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler:kube-system:events
   namespace: default
 rules:
@@ -111,7 +111,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler:kube-system:status
   namespace: kube-system
 rules:
@@ -126,7 +126,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler:kube-system:events
   namespace: default
 roleRef:
@@ -144,7 +144,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler:kube-system:status
   namespace: kube-system
 roleRef:
@@ -164,7 +164,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 1
   strategy:
@@ -206,7 +206,7 @@ spec:
         runAsUser: 65532
       containers:
         - name: talos-reconciler
-          image: "registry.example.com/talos-reconciler:0.1.1"
+          image: "registry.example.com/talos-reconciler:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -270,7 +270,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   backoffLimit: 6
   template:
@@ -305,7 +305,7 @@ spec:
         runAsUser: 65532
       containers:
         - name: talos-reconciler
-          image: "registry.example.com/talos-reconciler:0.1.1"
+          image: "registry.example.com/talos-reconciler:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -374,7 +374,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   schedule: "* * * * *"
   # A pod that cannot start must not block the next. While it waits, the next goes to another Node.
@@ -421,7 +421,7 @@ spec:
             runAsUser: 65532
           containers:
             - name: talos-reconciler
-              image: "registry.example.com/talos-reconciler:0.1.1"
+              image: "registry.example.com/talos-reconciler:0.2.0"
               imagePullPolicy: IfNotPresent
               terminationMessagePolicy: FallbackToLogsOnError
               securityContext:
@@ -501,7 +501,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
     talos-reconciler/status: ""
   annotations:
     talos-reconciler/config-map: "kube-system/talos-reconciler"

@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Talos answers with a Secret of the same name, and renews it.
 apiVersion: talos.dev/v1alpha1
@@ -19,7 +19,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   roles: ["os:reader"]
 ---
@@ -31,7 +31,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -41,7 +41,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
 data:
   ccm-config.yaml: |
     global:
@@ -64,7 +64,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler:kube-system
 rules:
   - apiGroups: [""]
@@ -90,7 +90,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler:kube-system
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -107,7 +107,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler-on-demand
   namespace: kube-system
 rules:
@@ -122,7 +122,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler:kube-system:events
   namespace: default
 rules:
@@ -136,7 +136,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler:kube-system:status
   namespace: kube-system
 rules:
@@ -151,7 +151,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler-wake
   namespace: kube-system
 rules:
@@ -166,7 +166,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler-on-demand
   namespace: kube-system
 roleRef:
@@ -184,7 +184,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler:kube-system:events
   namespace: default
 roleRef:
@@ -202,7 +202,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler:kube-system:status
   namespace: kube-system
 roleRef:
@@ -220,7 +220,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: talos-reconciler
     app.kubernetes.io/name: talos-reconciler
-    app.kubernetes.io/version: 0.1.1
+    app.kubernetes.io/version: 0.2.0
   name: talos-reconciler-wake
   namespace: kube-system
 roleRef:
@@ -241,7 +241,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: wake
 spec:
   updateStrategy:
@@ -288,7 +288,7 @@ spec:
         runAsUser: 65532
       containers:
         - name: talos-reconciler
-          image: "registry.example.com/talos-reconciler:0.1.1"
+          image: "registry.example.com/talos-reconciler:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -324,7 +324,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: on-demand
 spec:
   # There is no `replicas`, so Helm, Flux and Argo CD leave it to the wake pods and to this one.
@@ -368,7 +368,7 @@ spec:
         runAsUser: 65532
       containers:
         - name: talos-reconciler
-          image: "registry.example.com/talos-reconciler:0.1.1"
+          image: "registry.example.com/talos-reconciler:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -446,7 +446,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
   # The Job deletes itself, and Argo CD and Flux must not take that for drift.
   annotations:
     argocd.argoproj.io/hook: Sync
@@ -488,7 +488,7 @@ spec:
         runAsUser: 65532
       containers:
         - name: talos-reconciler
-          image: "registry.example.com/talos-reconciler:0.1.1"
+          image: "registry.example.com/talos-reconciler:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -557,7 +557,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   schedule: "*/5 * * * *"
   # A pod that cannot start must not block the next. While it waits, the next goes to another Node.
@@ -604,7 +604,7 @@ spec:
             runAsUser: 65532
           containers:
             - name: talos-reconciler
-              image: "registry.example.com/talos-reconciler:0.1.1"
+              image: "registry.example.com/talos-reconciler:0.2.0"
               imagePullPolicy: IfNotPresent
               terminationMessagePolicy: FallbackToLogsOnError
               securityContext:
@@ -684,7 +684,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
     talos-reconciler/status: ""
   annotations:
     talos-reconciler/config-map: "kube-system/talos-reconciler"
@@ -698,7 +698,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -722,7 +722,7 @@ metadata:
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
-    app.kubernetes.io/version: "0.1.1"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: "talos-reconciler-wake.kube-system"
   validationActions: [Deny]
