@@ -23,7 +23,7 @@ pub enum DeletionReason {
 }
 
 impl DeletionReason {
-    const ALL: &[Self] = &[Self::Preempted, Self::Superseded, Self::Terminated];
+    pub const ALL: &[Self] = &[Self::Preempted, Self::Superseded, Self::Terminated];
 
     /// The name in flags and messages.
     pub fn name(self) -> &'static str {

@@ -29,7 +29,7 @@ pub mod text;
 
 pub use claim::Claim;
 pub use controllers::declaration::Declaration;
-pub use controllers::{Controller, Controllers};
+pub use controllers::{Controller, Controllers, UNIMPLEMENTED_CONTROLLERS};
 pub use csr::{Csr, CsrSpec, CsrStatus};
 pub use deletion::{DeletionReason, DeletionReasons, UnknownDeletionReason};
 pub use ec2::Ec2Instance;

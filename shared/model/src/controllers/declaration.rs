@@ -9,7 +9,7 @@ pub struct Declaration {
     /// The name that the docs use.
     pub name: &'static str,
     /// Upstream's other names for it.
-    pub(crate) aliases: &'static [&'static str],
+    pub aliases: &'static [&'static str],
     pub(crate) watches: Watches,
     pub(crate) rights: &'static [Rule],
     pub(crate) optional_rights: &'static [OptionalRight],

@@ -26,7 +26,7 @@ static DECLARATIONS: &[Declaration] = &[
 ];
 
 /// Names that upstream accepts and never implemented.
-const UNIMPLEMENTED: [&str; 4] =
+pub const UNIMPLEMENTED_CONTROLLERS: [&str; 4] =
     ["route", "node-route-controller", "service", "service-lb-controller"];
 
 /// The controllers that upstream has too. This enum cannot grow, so any other is known only by its
@@ -139,7 +139,7 @@ impl FromStr for Controllers {
             let name = if item == "*" { Controller::CloudNode.name() } else { name };
             match DECLARATIONS.iter().find(|it| it.name == name || it.aliases.contains(&name)) {
                 Some(found) => _ = if wanted { &mut on } else { &mut off }.insert(found.name),
-                None if UNIMPLEMENTED.contains(&name) => {
+                None if UNIMPLEMENTED_CONTROLLERS.contains(&name) => {
                     ignored.extend(wanted.then(|| name.into()))
                 }
                 None => {
