@@ -10,10 +10,13 @@ use test_bed::{
     Authority, Cluster, Node, Options, Output, Process, Product, Webhook, eventually, unique,
 };
 
+use crate::manual::Page;
+use crate::terraform::settings;
 use crate::world::{World, assert_mentions};
 
 const ALL: &str = "--controllers=*,node-csr-approval,node-ipam-controller,cloud-node-lifecycle";
 const HOOK: &str = "--url=https://function.example/ --token-file=token";
+const TOKEN: &str = "s3cret-0123456789";
 
 /// An installation with no credentials, and a token in the file `token`.
 fn offline(token: &str) -> Result<Product> {
@@ -80,24 +83,26 @@ async fn patched_cluster(webhook: &Webhook, product: &Product, args: &str) -> Re
 
 #[tokio::test]
 async fn an_apiserver_with_the_patch_triggers_an_initialisation() -> Result<()> {
-    for (extent, token) in [("narrow", r#"a: 'b" #c \d {e}"#), ("whole", "0123456789012e45")] {
+    for (extent, token) in
+        [("--audit-log=narrow", r#"a: 'b" #c \d {e} 0123"#), ("", "0123456789012e456")]
+    {
         let webhook = Webhook { token: token.into(), ..Webhook::new()? };
-        let operator = offline(&format!("# newest first\n{token}\nthe-former-token\n"))?;
-        let args = format!("--audit-log={extent} {ALL}");
+        let operator = offline(&format!("# newest first\n{token}\n{TOKEN}\n"))?;
+        let args = format!("{extent} --audit-step=both {ALL}");
         let cluster = patched_cluster(&webhook, &operator, &args).await?;
         let world = World::on(&cluster).await?;
         let _server = world.product.serve_webhook(&webhook, &[]).await?;
         let member = world.join().await?;
         let node = world.api.released(&member.name).await?;
         assert_eq!(node.provider_id(), Some(&*member.metal_id()));
-        assert_eq!(world.requests()?.is_empty(), extent == "narrow", "what the audit log keeps");
+        assert_eq!(world.requests()?.is_empty(), !extent.is_empty(), "what the audit log keeps");
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn the_patch_has_only_what_the_controllers_need() -> Result<()> {
-    let product = offline("s3cret-0123456789")?;
+    let product = offline(TOKEN)?;
     let settings = [
         "/cluster/externalCloudProvider/enabled",
         "/machine/kubelet/extraArgs/rotate-server-certificates",
@@ -120,7 +125,8 @@ async fn the_patch_has_only_what_the_controllers_need() -> Result<()> {
 
 #[tokio::test]
 async fn the_patch_for_1_14_has_the_same_settings_in_their_own_documents() -> Result<()> {
-    let (product, args) = (offline("s3cret-0123456789")?, format!("talos {ALL} {HOOK} -n ccm"));
+    let product = offline(TOKEN)?;
+    let args = format!("talos {ALL} {HOOK} -n ccm --audit-step=both --audit-log=narrow");
     let old = documents(&product, &args).await?.remove(0);
     let (machine, cluster) = (&old["machine"], &old["cluster"]);
     let document = |kind: &str, mut body: Value| {
@@ -146,15 +152,19 @@ async fn the_patch_for_1_14_has_the_same_settings_in_their_own_documents() -> Re
 
 #[tokio::test]
 async fn the_two_audit_steps_make_the_whole_patch_and_the_first_names_no_flag() -> Result<()> {
-    let product = offline("s3cret-0123456789")?;
+    let product = offline(TOKEN)?;
     for version in ["1.13", "1.14"] {
-        let args = format!("talos {ALL} {HOOK} --talos-version={version}");
-        let mut whole = documents(&product, &args).await?;
-        let files = whole[0]["machine"].as_object_mut().and_then(|it| it.remove("files"));
-        whole[0].as_object_mut().unwrap().retain(|_, section| *section != json!({}));
-        let step = async |step| documents(&product, &format!("{args} --audit-step={step}")).await;
-        assert_eq!(step("file").await?, [json!({"machine": {"files": files}})]);
-        assert_eq!(step("flags").await?, whole);
+        let args = format!("talos {ALL} {HOOK} --talos-version={version} --audit-log=narrow");
+        let step = async |step| {
+            settings(
+                &setup(&product, &format!("{args} --audit-step={step}")).await?.exited(0)?.stdout,
+            )
+        };
+        let mut steps = step("file").await?;
+        assert!(!steps.concat().contains("audit-webhook"));
+        steps.extend(step("flags").await?);
+        steps.sort();
+        assert_eq!(steps, step("both").await?);
     }
     for step in ["file", "flags"] {
         machine_config(&product, "controlplane", &format!("{HOOK} --audit-step={step}")).await?;
@@ -163,10 +173,54 @@ async fn the_two_audit_steps_make_the_whole_patch_and_the_first_names_no_flag() 
 }
 
 #[tokio::test]
+async fn no_patch_replaces_the_audit_policy_or_can_stop_an_apiserver_unless_asked_to() -> Result<()>
+{
+    let product = offline(TOKEN)?;
+    let has = async |args: &str, setting| {
+        let patch = documents(&product, &format!("talos {HOOK} {args}")).await?;
+        anyhow::Ok(json!(patch).to_string().contains(setting))
+    };
+    for version in ["--talos-version=1.13", "--talos-version=1.14"] {
+        for step in ["", "--audit-step=file", "--audit-step=flags", "--audit-step=both"] {
+            let args = format!("{version} {step}");
+            assert!(!has(&args, "audit.k8s.io").await?, "{args}");
+            let is_asked = step.ends_with("flags") || step.ends_with("both");
+            assert_eq!(has(&args, "audit-webhook-config-file").await?, is_asked, "{args}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_documented_trigger_commands_cover_certificate_requests() -> Result<()> {
+    let triggers = ["serve", "relay", "setup talos", "setup admission", "setup rbac"];
+    for page in ["docs/triggers.md", "docs/lambda.md", "docs/knative.md"] {
+        let scripts = Page::read(page)?.blocks.into_iter().filter(|block| block.language == "sh");
+        let text = Vec::from_iter(scripts.map(|block| block.text)).join("\n").replace("\\\n", "");
+        for line in text.lines() {
+            if triggers.iter().any(|name| line.starts_with(&format!("talos-reconciler {name} "))) {
+                assert_mentions(line, &["--controllers cloud-node,node-csr-approval"]);
+            }
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_notes_say_that_talos_shares_its_allowed_roles_between_namespaces() -> Result<()> {
+    let product = offline(TOKEN)?;
+    assert_mentions(setup(&product, "talos -n ccm").await?.stderr, &["os:admin", "ccm gains"]);
+    assert!(!setup(&product, "talos --no-pod-access").await?.stderr.contains("os:admin"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_notes_tell_of_the_reboot_the_audit_log_and_the_token() -> Result<()> {
-    let product = offline("s3cret-0123456789")?;
+    let product = offline(TOKEN)?;
     for (extent, cost) in [("narrow", "narrows"), ("whole", "million")] {
-        let output = setup(&product, &format!("talos {HOOK} --audit-log={extent}")).await?;
+        let output =
+            setup(&product, &format!("talos {HOOK} --audit-step=both --audit-log={extent}"))
+                .await?;
         assert_mentions(&output.stderr, &["reboot", cost, "token is in"]);
         assert_mentions(&output.stdout, &["reboot", cost]);
         assert!(!output.stderr.contains("s3cret"));
@@ -177,9 +231,10 @@ async fn the_notes_tell_of_the_reboot_the_audit_log_and_the_token() -> Result<()
 
 #[tokio::test]
 async fn what_cannot_work_is_refused_with_the_reason_and_no_secret() -> Result<()> {
-    let product = offline("s3cret-0123456789/+=")?;
+    let product = offline("s3cret/+=0123456789")?;
     product.home.write("empty", "# none\n")?;
     product.home.write("accented", "s3cret-0123456789\u{e9}")?;
+    product.home.write("short", "s3cret")?;
     for (args, reason) in [
         ("talos --token-file=token --url=http://a.example", "does not send the token"),
         ("talos --token-file=token --url=https://a.example/?key=s3cret", "query"),
@@ -195,6 +250,7 @@ async fn what_cannot_work_is_refused_with_the_reason_and_no_secret() -> Result<(
         ("talos --namespace=Kube_System", "lower-case"),
         ("admission --admission-token-file=token --url=http://a.example", "TLS"),
         ("admission --admission-token-file=token --url=https://a.example", "URL path"),
+        ("admission --admission-token-file=short --url=https://a.example", "16"),
     ] {
         let output = setup(&product, args).await?.exited(2)?;
         assert_mentions(&output.stderr, &[reason]);
@@ -205,7 +261,7 @@ async fn what_cannot_work_is_refused_with_the_reason_and_no_secret() -> Result<(
 
 #[tokio::test]
 async fn a_key_in_the_ca_file_is_not_printed() -> Result<()> {
-    let (product, pair) = (offline("s3cret-0123456789")?, Authority::new()?.server()?);
+    let (product, pair) = (offline(TOKEN)?, Authority::new()?.server()?);
     product.home.write("both.pem", pair.key + &pair.certificate)?;
     let args = "admission --url=https://a.example --admission-token-file=token --ca-file=both.pem";
     let client = &documents(&product, args).await?[0]["webhooks"][0]["clientConfig"];
@@ -216,16 +272,17 @@ async fn a_key_in_the_ca_file_is_not_printed() -> Result<()> {
 #[tokio::test]
 async fn the_apiserver_accepts_the_admission_webhook_and_it_cannot_block_a_node() -> Result<()> {
     let world = World::new().await?;
-    world.product.home.write("token", "s3cret-0123456789")?;
+    world.product.home.write("token", TOKEN)?;
     let args = format!("admission --url=https://127.0.0.1:1/ --admission-token-file=token {ALL}");
     let accepted = apply(&world, &args, "--dry-run=server -o json").await?.json()?;
     let webhooks = accepted["webhooks"].as_array().context("no webhooks")?;
-    let resources = Vec::from_iter(webhooks.iter().map(|it| &it["rules"][0]["resources"][0]));
+    let resources =
+        Vec::from_iter(webhooks.iter().map(|webhook| &webhook["rules"][0]["resources"][0]));
     assert_eq!(resources, ["nodes", "certificatesigningrequests"]);
     for webhook in webhooks {
         assert_eq!(
             webhook["clientConfig"]["url"],
-            "https://127.0.0.1:1/admission/s3cret-0123456789"
+            format!("https://127.0.0.1:1/admission/{TOKEN}")
         );
         assert!(webhook["failurePolicy"] == "Ignore" && webhook["timeoutSeconds"] == 2);
     }
@@ -236,7 +293,7 @@ async fn the_apiserver_accepts_the_admission_webhook_and_it_cannot_block_a_node(
 async fn the_admission_webhook_triggers_an_initialisation() -> Result<()> {
     let (cluster, webhook) = (Cluster::start(Options::default()).await?, Webhook::new()?);
     let world = World::on(&cluster).await?;
-    world.product.home.write("token", "a.B_c~1-23456789")?;
+    world.product.home.write("token", "a.B_c~1-2-0123456789")?;
     world.product.home.write("ca.crt", webhook.authority.certificate())?;
     let flag = "--admission-token-file=token";
     let _server = world.product.serve_webhook(&webhook, &[flag]).await?;
@@ -257,7 +314,7 @@ async fn rights(product: &Product, namespace: &str) -> Result<Vec<String>> {
     let rows = tool(product, &KUBECTL, &list).await?.exited(0)?.stdout;
     let rows = rows.lines().filter(|row| !row.starts_with(' ') && !row.starts_with("selfsubject"));
     let words =
-        |row: &str| Vec::from_iter(row.split_whitespace().filter(|it| *it != "[]")).join(" ");
+        |row: &str| Vec::from_iter(row.split_whitespace().filter(|word| *word != "[]")).join(" ");
     let mut rights: Vec<_> = rows.map(words).collect();
     rights.sort();
     Ok(rights)

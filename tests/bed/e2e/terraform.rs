@@ -14,6 +14,17 @@ const URL: &str = "https://example.lambda-url.eu-west-1.on.aws";
 const TOKEN: &str = "0123456789abcdef";
 const EVERY_CONTROLLER: &str = "cloud-node,node-csr-approval,node-ipam-controller";
 
+/// The values of `--audit-log` and `--audit-step`.
+#[derive(Clone, Copy)]
+struct Audit {
+    log: &'static str,
+    step: &'static str,
+}
+
+const FIRST_STEP: Audit = Audit { log: "whole", step: "file" };
+const WHOLE: Audit = Audit { log: "whole", step: "both" };
+const NARROW: Audit = Audit { log: "narrow", step: "both" };
+
 #[derive(serde::Deserialize)]
 struct Patches {
     control_plane: Vec<String>,
@@ -29,7 +40,7 @@ async fn run(program: &Program, files: &Scratch, args: &[&str]) -> Result<Output
     Process::spawn(&command)?.wait().await?.exited(0)
 }
 
-async fn patches(version: &str, controllers: &str, audit: bool) -> Result<Patches> {
+async fn patches(version: &str, controllers: &str, audit: Option<Audit>) -> Result<Patches> {
     let files = Scratch::new()?;
     for name in ["main.tf", "outputs.tf", "variables.tf"] {
         let text = fs::read(format!("{MODULE}/modules/patches/{name}"))?;
@@ -45,7 +56,9 @@ async fn patches(version: &str, controllers: &str, audit: bool) -> Result<Patche
             "source": "./patches",
             "talos_version": version,
             "controllers": Vec::from_iter(controllers.split(',')),
-            "audit": audit.then(|| json!({"url": format!("{URL}/audit"), "token": TOKEN})),
+            "audit": audit.map(|_| json!({"url": format!("{URL}/audit"), "token": TOKEN})),
+            "audit_log": audit.map(|audit| audit.log),
+            "audit_file_only": audit.is_some_and(|audit| audit.step == "file"),
             "source_cidrs": ["10.200.0.0/26", "2001:db8:200::/64"],
         }},
         "output": {"all": {"value": all, "sensitive": true}},
@@ -70,7 +83,7 @@ async fn validated(machine_type: &str, patches: &[String]) -> Result<String> {
 #[tokio::test]
 async fn talosctl_accepts_the_patches_of_the_module_and_of_its_example() -> Result<()> {
     let Patches { control_plane, worker, firewall, example } =
-        patches("1.12", EVERY_CONTROLLER, true).await?;
+        patches("1.12", EVERY_CONTROLLER, Some(NARROW)).await?;
     let config =
         validated("controlplane", &[vec![example], firewall, control_plane].concat()).await?;
     for part in [TOKEN, "ingress: block", "talos-reconciler-talos", "Layer2VIPConfig"] {
@@ -81,14 +94,14 @@ async fn talosctl_accepts_the_patches_of_the_module_and_of_its_example() -> Resu
 }
 
 /// Every setting in `patches` as `KIND/PATH=VALUE`, however they are spread over documents.
-fn settings(patches: &str) -> Result<Vec<String>> {
+pub fn settings(patches: &str) -> Result<Vec<String>> {
     fn flatten(path: &str, value: &Value, lines: &mut Vec<String>) -> Result<()> {
         match value {
-            Value::Object(map) => {
-                map.iter().try_for_each(|(key, it)| flatten(&format!("{path}/{key}"), it, lines))?
-            }
+            Value::Object(map) => map
+                .iter()
+                .try_for_each(|(key, item)| flatten(&format!("{path}/{key}"), item, lines))?,
             Value::Array(list) => (list.iter().enumerate())
-                .try_for_each(|(index, it)| flatten(&format!("{path}/{index}"), it, lines))?,
+                .try_for_each(|(index, item)| flatten(&format!("{path}/{index}"), item, lines))?,
             Value::String(file) if path.ends_with("/content") => {
                 flatten(path, &serde_saphyr::from_str(file)?, lines)?
             }
@@ -110,17 +123,22 @@ async fn the_modules_patches_are_those_of_setup() -> Result<()> {
     let product = Product::new("", "")?;
     let token = product.home.write("token", TOKEN)?;
     for (version, controllers, audit) in [
-        ("1.9", "cloud-node", true),
-        ("1.13", "node-csr-approval", true),
-        ("1.13", EVERY_CONTROLLER, false),
-        ("v1.14.0", EVERY_CONTROLLER, true),
+        ("1.9", "cloud-node", Some(WHOLE)),
+        ("1.13", "node-csr-approval", Some(NARROW)),
+        ("1.13", EVERY_CONTROLLER, None),
+        ("1.13", EVERY_CONTROLLER, Some(FIRST_STEP)),
+        ("v1.14.0", EVERY_CONTROLLER, Some(NARROW)),
+        ("v1.14.0", EVERY_CONTROLLER, Some(WHOLE)),
     ] {
         let Patches { control_plane, worker, .. } = patches(version, controllers, audit).await?;
         for (machine_type, patches) in [("controlplane", control_plane), ("worker", worker)] {
             let mut args =
                 vec!["setup", "talos", "--no-pod-access", "--machine-type", machine_type];
             args.extend(["--talos-version", version, "--controllers", controllers]);
-            args.extend(audit.then_some(["--url", URL, "--token-file", &token]).iter().flatten());
+            if let Some(Audit { log, step }) = audit {
+                args.extend(["--url", URL, "--token-file", &token]);
+                args.extend(["--audit-log", log, "--audit-step", step]);
+            }
             let printed = product.run(&args).await?.exited(0)?.stdout;
             assert_eq!(settings(&patches.join("---\n"))?, settings(&printed)?, "{args:?}");
         }

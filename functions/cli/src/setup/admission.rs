@@ -32,11 +32,11 @@ pub struct Args {
 pub fn configuration(args: &Args) -> anyhow::Result<Printout> {
     let plain_http = "the API server calls admission webhooks only over TLS";
     let hook =
-        Webhook::read(&args.url, &args.admission_token_file, args.ca_file.as_ref(), plain_http)?;
+        Webhook::read(&args.url, &args.admission_token_file, args.ca_file.as_deref(), plain_http)?;
     ensure!(
-        is_path_segment(&hook.token),
-        "the token in {} goes in a URL path, so it may hold only letters, digits and `-._~`; make \
-         one with `openssl rand -hex 32`",
+        hook.token.len() >= 16 && is_path_segment(&hook.token),
+        "the token in {} goes in a URL path, so it must be at least 16 letters, digits or `-._~`; \
+         make one with `openssl rand -hex 32`",
         args.admission_token_file.display()
     );
     let mut client = json!({"url": hook.url.route(&format!("/admission/{}", hook.token)).as_str()});
@@ -47,7 +47,7 @@ pub fn configuration(args: &Args) -> anyhow::Result<Printout> {
     // joining.
     let webhook = |group: &str, resource: &str| {
         json!({
-            "name": format!("{resource}.talos-reconciler.invalid"),
+            "name": format!("{resource}.talos-reconciler.internal"),
             "admissionReviewVersions": ["v1"],
             "clientConfig": client,
             "failurePolicy": "Ignore",
@@ -87,6 +87,5 @@ pub fn configuration(args: &Args) -> anyhow::Result<Printout> {
 
 /// Whether `token` passes through every client and proxy unchanged.
 fn is_path_segment(token: &str) -> bool {
-    let is_unreserved = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
-    token.bytes().all(is_unreserved) && !matches!(token, "." | "..")
+    token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte))
 }

@@ -1,8 +1,10 @@
 //! The flags that the subcommands share, and validation of the files that they read.
 
+use std::error::Error;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
-use anyhow::{Context, Error, ensure};
+use anyhow::ensure;
 use reconciler_host::args::label;
 use reconciler_host::tokens_in;
 use reconciler_model::text;
@@ -10,7 +12,7 @@ use reconciler_model::text;
 use crate::function_url::FunctionUrl;
 
 /// The service account of a function outside the cluster.
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone, Debug)]
 pub struct Account {
     /// The name of the service account, its roles and its Secret
     // Not the chart's name, so that both can be installed.
@@ -20,6 +22,31 @@ pub struct Account {
     /// The service account's namespace
     #[arg(long, short, default_value = "kube-system", value_parser = label)]
     pub namespace: String,
+}
+
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {}", path.display())]
+struct FileError {
+    path: PathBuf,
+    source: ContentError,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ContentError {
+    #[error(transparent)]
+    Read(#[from] io::Error),
+    #[error(transparent)]
+    Parse(Box<dyn Error + Send + Sync>),
+    #[error("its token is not printable ASCII, so no HTTP header can carry it")]
+    UnprintableToken,
+    #[error("it holds no PEM certificate")]
+    NoCertificate,
 }
 
 /// How the API server calls the function.
@@ -35,7 +62,7 @@ impl Webhook {
     pub fn read(
         url: &str,
         token_file: &Path,
-        ca_file: Option<&PathBuf>,
+        ca_file: Option<&Path>,
         plain_http: &str,
     ) -> anyhow::Result<Self> {
         let url = FunctionUrl::parse(url)?;
@@ -45,23 +72,31 @@ impl Webhook {
     }
 }
 
-fn read(path: &Path, parse: fn(&[u8]) -> anyhow::Result<String>) -> anyhow::Result<String> {
-    let parsed = || parse(&std::fs::read(path)?);
-    parsed().with_context(|| format!("cannot use {}", path.display()))
+fn read(
+    path: &Path,
+    parse: fn(&[u8]) -> Result<String, ContentError>,
+) -> Result<String, FileError> {
+    let parsed = std::fs::read(path).map_err(ContentError::Read).and_then(|bytes| parse(&bytes));
+    parsed.map_err(|source| FileError { path: path.to_owned(), source })
 }
 
-fn first_token(bytes: &[u8]) -> anyhow::Result<String> {
-    let token = tokens_in(bytes).map_err(Error::msg)?.swap_remove(0);
-    let is_valid = token.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
-    ensure!(is_valid, "its token is not printable ASCII, so no HTTP header can carry it");
+/// The file is held to the server's own rules, so no token is printed that the server would refuse.
+fn first_token(bytes: &[u8]) -> Result<String, ContentError> {
+    let token = tokens_in(bytes).map_err(|error| ContentError::Parse(error.into()))?.swap_remove(0);
+    if !token.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
+        return Err(ContentError::UnprintableToken);
+    }
     Ok(token)
 }
 
 /// Keeps only the certificates, because the file may also hold a private key.
-fn certificates(bytes: &[u8]) -> anyhow::Result<String> {
-    let mut blocks = pem::parse_many(text::decode(bytes).map_err(Error::msg)?).unwrap_or_default();
+fn certificates(bytes: &[u8]) -> Result<String, ContentError> {
+    let text = text::decode(bytes).map_err(|error| ContentError::Parse(error.into()))?;
+    let mut blocks = pem::parse_many(text).unwrap_or_default();
     blocks.retain(|block| block.tag() == "CERTIFICATE");
-    ensure!(!blocks.is_empty(), "it holds no PEM certificate");
+    if blocks.is_empty() {
+        return Err(ContentError::NoCertificate);
+    }
     let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     Ok(blocks.iter().map(|block| pem::encode_config(block, unix)).collect())
 }

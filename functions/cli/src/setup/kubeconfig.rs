@@ -2,13 +2,13 @@
 //!
 //! Only the server's address is copied from the operator's own kubeconfig.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reconciler_cluster::{Cluster, TokenSecret};
 use reconciler_host::KubeconfigFlag;
-use reconciler_model::{Failure, Step};
+use reconciler_model::Failure;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use url::Url;
@@ -33,14 +33,53 @@ pub struct Args {
     kubeconfig: KubeconfigFlag,
 }
 
-/// The outer error is a usage error (exit status 2). The inner one comes from the cluster.
-pub async fn fetch(args: &Args) -> anyhow::Result<Result<Printout, Failure>> {
-    let cluster = args.kubeconfig.find().open_context(args.kubeconfig.context.clone()).await?;
-    let server = server(&args.server.clone().unwrap_or_else(|| cluster.url().to_string()))?;
-    Ok(wait_for_token(&cluster, &args.account).await.map(|(token, ca)| {
+#[derive(Debug, thiserror::Error)]
+#[error("give --server as an https URL with no user and no query, such as https://192.0.2.10:6443")]
+struct InvalidServer;
+
+/// Why the account's token could not be had. Each message ends with its remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error("{}; {}", .0.cause, .0.remedy)]
+    Unavailable(Failure),
+    #[error("{}; use an administrator's kubeconfig: it must be able to read that Secret", .0.cause)]
+    Refused(Failure),
+    #[error("the Secret {0} has no token yet; check that kube-controller-manager is running")]
+    Empty(Account),
+    #[error(
+        "the Secret {0} is not a service account's token; give `setup rbac` and this command \
+         another --name"
+    )]
+    OtherType(Account),
+    #[error(
+        "the Secret {0} does not exist; run `talos-reconciler setup rbac -n {namespace} --name \
+         {name} | kubectl apply -f -`",
+        namespace = .0.namespace,
+        name = .0.name
+    )]
+    Missing(Account),
+}
+
+/// Valid arguments, and the cluster to ask.
+pub struct Request {
+    args: Args,
+    cluster: Arc<Cluster>,
+    server: String,
+}
+
+impl Request {
+    pub async fn open(args: Args) -> anyhow::Result<Self> {
+        let cluster = args.kubeconfig.find().open_context(args.kubeconfig.context.clone()).await?;
+        let server = server(&args.server.clone().unwrap_or_else(|| cluster.url().to_string()))?;
+        Ok(Self { args, cluster, server })
+    }
+
+    pub async fn fetch(&self) -> Result<Printout, TokenError> {
+        let Self { args, cluster, server } = self;
         let Account { name, namespace } = &args.account;
+        let (token, ca) = wait_for_token(cluster, &args.account).await?;
         let mut printout = Printout::default();
-        add(&mut printout, &server, Some(&ca), &token);
+        add(&mut printout, server, Some(&ca), &token);
         if args.server.is_none() {
             printout.note(format!(
                 "The server is {server}, as in your own kubeconfig. If the function reaches the API \
@@ -51,8 +90,8 @@ pub async fn fetch(args: &Args) -> anyhow::Result<Result<Printout, Failure>> {
             "This holds a token that does not expire. To revoke it: `kubectl delete secret -n \
              {namespace} {name}`."
         ));
-        printout
-    }))
+        Ok(printout)
+    }
 }
 
 /// Adds a kubeconfig that needs no other file.
@@ -71,49 +110,31 @@ pub fn add(printout: &mut Printout, server: &str, ca: Option<&str>, token: &str)
     printout.add("v1", "Config", config);
 }
 
-fn server(text: &str) -> anyhow::Result<String> {
+fn server(text: &str) -> Result<String, InvalidServer> {
     let is_valid = |url: &Url| {
         let has_more = url.authority().contains('@') || url.query().or(url.fragment()).is_some();
         url.scheme() == "https" && !has_more
     };
-    let url = Url::parse(text).ok().filter(is_valid).context(
-        "give --server as an https URL with no user and no query, such as https://192.0.2.10:6443",
-    )?;
+    let url = Url::parse(text).ok().filter(is_valid).ok_or(InvalidServer)?;
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
 /// Waits for the account's Secret to be filled in, and returns its token and the cluster's CA.
-async fn wait_for_token(cluster: &Cluster, account: &Account) -> Result<(String, String), Failure> {
-    let Account { name, namespace } = account;
+async fn wait_for_token(
+    cluster: &Cluster,
+    account: &Account,
+) -> Result<(String, String), TokenError> {
     let give_up = Instant::now() + TOKEN_TIMEOUT;
-    let (problem, remedy) = loop {
+    loop {
         let api = cluster.until(Instant::now() + TOKEN_TIMEOUT);
-        let secret = api.token_secret(namespace, name).await.map_err(|failure| {
-            let remedy = "use an administrator's kubeconfig: it must be able to read that Secret";
-            if failure.is_retryable() {
-                failure
-            } else {
-                Failure { remedy: remedy.into(), ..failure }
-            }
-        });
-        match secret? {
-            TokenSecret::Issued { token, ca } => return Ok((token, ca)),
-            TokenSecret::Empty if Instant::now() < give_up => sleep(TOKEN_TIMEOUT / 50).await,
-            TokenSecret::Empty => {
-                break (
-                    "has no token yet",
-                    "check that kube-controller-manager is running".to_owned(),
-                );
-            }
-            TokenSecret::OtherType => {
-                let remedy = "give `setup rbac` and this command another --name";
-                break ("is not a service account's token", remedy.to_owned());
-            }
-            TokenSecret::Missing => {
-                let setup = format!("talos-reconciler setup rbac -n {namespace} --name {name}");
-                break ("does not exist", format!("run `{setup} | kubectl apply -f -`"));
-            }
+        match api.token_secret(&account.namespace, &account.name).await {
+            Ok(TokenSecret::Issued { token, ca }) => return Ok((token, ca)),
+            Ok(TokenSecret::Empty) if Instant::now() < give_up => sleep(TOKEN_TIMEOUT / 50).await,
+            Ok(TokenSecret::Empty) => return Err(TokenError::Empty(account.clone())),
+            Ok(TokenSecret::OtherType) => return Err(TokenError::OtherType(account.clone())),
+            Ok(TokenSecret::Missing) => return Err(TokenError::Missing(account.clone())),
+            Err(failure) if failure.is_retryable() => return Err(TokenError::Unavailable(failure)),
+            Err(failure) => return Err(TokenError::Refused(failure)),
         }
-    };
-    Err(Failure::lasting(Step::Load, format!("the Secret {namespace}/{name} {problem}"), remedy))
+    }
 }

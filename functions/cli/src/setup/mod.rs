@@ -3,6 +3,7 @@
 //! Each subcommand makes a [`Printout`] from plain values. Reading files is left to [`inputs`].
 
 mod admission;
+mod data;
 mod inputs;
 mod kubeconfig;
 mod printout;
@@ -12,7 +13,7 @@ mod talos;
 use clap::Subcommand;
 
 use self::printout::Printout;
-use crate::output::print_verbatim;
+use crate::output::{print_json, print_verbatim};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -26,6 +27,9 @@ pub enum Command {
     Rbac(rbac::Args),
     /// Print a kubeconfig for the service account that `setup rbac` created
     Kubeconfig(kubeconfig::Args),
+    /// Print what the Helm chart and the Terraform module must know about this program
+    #[command(hide = true)]
+    Data,
 }
 
 pub async fn run(command: Command) -> anyhow::Result<bool> {
@@ -33,13 +37,18 @@ pub async fn run(command: Command) -> anyhow::Result<bool> {
         Command::Talos(args) => talos::patch(&args)?,
         Command::Admission(args) => admission::configuration(&args)?,
         Command::Rbac(args) => rbac::objects(&args),
-        Command::Kubeconfig(args) => match kubeconfig::fetch(&args).await? {
-            Ok(printout) => printout,
-            Err(failure) => {
-                reconciler_host::print_error(&format!("{}; {}", failure.cause, failure.remedy));
-                return Ok(false);
+        Command::Kubeconfig(args) => {
+            let request = kubeconfig::Request::open(args).await?;
+            match request.fetch().await {
+                Ok(printout) => printout,
+                // The cluster's answer is no usage error, so the exit status is 1.
+                Err(error) => {
+                    reconciler_host::print_error(&error.to_string());
+                    return Ok(false);
+                }
             }
-        },
+        }
+        Command::Data => return print_json(&data::json()).map(|()| true),
     };
     print_verbatim(&printout.yaml()?)?;
     for note in printout.notes() {

@@ -50,7 +50,8 @@ impl Printout {
 }
 
 fn comment(note: &str) -> String {
-    let (mut comment, mut line) = (String::new(), String::from("# -"));
+    let mut comment = String::new();
+    let mut line = String::from("# -");
     for word in note.split_whitespace() {
         if line.len() + word.len() >= 100 {
             comment += &(std::mem::replace(&mut line, "#  ".into()) + "\n");

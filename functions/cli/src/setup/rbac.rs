@@ -6,7 +6,7 @@ use clap::builder::NonEmptyStringValueParser;
 use reconciler_host::args::object_name;
 use reconciler_host::{ClaimsFlag, ControllersFlag};
 use reconciler_model::keys::STATUS_NAMESPACE;
-use reconciler_model::rights::{self, Place};
+use reconciler_model::rights::{self, Place, Resource};
 use serde_json::{Value, json};
 
 use super::Printout;
@@ -57,21 +57,15 @@ pub fn objects(args: &Args) -> Printout {
     }
 
     let claims = &args.claims.claim_namespace;
-    for ((place, home), rules) in rules(args) {
-        let metadata = match (place, home) {
-            (Place::Cluster, None) => json!({"name": name}),
-            (Place::Cluster, _) => {
-                json!({"name": format!("{name}-node-leases"), "namespace": home})
-            }
-            (Place::Events, _) => json!({"name": format!("{name}-events"), "namespace": home}),
-            (Place::Claims, _) => {
-                // `kubectl delete -f` deletes everything that is printed, so never print a shared
-                // namespace.
-                if claims != "default" && claims != namespace && !claims.starts_with("kube-") {
-                    printout.add("v1", "Namespace", json!({"metadata": {"name": claims}}));
-                }
-                json!({"name": format!("{name}-claims"), "namespace": home})
-            }
+    // `kubectl delete -f` deletes everything that is printed, so never print a shared namespace.
+    let owns_claims = claims != "default" && claims != namespace && !claims.starts_with("kube-");
+    for (Role { suffix, namespace }, rules) in roles(args) {
+        if owns_claims && namespace == Some(claims) {
+            printout.add("v1", "Namespace", json!({"metadata": {"name": claims}}));
+        }
+        let metadata = match suffix {
+            None => json!({"name": name}),
+            Some(suffix) => json!({"name": format!("{name}-{suffix}"), "namespace": namespace}),
         };
         grant(&mut printout, &subjects, &metadata, &rules);
     }
@@ -118,23 +112,44 @@ fn grant(printout: &mut Printout, subjects: &[Value], metadata: &Value, rules: &
 
 /// `list` lets a command that uses these credentials find the installation.
 fn status_rules(lease: &str) -> [Value; 2] {
-    let (groups, resources) = (["coordination.k8s.io"], ["leases"]);
+    let groups = ["coordination.k8s.io"];
+    let resources = ["leases"];
     [
         json!({"apiGroups": groups, "resources": resources, "verbs": ["list"]}),
         json!({"apiGroups": groups, "resources": resources, "resourceNames": [lease], "verbs": ["create", "patch"]}),
     ]
 }
 
-/// The rules of each role, by its place and namespace.
-fn rules(args: &Args) -> BTreeMap<(Place, Option<&str>), Vec<Value>> {
+/// A Role, or with neither field the ClusterRole.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Role<'a> {
+    suffix: Option<&'static str>,
+    namespace: Option<&'a str>,
+}
+
+/// The end of the name of the Role that grants `resource`. `None` is the ClusterRole.
+pub fn role_suffix(resource: &Resource) -> Option<&'static str> {
+    match resource.place {
+        Place::Cluster => resource.namespace("").map(|_| "node-leases"),
+        Place::Events => Some("events"),
+        Place::Claims => Some("claims"),
+    }
+}
+
+fn roles(args: &Args) -> BTreeMap<Role<'_>, Vec<Value>> {
     let needed = if args.relay { rights::to_watch_and_reconcile } else { rights::to_reconcile };
-    let mut rules = BTreeMap::<_, Vec<_>>::new();
-    for (it, verbs) in needed(&args.controllers.get()) {
-        let mut rule = json!({"apiGroups": [it.group], "resources": [it.resource], "verbs": verbs});
-        if let Some(name) = it.name {
+    let mut roles = BTreeMap::<_, Vec<_>>::new();
+    for (resource, verbs) in needed(&args.controllers.get()) {
+        let mut rule = json!({
+            "apiGroups": [resource.group],
+            "resources": [resource.resource],
+            "verbs": verbs,
+        });
+        if let Some(name) = resource.name {
             rule["resourceNames"] = json!([name]);
         }
-        rules.entry((it.place, it.namespace(&args.claims.claim_namespace))).or_default().push(rule);
+        let namespace = resource.namespace(&args.claims.claim_namespace);
+        roles.entry(Role { suffix: role_suffix(&resource), namespace }).or_default().push(rule);
     }
-    rules
+    roles
 }

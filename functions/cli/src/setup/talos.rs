@@ -15,15 +15,19 @@ use super::{Printout, kubeconfig};
 /// enter it. From 1.14 no other directory can be mounted there.
 const WEBHOOK_KUBECONFIG: &str = "/var/log/audit/kube/talos-reconciler.kubeconfig";
 
-const ONE_STEP: &str = "This NEEDS A REBOOT: Talos writes the webhook's kubeconfig only at boot, and \
-    the API server does not start without it. On a running cluster, patch with `--mode staged` and \
-    reboot one control plane at a time. Omni cannot stage a patch, and on Talos 1.14 this one would \
-    STOP EVERY API SERVER: use `--audit-step` there. The patch replaces any other audit webhook.";
-const FIRST_STEP: &str = "This is step 1 of 2. Apply it, reboot one control plane at a time, and go \
-    on to `--audit-step=flags` only when all of them have rebooted. Keep both patches applied.";
-const SECOND_STEP: &str = "This is step 2 of 2. Apply it ONLY AFTER every control plane has rebooted \
-    with the patch of `--audit-step=file`: an API server does not start without that file. The \
-    patch replaces any other audit webhook.";
+const CONTROL_PLANES: &str = "This is for control planes, so in Omni limit it to their machine set. \
+    Patch one at a time: its API server restarts. Workers need `--machine-type worker`.";
+const FILE_STEP: &str = "This is step 1 of 2, and the audit webhook is NOT ON YET. Talos writes the \
+    webhook's kubeconfig only at boot, so patch and reboot one control plane at a time. When all \
+    have rebooted, add the patch of `--audit-step=flags`. For a cluster that does not exist yet, \
+    `--audit-step=both` prints the two as one.";
+const FLAGS_STEP: &str = "This is step 2 of 2. Apply it ONLY AFTER every control plane has rebooted \
+    with the patch of `--audit-step=file`: an API server does not start without that file. Keep \
+    both patches. This one replaces any other audit webhook.";
+const BOTH_STEPS: &str = "This is for a NEW CLUSTER. On a running one it can STOP EVERY API SERVER, \
+    unless you patch with `--mode staged` and reboot one control plane at a time: Talos writes the \
+    webhook's kubeconfig only at boot, and the API server does not start without it. The patch \
+    replaces any other audit webhook.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,11 +46,11 @@ pub struct Args {
 
     /// Which requests the API server audits. The same policy applies to the webhook and to Talos's
     /// audit log
-    #[arg(long, value_name = "EXTENT", value_enum, default_value_t = AuditLog::Narrow)]
+    #[arg(long, value_name = "EXTENT", value_enum, default_value_t = AuditLog::Whole)]
     audit_log: AuditLog,
 
-    /// Split the audit webhook into two patches, to apply with a reboot in between. Use this where
-    /// a patch cannot be staged, as in Omni
+    /// Which of the audit webhook's two patches to print. The control planes must reboot between
+    /// them [default: file]
     #[arg(long, value_name = "STEP", value_enum, requires = "url")]
     audit_step: Option<AuditStep>,
 
@@ -84,10 +88,12 @@ enum AuditLog {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum AuditStep {
-    /// Step 1: only the webhook's kubeconfig, which Talos writes at the next boot
+    /// Step 1: the usual patch, and the webhook's kubeconfig, which Talos writes at the next boot
     File,
-    /// Step 2: everything else, including the API server flags that refer to that kubeconfig
+    /// Step 2: the API server's flags. An API server that lacks the kubeconfig does not start
     Flags,
+    /// Both steps in one patch, for a new cluster. It can stop every API server of a running one
+    Both,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -105,50 +111,59 @@ enum Layout {
     Split,
 }
 
-fn layout(version: &str) -> Result<Layout, &'static str> {
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("write a version such as 1.13 or v1.14.0")]
+struct InvalidVersion;
+
+fn layout(version: &str) -> Result<Layout, InvalidVersion> {
     let minor = version.trim_start_matches('v').strip_prefix("1.");
     match minor.and_then(|rest| rest.split('.').next()?.parse::<u16>().ok()) {
         Some(..14) => Ok(Layout::Single),
         Some(14..) => Ok(Layout::Split),
-        None => Err("write a version such as 1.13 or v1.14.0"),
+        None => Err(InvalidVersion),
     }
 }
 
 pub fn patch(args: &Args) -> anyhow::Result<Printout> {
     let plain_http = "over http the API server does not send the token";
-    let hook = args.url.as_ref().zip(args.token_file.as_ref());
-    let hook =
-        hook.map(|(url, token)| Webhook::read(url, token, args.ca_file.as_ref(), plain_http));
-    let (hook, controllers) = (hook.transpose()?, &args.controllers.get());
-
+    let hook = match (&args.url, &args.token_file) {
+        (Some(url), Some(token_file)) => {
+            Some(Webhook::read(url, token_file, args.ca_file.as_deref(), plain_http)?)
+        }
+        _ => None,
+    };
+    let controllers = &args.controllers.get();
     let mut patch =
         Patch { layout: args.talos_version, main: Value::Null, out: Printout::default() };
-    if let (Some(AuditStep::File), Some(hook)) = (args.audit_step, &hook) {
-        let is_for_control_plane = args.machine_type == MachineType::Controlplane;
-        anyhow::ensure!(is_for_control_plane, "--audit-step=file is only for control planes");
-        patch.audit_file(hook)?;
-        patch.out.note(FIRST_STEP);
+    if args.machine_type == MachineType::Worker {
+        patch.kubelet(controllers);
         return Ok(patch.finish());
     }
-    patch.kubelet(controllers);
-    if args.machine_type == MachineType::Controlplane {
-        patch.out.note("This is for control planes. Workers need `--machine-type worker`.");
+
+    patch.out.note(CONTROL_PLANES);
+    let step = args.audit_step.unwrap_or(AuditStep::File);
+    if step != AuditStep::Flags {
+        patch.kubelet(controllers);
         if !args.no_pod_access {
             patch.pod_access(&args.namespace);
         }
         if controllers.has(Controller::Ipam) {
             patch.disable_builtin_ipam();
         }
-        if let Some(hook) = hook {
+    }
+    if let Some(hook) = hook {
+        if step != AuditStep::Flags {
+            patch.audit_file(&hook)?;
+        }
+        if step != AuditStep::File {
             patch.audit_policy(args.audit_log, controllers);
             patch.audit_flags(args.audit_log, &hook);
-            if args.audit_step == Some(AuditStep::Flags) {
-                patch.out.note(SECOND_STEP);
-            } else {
-                patch.audit_file(&hook)?;
-                patch.out.note(ONE_STEP);
-            }
         }
+        patch.out.note(match step {
+            AuditStep::File => FILE_STEP,
+            AuditStep::Flags => FLAGS_STEP,
+            AuditStep::Both => BOTH_STEPS,
+        });
     }
     Ok(patch.finish())
 }
@@ -186,6 +201,11 @@ impl Patch {
             }
             Layout::Split => self.document("KubeTalosAPIAccessConfig", access),
         }
+        self.out.note(format!(
+            "Talos has one list of allowed roles for all allowed namespaces. If the machine config \
+             already allows another role, such as os:admin, then {namespace} gains that role, and \
+             the other namespaces gain os:reader."
+        ));
     }
 
     fn disable_builtin_ipam(&mut self) {
@@ -205,7 +225,7 @@ impl Patch {
                 "The audit log is kept whole, so the function is sent every request that is logged: \
                  about one call a second from each API server, 2.6 million a month, and it never \
                  scales to zero. A policy of your own must log the creation of Nodes and \
-                 certificate requests. `--audit-log narrow` sends only those.",
+                 certificate requests. `setup admission` sends only those, and leaves the log alone.",
             );
         }
         let mut resources = Vec::new();
@@ -238,8 +258,8 @@ impl Patch {
         }
         self.out.note(
             "This NARROWS THE AUDIT LOG: it replaces the audit policy, and the API server then logs \
-             only the kubelets' requests that the function needs. To keep the log, use \
-             `--audit-log whole`, or `setup admission` instead of the audit webhook.",
+             only the kubelets' requests that the function needs. To keep the log, leave \
+             `--audit-log narrow` out, or use `setup admission` instead of the audit webhook.",
         );
     }
 
