@@ -70,3 +70,23 @@ tests:
             exp_annotations:
               summary: A kubelet has waited 30 minutes for its serving certificate.
               description: See the Events of `kubectl describe csr pending`.
+
+  - name: taints that drift from minute 10 to minute 50, and another installation's for longer
+    interval: 1m
+    input_series:
+      - series: kube_lease_owner{lease="talos-reconciler", namespace="kube-system", lease_holder="talos-reconciler"}
+        values: 1+0x9 stale _x39 1+0x10
+      - series: kube_lease_owner{lease="talos-reconciler", namespace="kube-system", lease_holder="talos-reconciler/taint-drift"}
+        values: _x10 1+0x39 stale
+      - series: kube_lease_owner{lease="other", namespace="kube-system", lease_holder="talos-reconciler/taint-drift"}
+        values: 1+0x60
+    alert_rule_test:
+      - {eval_time: 39m, alertname: TalosReconcilerTaintDrift}
+      - eval_time: 41m
+        alertname: TalosReconcilerTaintDrift
+        exp_alerts:
+          - exp_labels: {lease: talos-reconciler, severity: warning}
+            exp_annotations:
+              summary: The taints of a Node have differed from the rules' for 30 minutes.
+              description: Run `talos-reconciler doctor`, which names the Nodes.
+      - {eval_time: 51m, alertname: TalosReconcilerTaintDrift}

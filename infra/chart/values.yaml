@@ -38,8 +38,8 @@ logVerbosityLevel: 2
 logFormat: text
 
 # -- Rules that set labels, annotations and taints on the Nodes that they match. The format is the
-# same as in the Talos cloud controller manager's chart. Quote values such as `007` or `1.10`, or
-# Helm reads them as numbers.
+# same as in the Talos cloud controller manager's chart. Quote numbers and booleans, such as
+# `"1.10"` and `"true"`. The chart refuses them otherwise, because Helm may have changed them.
 transformations: []
 config:
   global:
@@ -48,9 +48,6 @@ config:
     # -- Whether to prefer a Node's IPv6 addresses to its IPv4 addresses.
     preferIPv6: false
   reconciler:
-    # -- The version of the config file's format. Set it to 2 if a selector tests an optional fact,
-    # such as PCI devices.
-    version: 1
     # -- How to check that the machine at a Node's address really is that Node. `name` compares the
     # Talos nodename. `name-or-uuid` also accepts a matching system UUID. `none` skips the check.
     identity: name
@@ -72,7 +69,7 @@ config:
 # unchanged. Set it with `--set-file configFile=ccm-config.yaml`.
 configFile: ""
 configCheck:
-  # -- Whether to run a Helm hook that fails an upgrade if the new config has an error.
+  # -- Whether to run a Helm hook that fails an upgrade if the new image refuses the config.
   enabled: true
 
 statusLease:
@@ -91,18 +88,21 @@ prometheusRule:
   nodeUninitializedMinutes: 10
   # -- Alert when a kubelet's certificate request has been pending for this many minutes.
   certificatePendingMinutes: 30
+  # -- Alert when a Node's taints have differed from the rules' for this many minutes.
+  taintDriftMinutes: 30
 
 wake:
   # -- Whether a new Node scales the reconciler up from zero. It scales back to zero when it is
-  # idle. This has no effect without `cloud-node`, with a relay, or before Kubernetes 1.30.
+  # idle. This has no effect without `cloud-node`, with a relay or Knative's sources, or before
+  # Kubernetes 1.30.
   enabled: true
   # -- How many reconciler pods to start. They run on different control plane Nodes, so that one
   # unhealthy control plane does not hold up new Nodes.
   replicas: 2
   # -- How many seconds the reconciler pods keep running after their last work.
   idleSeconds: 30
-  # -- A label selector for the Nodes that may wake the reconciler. They must also match
-  # `config.reconciler.nodeSelector`.
+  # -- A label selector for the Nodes that may wake the reconciler, also through Knative. They must
+  # also match `config.reconciler.nodeSelector`.
   nodeSelector: ""
   # -- The names of Nodes that must not wake the reconciler, such as Nodes that do not run Talos.
   # `talos-reconciler doctor` suggests which to list.
@@ -119,7 +119,7 @@ sweep:
   # certificate request, and so catches what other triggers missed.
   enabled: true
   # -- The CronJob's schedule.
-  # @default -- every 5 minutes with the wake trigger, else every minute
+  # @default -- every 5 minutes with the wake trigger or Knative's sources, else every minute
   schedule: ""
   # -- The time limit for one sweep. It also applies to the bootstrap Job.
   timeoutSeconds: 120
@@ -168,18 +168,19 @@ knative:
   enabled: false
   # -- Whether the Service has a public route. If false, it is cluster-local, and Knative's event
   # sources call it without a token. If true, the API server's webhooks can reach it, callers need a
-  # token, and no event sources are created.
+  # token, no event sources are created, and the Service's name ends in `-public`.
   public: false
-  # -- The name of an existing Secret whose key `token` holds the bearer tokens. Required if
-  # `knative.public` is true.
+  # -- The name of an existing Secret whose key `token` holds the bearer tokens, each of at least
+  # 16 characters. Required if `knative.public` is true.
   tokenSecret: ""
   # -- The maximum number of pods for the Service.
   maxScale: 3
-  # -- The schedule of the PingSource, which starts a sweep. If it is empty, no PingSource is
-  # created.
-  pingSchedule: "*/10 * * * *"
-  # -- Whether the ApiServerSource drops update events, so that Node heartbeats do not wake the
-  # Service. It needs Knative Eventing's feature flag `new-apiserversource-filters`.
+  # -- The schedule of the PingSource, which starts a sweep. `auto` means every 10 minutes if
+  # `sweep.enabled` is false, and otherwise no PingSource. An empty string means no PingSource.
+  pingSchedule: auto
+  # -- Whether the ApiServerSource drops update events. Without `cloud-node`, nothing else keeps Node
+  # heartbeats from waking the Service. It needs Knative Eventing's feature flag
+  # `new-apiserversource-filters`.
   createdOnly: false
   # -- Extra fields for the Service's pod spec, such as `tolerations`. Each field needs its
   # `kubernetes.podspec-` feature flag in Knative Serving.
@@ -262,3 +263,7 @@ podLabels: {}
 nameOverride: ""
 # -- Overrides the prefix of every object's name.
 fullnameOverride: ""
+
+# -- Do not set this. It names the version whose defaults are in use, so that the chart can refuse
+# `--reuse-values` across versions.
+defaultsVersion: 0.2.0

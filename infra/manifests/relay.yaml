@@ -44,7 +44,6 @@ data:
         includeCIDRs: []
       identity: name
       nodeSelector: ""
-      version: 1
       waitForMetadata: true
     transformations: []
 ---
@@ -183,7 +182,7 @@ spec:
         app.kubernetes.io/instance: talos-reconciler
         app.kubernetes.io/name: talos-reconciler
       annotations:
-        checksum/config: 76b1770c6fbad3c42820f96bd5b251c9c6fae818f94816e1d03d81bcf4c907fc
+        checksum/config: 1cb64852de91e08e9f3bff6d6859cb4ddb5f53f63badb9e99666ad85b96fcb72
     spec:
       restartPolicy: Always
       priorityClassName: "system-cluster-critical"
@@ -265,7 +264,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: "talos-reconciler-bootstrap-20cf1a75"
+  name: "talos-reconciler-bootstrap-3fb972aa"
   namespace: "kube-system"
   labels:
     app.kubernetes.io/name: "talos-reconciler"
@@ -280,7 +279,7 @@ spec:
         app.kubernetes.io/instance: talos-reconciler
         app.kubernetes.io/name: talos-reconciler
       annotations:
-        checksum/config: 76b1770c6fbad3c42820f96bd5b251c9c6fae818f94816e1d03d81bcf4c907fc
+        checksum/config: 1cb64852de91e08e9f3bff6d6859cb4ddb5f53f63badb9e99666ad85b96fcb72
     spec:
       restartPolicy: OnFailure
       priorityClassName: "system-cluster-critical"
@@ -396,7 +395,7 @@ spec:
             app.kubernetes.io/instance: talos-reconciler
             app.kubernetes.io/name: talos-reconciler
           annotations:
-            checksum/config: 76b1770c6fbad3c42820f96bd5b251c9c6fae818f94816e1d03d81bcf4c907fc
+            checksum/config: 1cb64852de91e08e9f3bff6d6859cb4ddb5f53f63badb9e99666ad85b96fcb72
         spec:
           restartPolicy: Never
           priorityClassName: "system-cluster-critical"

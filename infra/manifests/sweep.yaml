@@ -54,7 +54,6 @@ data:
         includeCIDRs: []
       identity: name
       nodeSelector: ""
-      version: 1
       waitForMetadata: true
     transformations: []
 ---
@@ -260,13 +259,12 @@ spec:
         app.kubernetes.io/instance: talos-reconciler
         app.kubernetes.io/name: talos-reconciler
       annotations:
-        checksum/config: 76b1770c6fbad3c42820f96bd5b251c9c6fae818f94816e1d03d81bcf4c907fc
+        checksum/config: 1cb64852de91e08e9f3bff6d6859cb4ddb5f53f63badb9e99666ad85b96fcb72
     spec:
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              # Only we set the platform label: a kubelet can neither set nor remove it.
               - matchExpressions:
                   - key: node.cloudprovider.kubernetes.io/platform
                     operator: DoesNotExist
@@ -343,7 +341,7 @@ spec:
         app.kubernetes.io/instance: talos-reconciler
         app.kubernetes.io/name: talos-reconciler
       annotations:
-        checksum/config: 76b1770c6fbad3c42820f96bd5b251c9c6fae818f94816e1d03d81bcf4c907fc
+        checksum/config: 1cb64852de91e08e9f3bff6d6859cb4ddb5f53f63badb9e99666ad85b96fcb72
     spec:
       restartPolicy: Always
       priorityClassName: "system-cluster-critical"
@@ -441,7 +439,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: "talos-reconciler-bootstrap-20cf1a75"
+  name: "talos-reconciler-bootstrap-3fb972aa"
   namespace: "kube-system"
   labels:
     app.kubernetes.io/name: "talos-reconciler"
@@ -454,7 +452,7 @@ metadata:
 spec:
   backoffLimit: 6
   ttlSecondsAfterFinished: 60
-  # Its Node may never start it. A first Node that comes later than this wakes us itself.
+  # Its Node may never start it. A first Node that comes later than this is left to the triggers.
   activeDeadlineSeconds: 660
   template:
     metadata:
@@ -463,7 +461,7 @@ spec:
         app.kubernetes.io/instance: talos-reconciler
         app.kubernetes.io/name: talos-reconciler
       annotations:
-        checksum/config: 76b1770c6fbad3c42820f96bd5b251c9c6fae818f94816e1d03d81bcf4c907fc
+        checksum/config: 1cb64852de91e08e9f3bff6d6859cb4ddb5f53f63badb9e99666ad85b96fcb72
     spec:
       restartPolicy: OnFailure
       priorityClassName: "system-cluster-critical"
@@ -579,7 +577,7 @@ spec:
             app.kubernetes.io/instance: talos-reconciler
             app.kubernetes.io/name: talos-reconciler
           annotations:
-            checksum/config: 76b1770c6fbad3c42820f96bd5b251c9c6fae818f94816e1d03d81bcf4c907fc
+            checksum/config: 1cb64852de91e08e9f3bff6d6859cb4ddb5f53f63badb9e99666ad85b96fcb72
         spec:
           restartPolicy: Never
           priorityClassName: "system-cluster-critical"

@@ -23,7 +23,7 @@ A name that had to be changed ends in a digest of the original, so that two neve
 
 {{/* The name of the status Lease, which is in kube-system for every release. Empty when there is none. */}}
 {{- define "reconciler.statusLease" -}}
-{{- if dig "enabled" true (.Values.statusLease | default dict) }}
+{{- if .Values.statusLease.enabled }}
 {{- include "reconciler.name" . }}{{ if ne .Release.Namespace "kube-system" }}.{{ .Release.Namespace }}{{ end }}
 {{- end }}
 {{- end }}

@@ -48,10 +48,10 @@ args:
   {{- end }}
   - --log-format={{ $.Values.logFormat }}
   - --log-level={{ ge (int $.Values.logVerbosityLevel) 4 | ternary "debug" "info" }}
-  {{- with $extra.kept }}
+  {{- with $extra.shared }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
-  {{- range $extra.dropped }}
+  {{- range $extra.upstreamFlags }}
   # {{ . }} is left out: only upstream has that flag.
   {{- end }}
 {{- with $.Values.awsCredentialsSecret }}
@@ -163,7 +163,7 @@ spec:
           value: {{ $.Values.daemonSet.k8s.serviceHost | default "127.0.0.1" | quote }}
         - name: KUBERNETES_SERVICE_PORT
           value: {{ $.Values.daemonSet.k8s.servicePort | quote }}
-        {{- with int (include "reconciler.kubePrismPort" $) }}
+        {{- with int $.Values.kubePrism.port }}
         # If that API server is down, KubePrism leads to another.
         - name: TALOS_RECONCILER_KUBEPRISM_PORT
           value: {{ quote . }}
@@ -192,9 +192,10 @@ spec:
 {{/* The pod of a sweep. Takes (list $ COMPONENT RESTART_POLICY). */}}
 {{- define "reconciler.sweepPod" -}}
 {{- $timeout := printf "--timeout=%ds" (int (first .).Values.sweep.timeoutSeconds) }}
+{{- $extra := (include "reconciler.extraArgs" (first .) | fromJson).sweep }}
 {{- /* A table among JSON logs would be lines that no collector can parse. */}}
 {{- $quiet := eq (first .).Values.logFormat "json" | ternary (list "--quiet") list }}
-{{- include "reconciler.pod" (append . (concat (list "reconcile" "--all" $timeout) $quiet)) }}
+{{- include "reconciler.pod" (append . (concat (list "reconcile" "--all" $timeout) $quiet $extra)) }}
   # A sweep may be cut at any point. With a grace period, a pod on a dead machine never ends, and
   # neither does its Job, which holds up every later sweep.
   terminationGracePeriodSeconds: 0

@@ -41,3 +41,33 @@ which is written as after `kubectl -l`, or has `matchLabels` and `matchExpressio
 {{- end }}
 {{- toJson $requirements }}
 {{- end }}
+
+{{/*
+The requirements that a Node meets while it waits for us, as a JSON list. Only we set the platform
+label: a kubelet can neither set nor remove it.
+*/}}
+{{- define "reconciler.waitingNodes" -}}
+{{- $reconciler := (include "reconciler.config" . | fromYaml).reconciler | default dict }}
+{{- concat
+  (include "reconciler.requirements" (list "" "!node.cloudprovider.kubernetes.io/platform, kubernetes.io/os!=windows") | fromJsonArray)
+  (include "reconciler.requirements" (list "reconciler.nodeSelector" ($reconciler.nodeSelector | default "")) | fromJsonArray)
+  (include "reconciler.requirements" (list "wake.nodeSelector" (.Values.wake.nodeSelector | default "")) | fromJsonArray)
+  | toJson
+}}
+{{- end }}
+
+{{/* The same as a label selector, which can neither compare numbers nor test a Node's name. */}}
+{{- define "reconciler.waitingNodesSelector" -}}
+{{- $requirements := list }}
+{{- range include "reconciler.waitingNodes" . | fromJsonArray }}
+  {{- if not (has .operator (list "Gt" "Lt")) }}
+    {{- $requirements = append $requirements . }}
+  {{- end }}
+{{- end }}
+{{- range .Values.wake.excludeNodes }}
+  {{- if le (len .) 63 }}
+    {{- $requirements = append $requirements (dict "key" "kubernetes.io/hostname" "operator" "NotIn" "values" (list .)) }}
+  {{- end }}
+{{- end }}
+{{- dict "matchExpressions" $requirements | toYaml }}
+{{- end }}

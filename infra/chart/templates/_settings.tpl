@@ -1,20 +1,24 @@
+{{/* What the program says about itself, as JSON: its controllers, their rules, and its flags. */}}
+{{- define "reconciler.generated" -}}
+{{- .Files.Get "generated.json" }}
+{{- end }}
+
 {{/* The controllers that run, by the names that the docs use, as a JSON list. */}}
 {{- define "reconciler.controllers" -}}
-{{- $known := list "cloud-node" "node-csr-approval" "node-ipam-controller" "cloud-node-lifecycle" }}
-{{- $neverImplemented := list "route" "node-route-controller" "service" "service-lb-controller" }}
-{{- $aliases := dict
-  "*" "cloud-node"
-  "cloud-node-controller" "cloud-node"
-  "certificatesigningrequest-approving-controller" "node-csr-approval"
-  "nodeipam" "node-ipam-controller"
-  "cloud-node-lifecycle-controller" "cloud-node-lifecycle"
-  "node-lifecycle-controller" "cloud-node-lifecycle"
-}}
+{{- $generated := include "reconciler.generated" . | fromJson }}
+{{- $known := list }}
+{{- $aliases := dict "*" "cloud-node" }}
+{{- range $controller := $generated.controllers }}
+  {{- $known = append $known .name }}
+  {{- range .aliases }}
+    {{- $_ := set $aliases . $controller.name }}
+  {{- end }}
+{{- end }}
 {{- $on := list }}
 {{- $off := list }}
 {{- range .Values.enabledControllers | join "," | nospace | splitList "," | compact }}
   {{- $name := get $aliases (trimPrefix "-" .) | default (trimPrefix "-" .) }}
-  {{- if has $name $neverImplemented }}
+  {{- if has $name $generated.unimplementedControllers }}
   {{- else if not (has $name $known) }}
     {{- fail (printf "enabledControllers: there is no controller %q; use %s" . (join ", " $known)) }}
   {{- else if hasPrefix "-" . }}
@@ -32,15 +36,18 @@
 {{- uniq $on | toJson }}
 {{- end }}
 
-{{/* The value of --node-deletion-reasons. Empty for the default, which `helm upgrade --reuse-values` may lack. */}}
+{{/* The value of --node-deletion-reasons. Empty without the controller that deletes. */}}
 {{- define "reconciler.deletionReasons" -}}
-{{- $reasons := hasKey .Values "nodeDeletionReasons" | ternary .Values.nodeDeletionReasons (list "preempted") }}
-{{- $list := join "," $reasons | default "none" }}
-{{- if has "cloud-node-lifecycle" (include "reconciler.controllers" . | fromJsonArray) }}
-  {{- if ne $list "preempted" }}{{ $list }}{{ end }}
-{{- else if without $reasons "preempted" }}
-  {{- fail "nodeDeletionReasons needs cloud-node-lifecycle in enabledControllers" }}
+{{- $generated := include "reconciler.generated" . | fromJson }}
+{{- $deletes := has "cloud-node-lifecycle" (include "reconciler.controllers" . | fromJsonArray) }}
+{{- range .Values.nodeDeletionReasons }}
+  {{- if not (has . $generated.deletionReasons) }}
+    {{- fail (printf "nodeDeletionReasons: there is no reason %q; use %s" . (join ", " $generated.deletionReasons)) }}
+  {{- else if not (or $deletes (has . $generated.defaultDeletionReasons)) }}
+    {{- fail "nodeDeletionReasons needs cloud-node-lifecycle in enabledControllers" }}
+  {{- end }}
 {{- end }}
+{{- if $deletes }}{{ join "," .Values.nodeDeletionReasons | default "none" }}{{ end }}
 {{- end }}
 
 {{/* The kinds whose objects give those controllers work, as a JSON list. */}}
@@ -78,9 +85,18 @@
 {{- define "reconciler.wakes" -}}
 {{- $initialises := has "cloud-node" (include "reconciler.controllers" . | fromJsonArray) }}
 {{- $isPossible := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
-{{- $isWanted := dig "enabled" true (.Values.wake | default dict) }}
-{{- $obstacle := print (include "reconciler.relayKind" .) (include "reconciler.sweepOnlyFlag" .) (include "reconciler.onlyCallsAFunction" .) }}
-{{- if and $isWanted $initialises $isPossible (not $obstacle) }}true{{ end }}
+{{- $isReplaced := or (include "reconciler.relayKind" .) (include "reconciler.hasKnativeSources" .) (include "reconciler.onlyCallsAFunction" .) }}
+{{- if and .Values.wake.enabled $initialises $isPossible (not $isReplaced) (not (include "reconciler.wakeBlockingFlag" .)) }}true{{ end }}
+{{- end }}
+
+{{/* Whether Knative's sources call the Service. They send no token, so a public Service has none. */}}
+{{- define "reconciler.hasKnativeSources" -}}
+{{- if and .Values.knative.enabled (not .Values.knative.public) }}true{{ end }}
+{{- end }}
+
+{{/* Whether a new Node starts the reconciler, so that sweeps can be rare and leave no pod behind. */}}
+{{- define "reconciler.scalesFromZero" -}}
+{{- or (include "reconciler.wakes" .) (include "reconciler.hasKnativeSources" .) }}
 {{- end }}
 
 {{/*
@@ -92,69 +108,84 @@ right to the host network, so it gets no pod that needs them.
 {{- if and (not $hasPods) (or .Values.knative.enabled .Values.admission.enabled) }}true{{ end }}
 {{- end }}
 
-{{/* A flag in extraArgs that only `reconcile` has, and that the woken relay could not honour. */}}
-{{- define "reconciler.sweepOnlyFlag" -}}
-{{- $flags := (include "reconciler.extraArgs" . | fromJson).kept | join " " | print " " }}
-{{- regexFind " (--(all|dry-run|output|prune|selector|timeout)([= ]|$)|-[lo])" $flags | trimAll " =" }}
+{{/*
+A flag in extraArgs that changes what a sweep writes, and that a watching reconciler could not honour.
+The exceptions only change what a sweep prints, or how long it may take.
+*/}}
+{{- define "reconciler.wakeBlockingFlag" -}}
+{{- $flags := (include "reconciler.extraArgs" . | fromJson).sweepFlags }}
+{{- without $flags "--all" "--output" "-o" "--quiet" "-q" "--timeout" | first | default "" }}
 {{- end }}
 
 {{- define "reconciler.schedule" -}}
-{{- .Values.sweep.schedule | default (empty (include "reconciler.wakes" .) | ternary "* * * * *" "*/5 * * * *") }}
+{{- .Values.sweep.schedule | default (empty (include "reconciler.scalesFromZero" .) | ternary "* * * * *" "*/5 * * * *") }}
 {{- end }}
 
-{{/* KubePrism's port, or 0. */}}
-{{- define "reconciler.kubePrismPort" -}}
-{{- dig "port" 7445 (.Values.kubePrism | default dict) | int }}
+{{/* The PingSource's schedule. Empty when there is none. Each ping keeps a pod up for minutes. */}}
+{{- define "reconciler.pingSchedule" -}}
+{{- if not (include "reconciler.hasKnativeSources" .) }}
+{{- else if eq (toString .Values.knative.pingSchedule) "auto" }}
+  {{- ternary "" "*/10 * * * *" .Values.sweep.enabled }}
+{{- else }}
+  {{- .Values.knative.pingSchedule | default "" }}
+{{- end }}
 {{- end }}
 
-{{/* extraArgs as JSON: `kept` are the arguments to pass, `dropped` the flags that only upstream has. */}}
+{{/*
+extraArgs as JSON. `shared` are the arguments for every container that reconciles, and `sweep` those
+that only `reconcile` takes. `sweepFlags` and `upstreamFlags` are names alone.
+*/}}
 {{- define "reconciler.extraArgs" -}}
 {{- $upstreamOnly := list
-  "authentication-.*" "authorization-.*" "bind-address" "cert-dir" "client-ca-file" "cloud-provider"
-  "cluster-name" "concurrent-.*" "configure-cloud-routes" "contention-profiling"
-  "controller-start-interval" "disable-http2-serving" "enable-leader-migration"
-  "external-cloud-volume-plugin" "feature-gates" "http2-.*" "kube-api-.*" "leader-.*"
-  "log-flush-frequency" "log-text-.*" "logging-format" "master" "min-resync-period"
-  "node-monitor-period" "node-status-update-frequency" "permit-.*" "profiling" "requestheader-.*"
-  "route-reconciliation-period" "secure-port" "tls-.*" "use-service-account-credentials" "v[0-9]*"
-  "vmodule" "webhook.*"
+  "allow-untagged-cloud" "authentication-.*" "authorization-.*" "bind-address" "cert-dir"
+  "client-ca-file" "cloud-provider" "cluster-name" "concurrent-.*" "configure-cloud-routes"
+  "contention-profiling" "controller-start-interval" "disable-http2-serving"
+  "enable-leader-migration" "external-cloud-volume-plugin" "feature-gates" "http2-.*" "kube-api-.*"
+  "leader-.*" "log-flush-frequency" "log-json-.*" "log-text-.*" "logging-format" "master"
+  "min-resync-period" "node-monitor-period" "node-status-update-frequency" "node-sync-period"
+  "permit-.*" "profiling" "requestheader-.*" "route-reconciliation-period" "secure-port" "tls-.*"
+  "use-service-account-credentials" "v[0-9]*" "version" "vmodule" "webhook.*"
 }}
-{{- $values := dict "controllers" "enabledControllers" "csr-verify" "csrVerify" "claim-namespace" "claimNamespace.name" "cloud-config" "configFile" }}
-{{- $kept := list }}
-{{- $dropped := list }}
+{{- $sweepOnly := (include "reconciler.generated" . | fromJson).sweepOnlyFlags }}
+{{- $values := dict "controllers" "enabledControllers" "csr-verify" "csrVerify" "claim-namespace" "claimNamespace.name" "cloud-config" "configFile" "allow-unauthenticated" "knative.public" }}
+{{- $lists := dict "shared" list "sweep" list "upstream" list "sharedFlags" list "sweepFlags" list "upstreamFlags" list }}
 {{- /* Holds over to the next item, which may be the flag's value. */}}
-{{- $drop := false }}
+{{- $list := "shared" }}
 {{- range toStrings (.Values.extraArgs | default list) }}
   {{- if hasPrefix "-" . }}
     {{- $flag := regexFind "^[^= ]*" . }}
     {{- with get $values (trimAll "-" $flag) }}
       {{- fail (printf "extraArgs: set the value %s and not the flag %s, so that the rest of the chart follows" . $flag) }}
     {{- end }}
-    {{- $drop = regexMatch (printf "^--?(%s)$" (join "|" $upstreamOnly)) $flag }}
-    {{- if $drop }}
-      {{- $dropped = append $dropped $flag }}
+    {{- if regexMatch (printf "^--?(%s)$" (join "|" $upstreamOnly)) $flag }}
+      {{- $list = "upstream" }}
+    {{- else }}
+      {{- /* More may follow a short flag directly, as in `-lpool=a`. */}}
+      {{- $list = or (has $flag $sweepOnly) (has (trunc 2 .) $sweepOnly) | ternary "sweep" "shared" }}
     {{- end }}
+    {{- $_ := set $lists (print $list "Flags") (append (get $lists (print $list "Flags")) $flag) }}
   {{- end }}
-  {{- if not $drop }}
-    {{- $kept = append $kept . }}
-  {{- end }}
+  {{- $_ := set $lists $list (append (get $lists $list) .) }}
 {{- end }}
-{{- dict "kept" $kept "dropped" $dropped | toJson }}
+{{- toJson $lists }}
 {{- end }}
 
-{{/* The text of the config file. */}}
+{{/*
+The text of the config file. It always has content, since the reconciler takes a file without any
+for "no config", and would then keep what the last rule set.
+*/}}
 {{- define "reconciler.config" -}}
-{{- if and .Values.configFile .Values.transformations }}
-  {{- fail "configFile replaces transformations: move the rules into that file, or leave it out" }}
-{{- else if .Values.configFile }}
-  {{- .Values.configFile }}
-{{- else }}
+{{- if not .Values.configFile }}
   {{- $config := deepCopy (.Values.config | default dict) }}
   {{- if and $config.global (not $config.global.clusterName) }}
     {{- $_ := unset $config.global "clusterName" }}
   {{- end }}
   {{- $_ := set $config "transformations" (.Values.transformations | default list) }}
   {{- toYaml $config }}{{ "\n" }}
+{{- else if regexMatch "^\\x{FEFF}?(\\s|#[^\\r\\n]*|---|\\.\\.\\.)*$" .Values.configFile }}
+  {{- "transformations: []\n" }}
+{{- else }}
+  {{- .Values.configFile }}
 {{- end }}
 {{- end }}
 
@@ -171,8 +202,7 @@ ccm-config.yaml: |
 
 {{/* The port of the relay's metrics. Empty when there are none. */}}
 {{- define "reconciler.metricsPort" -}}
-{{- $metrics := .Values.relay.metrics | default dict }}
-{{- if $metrics.enabled }}{{ dig "port" 10458 $metrics | int }}{{ end }}
+{{- if .Values.relay.metrics.enabled }}{{ int .Values.relay.metrics.port }}{{ end }}
 {{- end }}
 
 {{- define "reconciler.admissionToken" -}}

@@ -10,7 +10,7 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   {{- include "reconciler.metadata" (list . (print "-bootstrap-" $digest)) | nindent 2 }}
-  {{- if include "reconciler.wakes" . }}
+  {{- if include "reconciler.scalesFromZero" . }}
   # The Job deletes itself, and Argo CD and Flux must not take that for drift.
   annotations:
     argocd.argoproj.io/hook: Sync
@@ -18,9 +18,9 @@ metadata:
   {{- end }}
 spec:
   backoffLimit: 6
-  {{- if include "reconciler.wakes" . }}
+  {{- if include "reconciler.scalesFromZero" . }}
   ttlSecondsAfterFinished: 60
-  # Its Node may never start it. A first Node that comes later than this wakes us itself.
+  # Its Node may never start it. A first Node that comes later than this is left to the triggers.
   activeDeadlineSeconds: {{ add .Values.sweep.timeoutSeconds 540 }}
   {{- end }}
   template:

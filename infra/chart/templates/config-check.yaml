@@ -1,11 +1,9 @@
 {{- /*
-Checks a config before it replaces the installed one. A first install has none to protect, and may
-have no Node to run a pod. Argo CD renders without a cluster, so for it the config is always new.
+Checks the config with the new image before an upgrade replaces anything. Even an unchanged config
+is checked, since a new version may refuse it. A first install has nothing to protect, and may have
+no Node to run a pod.
 */}}
-{{- $config := include "reconciler.configData" . }}
-{{- $installed := lookup "v1" "ConfigMap" .Release.Namespace (include "reconciler.name" .) }}
-{{- $isNew := ne (dig "data" dict $installed | toJson) (print $config "\n" | fromYaml | toJson) }}
-{{- if and $isNew (dig "enabled" true (.Values.configCheck | default dict)) }}
+{{- if .Values.configCheck.enabled }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -15,7 +13,7 @@ metadata:
     helm.sh/hook-weight: "-1"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 data:
-  {{- $config | nindent 2 }}
+  {{- include "reconciler.configData" . | nindent 2 }}
 ---
 apiVersion: batch/v1
 kind: Job

@@ -28,7 +28,11 @@ data:
 apiVersion: serving.knative.dev/v1
 kind: Service
 metadata:
-  {{- include "reconciler.metadata" (list . "") | nindent 2 }}
+  {{- /*
+  Knative routes to a Service's last Revision that became ready. So the public Service has a name of
+  its own, under which there has never been a Revision that takes no token.
+  */}}
+  {{- include "reconciler.metadata" (list . (ternary "-public" "" $knative.public)) | nindent 2 }}
     {{- if not $knative.public }}
     networking.knative.dev/visibility: cluster-local
     {{- end }}
@@ -36,6 +40,8 @@ spec:
   template:
     metadata:
       {{- $scale := dict "autoscaling.knative.dev/min-scale" "0" "autoscaling.knative.dev/max-scale" (toString $knative.maxScale) }}
+      {{- /* Knative stops a pod about 95 s after its last request, and a Node is retried for 2 minutes. */}}
+      {{- $_ := set $scale "autoscaling.knative.dev/scale-down-delay" "60s" }}
       {{- include "reconciler.podMetadata" (list . "function" $scale) | nindent 6 }}
     spec:
       # The function answers within 25 s.

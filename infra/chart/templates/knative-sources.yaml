@@ -1,4 +1,4 @@
-{{- if and .Values.knative.enabled (not .Values.knative.public) }}
+{{- if include "reconciler.hasKnativeSources" . }}
 {{- $name := include "reconciler.name" . }}
 {{- $sink := dict "ref" (dict "apiVersion" "serving.knative.dev/v1" "kind" "Service" "name" $name) }}
 {{- $watched := include "reconciler.watched" . | fromJsonArray }}
@@ -24,7 +24,13 @@ spec:
   mode: Resource
   resources:
     {{- range $watched }}
-    - {apiVersion: {{ print .group "/v1" | trimPrefix "/" }}, kind: {{ .kind }}}
+    - apiVersion: {{ print .group "/v1" | trimPrefix "/" }}
+      kind: {{ .kind }}
+      {{- if eq .kind "Node" }}
+      # The heartbeats of initialised Nodes would keep the Service up.
+      selector:
+        {{- include "reconciler.waitingNodesSelector" $ | nindent 8 }}
+      {{- end }}
     {{- end }}
   {{- if .Values.knative.createdOnly }}
   filters:
@@ -32,7 +38,7 @@ spec:
   {{- end }}
   sink:
     {{- toYaml $sink | nindent 4 }}
-{{- with .Values.knative.pingSchedule }}
+{{- with include "reconciler.pingSchedule" . }}
 ---
 apiVersion: sources.knative.dev/v1
 kind: PingSource

@@ -1,6 +1,6 @@
 {{- if include "reconciler.wakes" . }}
 {{- $name := print (include "reconciler.name" .) "-on-demand" }}
-{{- $idle := printf "--idle-timeout=%ds" (dig "idleSeconds" 30 (.Values.wake | default dict) | int) }}
+{{- $idle := printf "--idle-timeout=%ds" (int .Values.wake.idleSeconds) }}
 {{- $args := list "relay" (print "--scale-to-zero=" $name) $idle }}
 apiVersion: apps/v1
 kind: Deployment

@@ -1,4 +1,4 @@
-{{- $values := dig "metrics" "podMonitor" dict .Values.relay }}
+{{- $values := .Values.relay.metrics.podMonitor }}
 {{- if and $values.enabled (include "reconciler.relayKind" .) }}
 {{- if not (include "reconciler.metricsPort" .) }}
   {{- fail "relay.metrics.podMonitor.enabled needs relay.metrics.enabled" }}

@@ -1,4 +1,4 @@
-{{- $values := .Values.prometheusRule | default dict }}
+{{- $values := .Values.prometheusRule }}
 {{- if $values.enabled }}
 {{- $controllers := include "reconciler.controllers" . | fromJsonArray }}
 apiVersion: monitoring.coreos.com/v1
@@ -13,9 +13,9 @@ spec:
     # Each rule keeps the `cluster` label, and merges the replicas of kube-state-metrics.
     - name: talos-reconciler
       rules:
-        {{- $sweeps := or .Values.sweep.enabled (and .Values.knative.enabled .Values.knative.pingSchedule) }}
+        {{- $sweeps := or .Values.sweep.enabled (include "reconciler.pingSchedule" .) }}
         {{- with and $sweeps (include "reconciler.statusLease" .) }}
-        {{- $minutes := dig "sweepOverdueMinutes" 30 $values | int }}
+        {{- $minutes := int $values.sweepOverdueMinutes }}
         - alert: TalosReconcilerSweepOverdue
           expr: |-
             time() - max by (cluster, lease) (kube_lease_renew_time{lease="{{ . }}"}) > {{ $minutes }} * 60
@@ -29,7 +29,7 @@ spec:
             description: New Nodes may stay tainted. Run `talos-reconciler doctor`.
         {{- end }}
         {{- if has "cloud-node" $controllers }}
-        {{- $minutes := dig "nodeUninitializedMinutes" 10 $values | int }}
+        {{- $minutes := int $values.nodeUninitializedMinutes }}
         - alert: TalosReconcilerNodeUninitialized
           expr: max by (cluster, node) (kube_node_spec_taint{key="node.cloudprovider.kubernetes.io/uninitialized"})
           for: {{ $minutes }}m
@@ -39,8 +39,19 @@ spec:
             summary: A Node has been uninitialized for {{ $minutes }} minutes, and takes no pods.
             description: See the Events of `kubectl describe node {{ "{{ $labels.node }}" }}`.
         {{- end }}
+        {{- with and $sweeps (has "cloud-node" $controllers) (include "reconciler.statusLease" .) }}
+        # kube-state-metrics exports a Lease's holder, and not the counts in its annotation.
+        - alert: TalosReconcilerTaintDrift
+          expr: max by (cluster, lease) (kube_lease_owner{lease="{{ . }}", lease_holder="talos-reconciler/taint-drift"})
+          for: {{ int $values.taintDriftMinutes }}m
+          labels:
+            severity: warning
+          annotations:
+            summary: The taints of a Node have differed from the rules' for {{ int $values.taintDriftMinutes }} minutes.
+            description: Run `talos-reconciler doctor`, which names the Nodes.
+        {{- end }}
         {{- if has "node-csr-approval" $controllers }}
-        {{- $minutes := dig "certificatePendingMinutes" 30 $values | int }}
+        {{- $minutes := int $values.certificatePendingMinutes }}
         - alert: TalosReconcilerCertificatePending
           expr: |-
             time() - max by (cluster, certificatesigningrequest) (

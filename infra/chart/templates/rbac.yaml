@@ -1,49 +1,32 @@
-{{- /* A test holds this to shared/model/src/rights.rs, for every choice of controllers. */}}
 {{- $controllers := include "reconciler.controllers" . | fromJsonArray }}
-{{- $watch := empty (print (include "reconciler.relayKind" .) (include "reconciler.wakes" .)) | ternary list (list "watch") }}
-{{- $name := include "reconciler.roleName" . }}
-{{- $to := dict "root" . "account" (include "reconciler.serviceAccount" .) }}
-
-{{- $nodes := list "get" }}
-{{- $rules := list }}
-{{- if without $controllers "node-csr-approval" }}
-  {{- $nodes = concat $nodes (list "list") $watch }}
-{{- end }}
-{{- if has "cloud-node" $controllers }}
-  {{- $nodes = append $nodes "patch" }}
-  {{- $rules = append $rules (dict "group" "" "resource" "nodes/status" "verbs" (list "patch")) }}
-{{- end }}
-{{- if has "node-ipam-controller" $controllers }}
-  {{- $nodes = concat $nodes (list "patch" "watch") }}
-{{- end }}
-{{- if has "cloud-node-lifecycle" $controllers }}
-  {{- $nodes = append $nodes "delete" }}
-{{- end }}
-{{- if has "node-csr-approval" $controllers }}
-  {{- $group := "certificates.k8s.io" }}
-  {{- $rules = concat $rules (list
-    (dict "group" $group "resource" "certificatesigningrequests" "verbs" (concat (list "get" "list") $watch))
-    (dict "group" $group "resource" "certificatesigningrequests/approval" "verbs" (list "patch"))
-    (dict "group" $group "resource" "signers" "name" "kubernetes.io/kubelet-serving" "verbs" (list "approve"))
-  ) }}
-{{- end }}
-{{- $rules = prepend $rules (dict "group" "" "resource" "nodes" "verbs" $nodes) }}
-{{- include "reconciler.grant" (merge (dict "name" $name "rules" $rules) $to) }}
-
-{{- /* Events about objects that have no namespace go to `default`. */}}
-{{- $events := list (dict "group" "" "resource" "events" "verbs" (list "create" "get" "patch")) }}
-{{- include "reconciler.grant" (merge (dict "name" (print $name ":events") "namespace" "default" "rules" $events) $to) }}
-
-{{- if has "cloud-node-lifecycle" $controllers }}
-{{- $leases := list (dict "group" "coordination.k8s.io" "resource" "leases" "verbs" (list "get")) }}
-{{- include "reconciler.grant" (merge (dict "name" (print $name ":node-leases") "namespace" "kube-node-lease" "rules" $leases) $to) }}
-{{- end }}
-
-{{- if has "node-ipam-controller" $controllers }}
+{{- $watches := or (include "reconciler.relayKind" .) (include "reconciler.wakes" .) }}
 {{- $claims := .Values.claimNamespace.name }}
-{{- $leases := list (dict "group" "coordination.k8s.io" "resource" "leases" "verbs" (list "create" "delete" "list")) }}
-{{- include "reconciler.grant" (merge (dict "name" (print $name ":claims") "namespace" $claims "rules" $leases) $to) }}
-{{- if and .Values.claimNamespace.create (not (has $claims (list .Release.Namespace "default" "kube-system"))) }}
+
+{{- /* The rules by role, and in each role one rule for each resource. */}}
+{{- $roles := dict }}
+{{- range (include "reconciler.generated" . | fromJson).controllers }}
+  {{- if has .name $controllers }}
+    {{- range concat .rules (empty $watches | ternary list .watchRules) }}
+      {{- $role := get $roles .role | default dict }}
+      {{- $key := print .group "/" .resource "/" .name }}
+      {{- $_ := set . "verbs" (concat .verbs (dig $key "verbs" list $role)) }}
+      {{- $_ := set $roles .role (set $role $key .) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- range $suffix, $role := $roles }}
+  {{- $rules := list }}
+  {{- range $role }}
+    {{- $rules = append $rules . }}
+  {{- end }}
+  {{- $name := list (include "reconciler.roleName" $) $suffix | compact | join ":" }}
+  {{- $namespace := (first $rules).namespace | replace "claimNamespace.name" $claims }}
+  {{- include "reconciler.grant" (dict "root" $ "name" $name "namespace" $namespace "account" (include "reconciler.serviceAccount" $) "rules" $rules) }}
+{{- end }}
+
+{{- $isShared := or (has $claims (list .Release.Namespace "default")) (hasPrefix "kube-" $claims) }}
+{{- if and $roles.claims .Values.claimNamespace.create (not $isShared) }}
 ---
 apiVersion: v1
 kind: Namespace
@@ -54,5 +37,4 @@ metadata:
   annotations:
     # The claims belong to their Nodes, and outlive the release.
     helm.sh/resource-policy: keep
-{{- end }}
 {{- end }}

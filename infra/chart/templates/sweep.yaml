@@ -1,5 +1,5 @@
 {{- if .Values.sweep.enabled }}
-{{- $wakes := not (empty (include "reconciler.wakes" .)) }}
+{{- $scalesFromZero := not (empty (include "reconciler.scalesFromZero" .)) }}
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -10,14 +10,14 @@ spec:
   # Sweeps that have been given more than the usual time would pile up instead.
   concurrencyPolicy: {{ gt (int .Values.sweep.timeoutSeconds) 120 | ternary "Forbid" "Allow" }}
   startingDeadlineSeconds: 60
-  successfulJobsHistoryLimit: {{ $wakes | ternary 0 1 }}
+  successfulJobsHistoryLimit: {{ $scalesFromZero | ternary 0 1 }}
   failedJobsHistoryLimit: 1
   jobTemplate:
     spec:
       # The next sweep is the retry, so a Node that keeps failing leaves one failed pod.
       backoffLimit: 0
       # Only a pod that cannot start lasts this long: past the next two sweeps, by default.
-      activeDeadlineSeconds: {{ add .Values.sweep.timeoutSeconds (and $wakes (le (int .Values.sweep.timeoutSeconds) 120) | ternary 540 60) }}
+      activeDeadlineSeconds: {{ add .Values.sweep.timeoutSeconds (and $scalesFromZero (le (int .Values.sweep.timeoutSeconds) 120) | ternary 540 60) }}
       template:
         {{- include "reconciler.sweepPod" (list . "sweep" "Never") | nindent 8 }}
           {{- include "reconciler.spread" (list . "sweep") | nindent 10 }}

@@ -1,18 +1,12 @@
 {{- if include "reconciler.wakes" . }}
-{{- $wake := .Values.wake | default dict }}
+{{- $wake := .Values.wake }}
 {{- $name := print (include "reconciler.name" .) "-wake" }}
 {{- if eq $name (include "reconciler.serviceAccount" .) }}
   {{- fail (printf "serviceAccount.name must not be %s: the wake pods on workers run as that" $name) }}
 {{- end }}
 {{- $deployment := print (include "reconciler.name" .) "-on-demand" }}
-{{- $replicas := dig "replicas" 2 $wake | int }}
-{{- $prism := include "reconciler.kubePrismPort" . | int }}
-{{- $reconciler := (include "reconciler.config" . | fromYaml).reconciler | default dict }}
-{{- $requirements := concat
-  (include "reconciler.requirements" (list "" "!node.cloudprovider.kubernetes.io/platform, kubernetes.io/os!=windows") | fromJsonArray)
-  (include "reconciler.requirements" (list "reconciler.nodeSelector" ($reconciler.nodeSelector | default "")) | fromJsonArray)
-  (include "reconciler.requirements" (list "wake.nodeSelector" ($wake.nodeSelector | default "")) | fromJsonArray)
-}}
+{{- $replicas := int $wake.replicas }}
+{{- $prism := int .Values.kubePrism.port }}
 # Its pods run on workers, so they get no Talos credential, no config and no right on Nodes.
 apiVersion: apps/v1
 kind: DaemonSet
@@ -36,9 +30,8 @@ spec:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
-              # Only we set the platform label: a kubelet can neither set nor remove it.
               - matchExpressions:
-                  {{- toYaml $requirements | nindent 18 }}
+                  {{- include "reconciler.waitingNodes" . | fromJsonArray | toYaml | nindent 18 }}
                 {{- with $wake.excludeNodes }}
                 matchFields:
                   {{- range . }}

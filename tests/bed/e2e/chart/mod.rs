@@ -1,9 +1,12 @@
 //! The Helm chart, through the real `helm`.
 
+mod generated;
+mod knative;
 mod migration;
 mod monitoring;
 mod pod;
 mod rendering;
+mod upgrade;
 mod values;
 mod wake;
 mod workloads;
@@ -33,7 +36,8 @@ impl Release {
     async fn helm(&self, verb: &str, flags: &[&str]) -> Result<Output> {
         let files = Scratch::new()?;
         let image = files.write("image", "image: {repository: registry.example.com/reconciler}")?;
-        let (chart, values) = (format!("{INFRA}/chart"), files.write("values", &self.values)?);
+        let chart = format!("{INFRA}/chart");
+        let values = files.write("values", &self.values)?;
         let release = if verb == "lint" { vec![verb] } else { vec![verb, &self.name] };
         let rest = [&chart, "--namespace", "kube-system", "-f", &image, "-f", &values];
         run(&HELM, &[&release, &rest[..], flags].concat()).await
@@ -54,10 +58,10 @@ impl Release {
         found.with_context(|| format!("the chart gives no {kind}"))
     }
 
-    /// Installs or upgrades it, and gives Helm's notes.
+    /// Installs or upgrades it, and gives Helm's notes. No kubelet would run the upgrade's hook.
     async fn install(&self, cluster: &Cluster) -> Result<String> {
         define_foreign_kinds(cluster).await?;
-        let flags = ["--install", "--kubeconfig", &cluster.admin_kubeconfig()?];
+        let flags = ["--install", "--no-hooks", "--kubeconfig", &cluster.admin_kubeconfig()?];
         Ok(self.helm("upgrade", &flags).await?.exited(0)?.stdout)
     }
 }
@@ -72,7 +76,8 @@ async fn run(program: &Program, args: &[&str]) -> Result<Output> {
 async fn assert_accepted(cluster: &Cluster, manifests: &str) -> Result<()> {
     define_foreign_kinds(cluster).await?;
     let files = Scratch::new()?;
-    let (file, kubeconfig) = (files.write("all.yaml", manifests)?, cluster.admin_kubeconfig()?);
+    let file = files.write("all.yaml", manifests)?;
+    let kubeconfig = cluster.admin_kubeconfig()?;
     let strictly = ["--dry-run=server", "--validate=strict", "--warnings-as-errors"];
     let args = [&["create", "--kubeconfig", &kubeconfig, "-f", &file], &strictly[..]].concat();
     run(&KUBECTL, &args).await?.exited(0).map(drop)

@@ -1,7 +1,7 @@
 //! Values written for upstream's chart, and values that are wrong.
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 use test_bed::{Cluster, Options};
 
 use super::{Release, items, pod_spec, text};
@@ -25,28 +25,61 @@ async fn upstreams_values_install_and_keep_their_meaning() -> Result<()> {
     );
 
     let relay = release.object("DaemonSet").await?;
-    let (pod, container) = (pod_spec(&relay), &pod_spec(&relay)["containers"][0]);
+    let pod = pod_spec(&relay);
+    let container = &pod["containers"][0];
     let args: Vec<_> = items(&container["args"]).map(text).collect();
     assert!(args.ends_with(&["--log-level=debug", "--concurrency", "8"]), "{args:?}");
     assert_eq!(
         [&container["env"][0]["value"], &container["env"][1]["value"]],
         ["localhost", "7445"]
     );
-    assert!(items(&pod["tolerations"]).any(|it| *it == json!({"operator": "Exists"})));
+    assert!(
+        items(&pod["tolerations"]).any(|toleration| *toleration == json!({"operator": "Exists"}))
+    );
     assert_eq!(pod["priorityClassName"], "urgent");
     Ok(())
 }
 
 #[tokio::test]
-async fn the_notes_warn_of_a_selector_that_needs_version_2() -> Result<()> {
-    let cluster = &Cluster::start(Options::default()).await?;
-    let expression = json!({"key": "pciDevices.10de", "operator": "Exists"});
-    let rules = json!([{"nodeSelector": [{"matchExpressions": [expression]}]}]);
-    for version in [1, 2] {
-        let values = json!({"transformations": rules, "config": {"reconciler": {"version": version}},
-            "configCheck": {"enabled": false}});
-        let notes = Release::new(values).install(cluster).await?;
-        assert_eq!(notes.contains("reconciler.version: 2"), version == 1, "{notes}");
+async fn a_scalar_that_helm_would_change_is_refused_until_it_is_quoted() -> Result<()> {
+    let rule = |rule: &str| Release::new(format!("transformations: [{rule}]"));
+    for (template, scalar, path) in [
+        ("{labels: {release: X}}", "1.10", "transformations[0].labels.release"),
+        ("{labels: {agent: X}}", "007", "labels.agent"),
+        ("{labels: {spot: X}}", "yes", "labels.spot"),
+        ("{labels: {X: a}}", "on", "labels has the key true"),
+        ("{annotations: {mask: X}}", "0x1f", "annotations.mask"),
+        ("{taints: {a: X}}", "1e3", "taints.a"),
+        ("{startupTaints: {a: X}}", "1_000", "startupTaints.a"),
+        ("{platformMetadata: {Zone: X}}", "no", "platformMetadata.Zone"),
+        ("{nodeSelector: [{matchExpressions: [{key: a, values: [b, X]}]}]}", "1.20", "values[1]"),
+    ] {
+        let refusal =
+            rule(&template.replace('X', scalar)).helm("template", &[]).await?.exited(1)?;
+        assert_mentions(refusal.stderr, &[path, "quote"]);
+        let quoted = template.replace('X', &format!("'{scalar}'"));
+        assert_eq!(rules_of(&rule(&quoted)).await?[0], serde_saphyr::from_str::<Value>(&quoted)?);
+    }
+    let switches = "{features: {publicIPDiscovery: true}, platformMetadata: {Spot: true}}";
+    assert_eq!(rules_of(&rule(switches)).await?[0], serde_saphyr::from_str::<Value>(switches)?);
+    assert_eq!(rules_of(&rule("{labels: {a: 2026-01-02}}")).await?[0]["labels"]["a"], "2026-01-02");
+    Ok(())
+}
+
+async fn rules_of(release: &Release) -> Result<Value> {
+    let config_map = release.object("ConfigMap").await?;
+    let mut config: Value = serde_saphyr::from_str(text(&config_map["data"]["ccm-config.yaml"]))?;
+    Ok(config["transformations"].take())
+}
+
+#[tokio::test]
+async fn however_the_last_rule_is_removed_the_config_says_that_there_are_none() -> Result<()> {
+    for values in [
+        json!({}),
+        json!({"transformations": null, "config": null}),
+        json!({"configFile": "\u{feff}---\r\n# transformations:\r\n#   - labels: {a: b}\r\n"}),
+    ] {
+        assert_eq!(rules_of(&Release::new(&values)).await?, json!([]), "{values}");
     }
     Ok(())
 }
@@ -78,7 +111,7 @@ async fn controllers_are_named_as_for_the_flag() -> Result<()> {
 #[tokio::test]
 async fn the_deletion_reasons_and_the_aws_keys_reach_the_sweep() -> Result<()> {
     for (reasons, flag) in [
-        (json!(["preempted"]), None),
+        (json!(["preempted"]), Some("preempted")),
         (json!(["superseded", "terminated"]), Some("superseded,terminated")),
         (json!([]), Some("none")),
     ] {
@@ -90,7 +123,7 @@ async fn the_deletion_reasons_and_the_aws_keys_reach_the_sweep() -> Result<()> {
         let sweep = release.object("CronJob").await?;
         let container = &pod_spec(&sweep)["containers"][0];
         let mut args = items(&container["args"]).map(text);
-        assert_eq!(args.find_map(|it| it.strip_prefix("--node-deletion-reasons=")), flag);
+        assert_eq!(args.find_map(|arg| arg.strip_prefix("--node-deletion-reasons=")), flag);
         assert_eq!(
             container["envFrom"],
             json!([{"secretRef": {"name": "keys", "optional": true}}])
@@ -112,6 +145,12 @@ async fn a_mistake_is_refused_by_name() -> Result<()> {
         ("transformation: []", "transformation"),
         ("transformations: [{labels: {serial: 12345678901234567890}}]", "serial"),
         ("{transformations: [{name: a}], configFile: 'global:'}", "configFile"),
+        ("{config: {reconciler: {nodeSelector: a}}, configFile: 'global:'}", "replaces config"),
+        ("{config: {reconciler: {waitForMetadata: false}}, configFile: '{}'}", "replaces config"),
+        ("{extraArgs: [--dry-run], relay: {enabled: true}}", "only a sweep can honour --dry-run"),
+        ("{extraArgs: [-lpool=a], knative: {enabled: true}}", "only a sweep can honour -l"),
+        ("extraArgs: [--allow-unauthenticated]", "knative.public"),
+        ("wake: {replicas: null}", "replicas"),
         ("config: {reconciler: {identity: uuid}}", "identity"),
         ("serviceAccount: {create: false}", "serviceAccount.name"),
         ("knative: {enabled: true, public: true}", "knative.tokenSecret"),

@@ -28,7 +28,9 @@ async fn scaled_to(world: &World<'_>, scale: &str, replicas: Value) -> Result<()
 async fn it_is_on_only_where_it_can_work_and_the_schedule_follows() -> Result<()> {
     for (values, version, wakes, schedule) in [
         ("", "1.30.0-eks-1", true, "*/5 * * * *"),
-        ("{wake: null, kubePrism: null}", "1.34.0", true, "*/5 * * * *"),
+        ("knative: {enabled: true}", "1.34.0", false, "*/5 * * * *"),
+        ("knative: {enabled: true, public: true, tokenSecret: a}", "1.34.0", true, "*/5 * * * *"),
+        ("extraArgs: [--installation=none]", "1.34.0", false, "* * * * *"),
         ("sweep: {schedule: '* * * * *'}", "1.34.0", true, "* * * * *"),
         ("", "1.29.9", false, "* * * * *"),
         ("wake: {enabled: false}", "1.34.0", false, "* * * * *"),

@@ -164,7 +164,8 @@ async fn the_webhook_leads_the_apiserver_to_a_public_knative_service() -> Result
 async fn rules_reach_the_node_as_they_were_written() -> Result<()> {
     let cluster = Cluster::start(Options::default()).await?;
     let world = World::on(&cluster).await?;
-    let rule = json!({"labels": {"size": 9_007_199_254_740_991_u64, "on": true, "from": "{{ .Platform }}"}});
+    let rule =
+        json!({"labels": {"size": "9007199254740991", "on": "true", "from": "{{ .Platform }}"}});
     let file = "transformations:\r\n- labels: {agent: 007, release: 1.10}\r\n";
     for (values, labels) in [
         (

@@ -57,7 +57,8 @@ pub async fn idle(args: &Args, table: &mut Table) -> Result<()> {
     };
     let (idle, (against, theirs)) = tokio::try_join!(system_test("--measure-idle"), upstream)?;
     let Idle { seconds, writes, seconds_with_a_pod } = idle;
-    let [ours, theirs] = [writes * 3600. / seconds, theirs].map(|count| Samples::of(count, "writes"));
+    let [ours, theirs] =
+        [writes * 3600. / seconds, theirs].map(|count| Samples::of(count, "writes"));
     table.add("API writes an hour, default chart, idle", &ours, (against, &theirs), 0.25);
     table.note(format!(
         "The idle chart had a pod, the sweep's, for {seconds_with_a_pod} of {seconds} s."

@@ -14,7 +14,7 @@ const WAIT: [&str; 3] = ["--wait", "--wait-for-jobs", "--timeout=100s"];
 const RULE: &str = "transformations:\n- labels: {example.com/platform: '{{ .Platform }}'}\n";
 const TYPO: &str = "transformations:\n- labels: {example.com/platform: '{{ .platform }}'}\n";
 
-/// The upgrade changes a rule, so its config check runs too.
+/// The upgrade changes a rule, and its config check leaves nothing behind.
 pub async fn a_worker_that_is_off_fails_no_upgrade_rollback_or_sweep(
     site: &mut Site,
 ) -> Result<()> {

@@ -6,9 +6,9 @@ use test_bed::{Scratch, eventually};
 use crate::assets::REPOSITORY;
 use crate::machine::Port;
 use crate::shell::sh;
-use crate::site::{RELEASE, SWEEP, Site};
+use crate::site::{RELEASE, Site};
 
-const RELEASED: &str = "3cdcda2e2d22dfe7e0bd91559bcaa4aa7bf0ade5";
+const RELEASED: &str = "b74f95e67e316aeca2dc2f06b9a93b593b31f358";
 
 pub async fn from_the_released_chart(site: &mut Site) -> Result<()> {
     let files = Scratch::new()?;
@@ -21,11 +21,14 @@ pub async fn from_the_released_chart(site: &mut Site) -> Result<()> {
         .await?
         .exited(0)?;
 
-    // The first has none of the new values. The second has the old defaults as the user's own.
-    for values in ["--reuse-values", &format!("--values={}", files.join("infra/chart/values.yaml"))]
-    {
+    let refusal = site.install(&["--reuse-values"]).await?.exited(1)?;
+    ensure!(refusal.stderr.contains("helm get values"), "{refusal:?}");
+
+    let saved = site.run("helm", &["get", "values", RELEASE, "--output=yaml"]).await?.exited(0)?;
+    let values = format!("--values={}", files.write("values.yaml", saved.stdout)?);
+    // The second upgrade stays within this version.
+    for values in [&values, "--reuse-values"] {
         site.install(&[&wait[..], &[values]].concat()).await?.exited(0)?;
-        ensure!(site.api.get(SWEEP).await?["spec"]["schedule"] == "* * * * *");
     }
     site.wake_by(Port::KubePrism).await.map(drop)
 }
@@ -39,7 +42,7 @@ pub async fn uninstalling_leaves_nothing(site: &mut Site) -> Result<()> {
     let mut left = Vec::new();
     let collected = eventually("the garbage collector", async || {
         let objects = site.run("kubectl", &list).await?.exited(0)?.stdout;
-        left = objects.lines().filter(|it| it.contains(RELEASE)).map(str::to_owned).collect();
+        left = objects.lines().filter(|name| name.contains(RELEASE)).map(str::to_owned).collect();
         Ok(left.is_empty().then_some(()))
     });
     ensure!(collected.await.is_ok(), "these are left: {left:?}");
