@@ -75,7 +75,7 @@ resource "aws_lambda_function" "this" {
         TALOS_RECONCILER_CLOUDWATCH_NAMESPACE = local.metric_namespace
       },
       contains(var.controllers, "node-ipam-controller") ? { TALOS_RECONCILER_ALLOCATE_NODE_CIDRS = "true" } : {},
-      local.deletion_reasons == "preempted" ? {} : { TALOS_RECONCILER_NODE_DELETION_REASONS = local.deletion_reasons },
+      contains(var.controllers, "cloud-node-lifecycle") ? { TALOS_RECONCILER_NODE_DELETION_REASONS = local.deletion_reasons } : {},
       {
         for key in each.value.secrets :
         "TALOS_RECONCILER_${upper(replace(key, "-", "_"))}_SECRET" => aws_secretsmanager_secret.this[key].arn

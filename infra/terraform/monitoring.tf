@@ -33,6 +33,7 @@ locals {
     failed      = "failed objects, or did not work"
     unreachable = "initialised Nodes whose machines do not answer"
     drifting    = "Nodes with drift"
+    taint_drift = "Nodes whose taints differ from the rules'"
     pending     = "pending certificate requests"
     remaining   = "objects that time did not allow"
   }
@@ -45,7 +46,7 @@ resource "aws_cloudwatch_metric_alarm" "count" {
   alarm_name          = "${var.name}-${each.key}"
   alarm_description   = "Three sweeps in a row left ${each.value} or more ${local.counted[each.key]}. Read ${aws_cloudwatch_log_group.function["worker"].name}."
   namespace           = local.metric_namespace
-  metric_name         = title(each.key)
+  metric_name         = replace(title(replace(each.key, "_", " ")), " ", "")
   statistic           = "Minimum"
   period              = var.sweep_minutes * 60
   evaluation_periods  = 3

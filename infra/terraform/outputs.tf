@@ -1,5 +1,5 @@
 locals {
-  url = one([for it in aws_lambda_function_url.this : trimsuffix(it.function_url, "/")])
+  url = one([for url in aws_lambda_function_url.this : trimsuffix(url.function_url, "/")])
 }
 
 module "patches" {
@@ -10,7 +10,8 @@ module "patches" {
   audit         = var.audit_webhook ? { url = "${local.url}/audit", token = random_password.token["token"].result } : null
   source_cidrs  = var.source_cidrs != null ? var.source_cidrs : local.subnet_cidrs
 
-  audit_file_only = coalesce(var.audit_webhook_file_only, var.omni)
+  audit_log       = var.audit_log
+  audit_file_only = var.audit_webhook_file_only
 }
 
 output "control_plane_patches" {

@@ -1,3 +1,8 @@
+locals {
+  # What the program says about itself. infra/generate writes it.
+  generated = jsondecode(file("${path.module}/../chart/generated.json"))
+}
+
 variable "name" {
   description = "The start of every resource's name. Use one for each cluster."
   type        = string
@@ -74,10 +79,8 @@ variable "controllers" {
   default     = ["cloud-node"]
 
   validation {
-    condition = length(var.controllers) > 0 && length(setsubtract(
-      var.controllers, ["cloud-node", "node-csr-approval", "node-ipam-controller", "cloud-node-lifecycle"]
-    )) == 0
-    error_message = "Name one or more of cloud-node, node-csr-approval, node-ipam-controller and cloud-node-lifecycle."
+    condition     = length(var.controllers) > 0 && length(setsubtract(var.controllers, local.generated.controllers[*].name)) == 0
+    error_message = "Name one or more of ${join(", ", local.generated.controllers[*].name)}."
   }
 }
 
@@ -88,24 +91,24 @@ variable "node_deletion_reasons" {
   nullable    = false
 
   validation {
-    condition     = length(setsubtract(var.node_deletion_reasons, ["preempted", "superseded", "terminated"])) == 0
-    error_message = "Name any of preempted, superseded and terminated."
+    condition     = length(setsubtract(var.node_deletion_reasons, local.generated.deletionReasons)) == 0
+    error_message = "Name any of ${join(", ", local.generated.deletionReasons)}."
   }
 
   validation {
-    condition     = length(setsubtract(var.node_deletion_reasons, ["preempted"])) == 0 || contains(var.controllers, "cloud-node-lifecycle")
+    condition     = length(setsubtract(var.node_deletion_reasons, local.generated.defaultDeletionReasons)) == 0 || contains(var.controllers, "cloud-node-lifecycle")
     error_message = "These reasons need cloud-node-lifecycle in controllers."
   }
 }
 
 variable "cloud_config" {
-  description = "The text of ccm-config.yaml."
+  description = "The text of ccm-config.yaml. Without it there are no rules, and what earlier rules set is removed."
   type        = string
   default     = null
 
   validation {
     condition     = var.cloud_config != ""
-    error_message = "A secret cannot be empty: leave cloud_config out instead."
+    error_message = "The config is empty. If you mean to have no rules, leave cloud_config out."
   }
 }
 
@@ -116,21 +119,39 @@ variable "environment" {
 }
 
 variable "audit_webhook" {
-  description = "Whether the control plane's patches send audit events to the function. They narrow the audit log, and need a reboot."
+  description = "Whether the control plane's patches send audit events to the function. That takes two steps with a reboot in between: see audit_webhook_file_only."
   type        = bool
   default     = true
 }
 
+variable "audit_log" {
+  description = "With whole, the audit policy stays as it is, and the function gets every audit event. With narrow, the policy is replaced: the function gets far fewer calls, and the audit log loses nearly everything."
+  type        = string
+  default     = "whole"
+  nullable    = false
+
+  validation {
+    condition     = contains(["whole", "narrow"], var.audit_log)
+    error_message = "Use whole or narrow."
+  }
+}
+
 variable "audit_webhook_file_only" {
-  description = "The first of two steps where a patch cannot be staged, as under Omni: the patches write the webhook's kubeconfig, and the apiserver does not use it yet. Reboot every control plane, and then set this to false. By default it is on if omni is."
+  description = "Whether the patches only write the webhook's kubeconfig, and leave the webhook off. An apiserver does not start without that file, and Talos writes it only at boot. Set this to false once every control plane has rebooted, or for a cluster that does not exist yet."
   type        = bool
-  default     = null
+  default     = true
+  nullable    = false
 }
 
 variable "omni" {
   description = "Whether the talosconfig goes through Omni. It adds a secret for the service account's key."
   type        = bool
   default     = false
+
+  validation {
+    condition     = !(var.omni && var.create_vpc_endpoints)
+    error_message = "With create_vpc_endpoints, the functions have no route to Omni. Use subnets with a NAT gateway, and set create_vpc_endpoints to false."
+  }
 }
 
 variable "admission_webhook" {
@@ -201,6 +222,7 @@ variable "alarm_thresholds" {
     failed      = optional(number, 1)
     unreachable = optional(number, 0)
     drifting    = optional(number, 0)
+    taint_drift = optional(number, 1)
     pending     = optional(number, 1)
     remaining   = optional(number, 0)
   })

@@ -94,7 +94,7 @@ run "only_the_public_function_has_tokens_and_only_the_worker_reads_the_queue" {
 run "a_machine_that_is_off_raises_no_alarm_by_default" {
   assert {
     condition = { for alarm in aws_cloudwatch_metric_alarm.count : alarm.metric_name => alarm.treat_missing_data } == {
-      Failed = "breaching", Pending = "notBreaching"
+      Failed = "breaching", Pending = "notBreaching", TaintDrift = "notBreaching"
     }
     error_message = "The default alarms are wrong."
   }
@@ -106,7 +106,7 @@ run "a_machine_that_is_off_raises_no_alarm_by_default" {
 
 run "each_count_can_have_an_alarm_or_none" {
   variables {
-    alarm_thresholds = { unreachable = 3, pending = 0 }
+    alarm_thresholds = { unreachable = 3, pending = 0, taint_drift = 0 }
   }
 
   assert {
@@ -117,8 +117,7 @@ run "each_count_can_have_an_alarm_or_none" {
 
 run "under_omni_there_is_a_key_and_the_audit_webhook_starts_with_its_file" {
   variables {
-    omni                    = true
-    audit_webhook_file_only = true
+    omni = true
   }
 
   assert {
@@ -131,6 +130,64 @@ run "under_omni_there_is_a_key_and_the_audit_webhook_starts_with_its_file" {
   assert {
     condition     = [for text in ["talos-reconciler.kubeconfig", "apiServer"] : strcontains(join("", output.control_plane_patches), text)] == [true, false]
     error_message = "The first step lacks the file, or changes the apiserver."
+  }
+}
+
+run "omni_cannot_be_reached_through_vpc_endpoints" {
+  command = plan
+
+  variables {
+    omni                 = true
+    create_vpc_endpoints = true
+  }
+
+  expect_failures = [var.omni]
+}
+
+run "by_default_the_patches_leave_the_apiserver_alone" {
+  assert {
+    condition     = !strcontains(join("", output.control_plane_patches), "apiServer")
+    error_message = "The default patches can stop an apiserver."
+  }
+}
+
+run "the_second_step_keeps_the_audit_log_whole" {
+  variables {
+    audit_webhook_file_only = false
+  }
+
+  assert {
+    condition     = [for text in ["audit-webhook-config-file", "auditPolicy"] : strcontains(join("", output.control_plane_patches), text)] == [true, false]
+    error_message = "The webhook is off, or the audit policy is replaced."
+  }
+}
+
+run "without_a_config_the_functions_are_told_that_there_are_no_rules" {
+  assert {
+    condition     = yamldecode(aws_secretsmanager_secret_version.cloud_config.secret_string) == { transformations = [] }
+    error_message = "What the last rule set would stay."
+  }
+}
+
+run "so_they_are_when_the_last_rule_is_commented_out" {
+  variables {
+    cloud_config = "---\n# transformations:\n#   - labels: {a: b}\n"
+  }
+
+  assert {
+    condition     = yamldecode(aws_secretsmanager_secret_version.cloud_config.secret_string) == { transformations = [] }
+    error_message = "What the last rule set would stay."
+  }
+}
+
+run "a_config_with_content_is_stored_as_it_is" {
+  variables {
+    cloud_config = "# Ours\ntransformations: [{labels: {a: 1.10}}]"
+  }
+
+  assert {
+    condition     = aws_secretsmanager_secret_version.cloud_config.secret_string == var.cloud_config
+    error_message = "The config was changed."
   }
 }
 

@@ -10,6 +10,7 @@ locals {
 
   has_audit = nonsensitive(var.audit != null)
   has_flags = local.has_audit && !var.audit_file_only
+  narrows   = var.audit_log == "narrow"
   has_csr   = contains(var.controllers, "node-csr-approval")
   has_nodes = length(setsubtract(var.controllers, ["node-csr-approval"])) > 0
 
@@ -49,13 +50,13 @@ locals {
   controller_manager = { extraArgs = { allocate-node-cidrs = "false" } }
 
   # By default, the apiserver waits up to 30 s for a batch to fill. Each batch occupies a copy of the
-  # function, so with a much shorter wait than this a burst of Nodes uses up the reserved copies.
+  # function, so with a wait much below 100 ms a burst of Nodes uses up the reserved copies.
   apiserver = {
     extraArgs = {
       audit-webhook-config-file           = local.webhook_path
       audit-webhook-mode                  = "batch"
-      audit-webhook-batch-max-wait        = "100ms"
-      audit-webhook-batch-throttle-enable = "false"
+      audit-webhook-batch-max-wait        = local.narrows ? "100ms" : "1s"
+      audit-webhook-batch-throttle-enable = tostring(!local.narrows)
     }
   }
 
@@ -81,7 +82,7 @@ locals {
       split  = merge(local.document, { kind = "KubeControllerManagerConfig" }, local.controller_manager)
     },
     {
-      wanted = local.has_flags
+      wanted = local.has_flags && local.narrows
       single = { cluster = { apiServer = { auditPolicy = local.audit_policy } } }
       split  = merge(local.document, { kind = "KubeAuditPolicyConfig", configuration = local.audit_policy })
     },

@@ -22,7 +22,13 @@ variable "audit" {
 variable "audit_file_only" {
   description = "Whether to write the webhook's kubeconfig, and not yet have the apiserver use it."
   type        = bool
-  default     = false
+  default     = true
+}
+
+variable "audit_log" {
+  description = "Whether the audit policy stays whole, or is replaced by a narrow one."
+  type        = string
+  default     = "whole"
 }
 
 variable "source_cidrs" {
