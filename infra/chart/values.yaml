@@ -265,5 +265,5 @@ nameOverride: ""
 fullnameOverride: ""
 
 # -- Do not set this. It names the version whose defaults are in use, so that the chart can refuse
-# `--reuse-values` across versions.
+# `helm upgrade --reuse-values` across versions.
 defaultsVersion: 0.2.0
