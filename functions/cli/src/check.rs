@@ -55,9 +55,9 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     match args.output.format {
         Format::Json => print_json(&json!({"file": name, "errors": errors, "warnings": warnings}))?,
         Format::Table => {
-            let verdict = format!("{name} is valid: {}, {warning_count}", counted(rules, "rule"));
+            let result = format!("{name} is valid: {}, {warning_count}", counted(rules, "rule"));
             let problems = lines(&name, &errors, &warnings);
-            print_lines(problems.into_iter().chain(passes.then_some(verdict)))?;
+            print_lines(problems.into_iter().chain(passes.then_some(result)))?;
         }
     }
     ensure!(errors.is_empty(), "{name} has {error_count}");

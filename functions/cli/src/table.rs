@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use reconciler_core::Counts;
 use reconciler_host::escape;
-use reconciler_model::{Change, Outcome, Report, Verdict, keys};
+use reconciler_model::{Change, Outcome, Report, ObjectResult, keys};
 
 /// The maximum length of a Node's name. A certificate request's name has no limit, and may overflow
 /// the column.
@@ -20,12 +20,12 @@ pub struct Layout {
 
 /// Renders a row for each object, with its details below it, and a summary line.
 pub fn report(report: &Report, Layout { dry_run, folds_unchanged }: Layout) -> Vec<String> {
-    let is_plain = |it: &Verdict| {
+    let is_plain = |it: &ObjectResult| {
         it.outcome == Outcome::Unchanged && it.reason.is_none() && it.drift.is_empty()
     };
     let shown =
         Vec::from_iter(report.results.iter().filter(|it| !(folds_unchanged && is_plain(it))));
-    let width = |text: fn(&Verdict) -> &str| {
+    let width = |text: fn(&ObjectResult) -> &str| {
         let widths = shown.iter().map(|v| escape(text(v)).chars().count());
         widths.filter(|width| *width <= MAX_COLUMN_WIDTH).fold(4, usize::max)
     };
@@ -36,26 +36,26 @@ pub fn report(report: &Report, Layout { dry_run, folds_unchanged }: Layout) -> V
 
     let mut lines = Vec::new();
     lines.extend((!shown.is_empty()).then(|| row("KIND", "NAME", "OUTCOME", "DETAIL")));
-    for verdict in &shown {
+    for result in &shown {
         lines.push(row(
-            verdict.kind.as_str(),
-            &escape(&verdict.name),
-            verdict.outcome.as_str(),
-            &detail(verdict),
+            result.kind.as_str(),
+            &escape(&result.name),
+            result.outcome.as_str(),
+            &detail(result),
         ));
-        if let Some(failure) = &verdict.error {
+        if let Some(failure) = &result.error {
             lines.push(format!("    remedy: {}", failure.remedy));
             // The row shows only the failure's cause. The rest of the reason is a warning.
-            let rest = verdict.reason.as_ref().and_then(|it| it.strip_prefix(&failure.cause));
+            let rest = result.reason.as_ref().and_then(|it| it.strip_prefix(&failure.cause));
             lines.extend(
                 rest.and_then(|it| it.strip_prefix("; ")).map(|it| format!("    warning: {it}")),
             );
         }
         if dry_run {
-            lines.extend(changes(&verdict.changes).iter().map(|line| format!("    {line}")));
+            lines.extend(changes(&result.changes).iter().map(|line| format!("    {line}")));
         }
         lines
-            .extend(verdict.drift.iter().map(|c| format!("    drift, not written: {}", change(c))));
+            .extend(result.drift.iter().map(|c| format!("    drift, not written: {}", change(c))));
     }
     lines.push(summary(report, dry_run));
     lines
@@ -84,9 +84,9 @@ pub fn change(Change { field, from, to }: &Change) -> String {
     }
 }
 
-fn detail(verdict: &Verdict) -> String {
-    match (&verdict.error, &verdict.reason, changes(&verdict.changes).len()) {
-        (Some(failure), ..) if verdict.is_unreachable() => failure.cause.clone(),
+fn detail(result: &ObjectResult) -> String {
+    match (&result.error, &result.reason, changes(&result.changes).len()) {
+        (Some(failure), ..) if result.is_unreachable() => failure.cause.clone(),
         (Some(failure), ..) => {
             let suffix = if failure.is_retryable() { " (retryable)" } else { "" };
             format!("{}{suffix}: {}", failure.step.as_str(), failure.cause)
@@ -100,8 +100,8 @@ fn detail(verdict: &Verdict) -> String {
 
 fn summary(report: &Report, dry_run: bool) -> String {
     let mut counts = BTreeMap::new();
-    for verdict in report.results.iter().filter(|it| !it.is_unreachable()) {
-        *counts.entry(verdict.outcome).or_insert(0) += 1;
+    for result in report.results.iter().filter(|it| !it.is_unreachable()) {
+        *counts.entry(result.outcome).or_insert(0) += 1;
     }
     let mut parts: Vec<_> =
         counts.iter().map(|(outcome, count)| format!("{count} {}", outcome.as_str())).collect();

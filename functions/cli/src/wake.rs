@@ -54,7 +54,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
 
 async fn scale_up(cluster: &Cluster, deployment: &str, replicas: u16) {
     let mut backoff = Backoff::new(RETRY_PAUSES.0, RETRY_PAUSES.1);
-    let attempt = || cluster.until(Instant::now() + ATTEMPT_TIMEOUT).scale(deployment, replicas);
+    let attempt = || cluster.api(Instant::now() + ATTEMPT_TIMEOUT).scale(deployment, replicas);
     while let Err(failure) = attempt().await {
         tracing::warn!(deployment, "cannot scale up, and will try again: {}", failure.cause);
         sleep(backoff.pause()).await;

@@ -22,7 +22,7 @@ pub fn bad_payload(problem: impl ToString) -> Diagnostic {
 
 /// Fails if the config or the credentials could not be loaded.
 pub fn ensure_loaded(report: &Report) -> Result<(), Diagnostic> {
-    let mut failures = report.results.iter().filter_map(|verdict| verdict.error.as_ref());
+    let mut failures = report.results.iter().filter_map(|result| result.error.as_ref());
     failures
         .find(|failure| failure.step == Step::Load)
         .map_or(Ok(()), |failure| Err(error("LoadFailed", failure)))
@@ -32,8 +32,8 @@ pub fn ensure_loaded(report: &Report) -> Result<(), Diagnostic> {
 pub fn ensure_listed(report: &Report) -> Result<(), Diagnostic> {
     ensure_loaded(report)?;
     let is_list = |kind| matches!(kind, Kind::NodeList | Kind::CsrList | Kind::LeaseList);
-    let lists = report.results.iter().filter(|verdict| is_list(verdict.kind));
-    let mut failures = lists.filter_map(|verdict| verdict.error.as_ref());
+    let lists = report.results.iter().filter(|result| is_list(result.kind));
+    let mut failures = lists.filter_map(|result| result.error.as_ref());
     failures.next().map_or(Ok(()), |failure| Err(error("ListFailed", failure)))
 }
 
@@ -44,9 +44,9 @@ pub fn ensure_done(report: &Report) -> Result<(), Diagnostic> {
         return Ok(());
     }
     let mut results = Vec::from_iter(&report.results);
-    results.sort_by_key(|verdict| verdict.outcome != Outcome::Failed);
+    results.sort_by_key(|result| result.outcome != Outcome::Failed);
     results.truncate(MAX_RESULTS);
-    let has_failed = results.first().is_some_and(|verdict| verdict.outcome == Outcome::Failed);
+    let has_failed = results.first().is_some_and(|result| result.outcome == Outcome::Failed);
     let kind = if has_failed { "ObjectFailed" } else { "TimeRanOut" };
     Err(error(kind, json!({"results": results, "remaining": report.remaining})))
 }

@@ -11,7 +11,7 @@ use reconciler_core::Reconciler;
 use reconciler_events::cloudevents;
 use reconciler_events::message::{self, Content};
 use reconciler_host::{Handover, request_for};
-use reconciler_model::{Arrival, Report};
+use reconciler_model::{AdmittedObject, Report};
 use tokio::time::Instant;
 
 use crate::{errors, polling};
@@ -20,7 +20,7 @@ use crate::{errors, polling};
 pub struct Outbox(pub Queue);
 
 impl Handover for Outbox {
-    fn take(&self, arrival: Arrival) -> BoxFuture<'_, Result<(), String>> {
+    fn enqueue(&self, arrival: AdmittedObject) -> BoxFuture<'_, Result<(), String>> {
         let event = cloudevents::arrival(&arrival);
         async move { self.0.send(&event).await.map_err(|error| error.to_string()) }.boxed()
     }

@@ -10,7 +10,7 @@ mod resources;
 
 pub use client::Cluster;
 pub use client::api::Api;
-pub use client::watch::{Collection, Seen, Watch};
+pub use client::watch::{Collection, WatchEvent, Watch};
 pub use resources::access::TokenSecret;
 pub use resources::csrs::Decision;
 pub use resources::events::Subject;

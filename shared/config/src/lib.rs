@@ -15,7 +15,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use reconciler_model::{Needs, OptionalFact};
+use reconciler_model::{FactSet, OptionalFact};
 
 pub use read::file::schema;
 pub use read::problem::{ConfigError, Problem};
@@ -57,12 +57,12 @@ impl Config {
     }
 
     /// The facts that planning with this config depends on.
-    pub fn needs(&self) -> Needs {
+    pub fn needs(&self) -> FactSet {
         let identity = self.reconciler.identity;
-        Needs {
+        FactSet {
             nodename: identity != Identity::None,
             system: identity == Identity::NameOrUuid || !self.rules.is_empty(),
-            ..Needs::default()
+            ..FactSet::default()
         }
     }
 }

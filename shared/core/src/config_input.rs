@@ -6,10 +6,10 @@ use parking_lot::Mutex;
 use reconciler_config::Config;
 use sha2::{Digest, Sha256};
 
-use crate::inputs::{Live, Source};
+use crate::inputs::{Reloading, Source};
 
 pub(crate) struct ConfigInput {
-    pub(crate) live: Live<Config>,
+    pub(crate) live: Reloading<Config>,
     name: String,
     sha256: Arc<Mutex<Option<String>>>,
 }
@@ -17,7 +17,7 @@ pub(crate) struct ConfigInput {
 impl ConfigInput {
     pub(crate) fn new(source: Box<dyn Source>) -> Self {
         let (name, sha256) = (source.name(), Arc::<Mutex<_>>::default());
-        let live = Live::new("config", source, {
+        let live = Reloading::new("config", source, {
             let (name, sha256) = (name.clone(), sha256.clone());
             move |bytes| {
                 let config = Config::parse(bytes)

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use reconciler_cluster::Decision;
 use reconciler_config::Config;
-use reconciler_model::{Csr, Failure, Finding, Kind, Machine, Needs, Node};
+use reconciler_model::{Csr, Failure, Finding, Kind, Machine, FactSet, Node};
 use reconciler_plan::{Plan, Scope, check_identity, is_real_uuid, machine_addresses};
 
 use crate::attempt::Attempt;
@@ -18,7 +18,7 @@ use crate::warning::Warning;
 /// [`Declaration`](reconciler_model::Declaration).
 pub(crate) trait Controller: Send + Sync {
     /// The facts that it reads of a machine. `None` if it never asks Talos anything.
-    fn needs(&self, config: &Config) -> Option<Needs>;
+    fn needs(&self, config: &Config) -> Option<FactSet>;
 
     /// Refuses flags that cannot work.
     fn check_options(&self) -> Result<(), Failure> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use reconciler_config::Config;
 use reconciler_model::{
-    Failure, LinkAddress, Machine, Needs, Node, NodeName, OptionalFacts, Selector, Step, Taint,
+    Failure, LinkAddress, Machine, FactSet, Node, NodeName, OptionalFacts, Selector, Step, Taint,
     keys,
 };
 use reconciler_plan::{
@@ -34,7 +34,7 @@ impl Reconciler {
         self.context.lookup.start_error.clone().map_or(Ok(()), Err)?;
         let (config, cluster, talos) =
             (inputs.config().await?, inputs.cluster().await?, inputs.talos().await?);
-        let node = talos.connect_during(cluster.until(deadline).node(name.as_str())).await;
+        let node = talos.connect_during(cluster.api(deadline).node(name.as_str())).await;
         let node = match node.and_then(|node| node.ok_or_else(|| no_such_node(name.as_str()))) {
             Ok(node) => node,
             Err(failure) => {
@@ -78,14 +78,14 @@ async fn machine(
     deadline: Instant,
 ) -> Result<(Machine, Route), Failure> {
     if !runs_talos(node) {
-        return Err(Failure::lasting(
+        return Err(Failure::permanent(
             Step::ReadMachine,
             "it does not run Talos",
             "explain another Node",
         ));
     }
     let addresses = machine_addresses(config, node)?;
-    let needs = Needs { system: true, ..config.needs() };
+    let needs = FactSet { system: true, ..config.needs() };
     let is_its_own = |machine: &Machine| check_identity(config.reconciler.identity, node, machine);
     match talos.locate(node, &addresses, needs, is_its_own, deadline).await {
         Err(failure) if failure.step == Step::CheckIdentity => {
@@ -108,7 +108,7 @@ pub async fn explain_saved(
         Some(source) => ConfigInput::new(source).live.current().await?,
         None => Arc::default(),
     };
-    let unusable = |cause, remedy| Failure::lasting(Step::Load, format!("facts: {cause}"), remedy);
+    let unusable = |cause, remedy| Failure::permanent(Step::Load, format!("facts: {cause}"), remedy);
     let optional = saved.optional_facts(&config.optional_facts(), name.as_str());
     let saved = saved.machine(name.as_str()).map_err(|cause| {
         unusable(

@@ -1,6 +1,6 @@
 //! Maps hints to the work queue's keys. It does no I/O.
 
-use reconciler_model::{Arrival, Controllers, Hint, NodeName};
+use reconciler_model::{AdmittedObject, Controllers, Hint, NodeName};
 
 use crate::item::{Item, Key};
 
@@ -17,10 +17,10 @@ pub(crate) fn keys(hint: &Hint, controllers: &Controllers, item: &Item) -> Vec<(
         Hint::Node(name) => vec![object(node(name), false, None), list(Some(name))],
         Hint::UnsettledNode(name) => vec![object(node(name), true, None), list(Some(name))],
         Hint::ChangedNode(name) => vec![object(node(name), true, None)],
-        Hint::Arrival(Arrival::Node { name, uid }) => {
+        Hint::Admitted(AdmittedObject::Node { name, uid }) => {
             vec![object(node(name), false, Some(uid)), list(Some(name))]
         }
-        Hint::Arrival(Arrival::Csr { name, uid }) => vec![object(csr(name), true, Some(uid))],
+        Hint::Admitted(AdmittedObject::Csr { name, uid }) => vec![object(csr(name), true, Some(uid))],
         Hint::Csr(name) => vec![object(csr(name), true, None)],
         Hint::CsrOf(name) => vec![list(Some(name))],
         Hint::SomeCsr => vec![list(None)],

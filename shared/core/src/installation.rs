@@ -92,7 +92,7 @@ impl Lookup {
             );
             let remedy = "see `kubectl -n kube-system get leases -l talos-reconciler/status`";
             lookup.start_error =
-                leases.is_empty().then(|| Failure::lasting(Step::Load, cause, remedy));
+                leases.is_empty().then(|| Failure::permanent(Step::Load, cause, remedy));
         }
         lookup.installations.extend(leases.into_iter().map(|lease| Installation {
             status: lease.status.as_deref().map(Status::parse).transpose(),
@@ -113,7 +113,7 @@ impl Lookup {
         let adopted = async {
             let Some(installation) = self.chosen()? else { return Ok(()) };
             options = installation.options(own)?;
-            let config = installation.config(inputs.cluster().await?.until(deadline)).await?;
+            let config = installation.config(inputs.cluster().await?.api(deadline)).await?;
             let origin = config.as_ref().map_or("no config".into(), Source::name);
             tracing::info!("using the installation {}, with {origin}", installation.lease.name);
             config.into_iter().for_each(|config| inputs.set_config(Box::new(config)));
@@ -140,7 +140,7 @@ impl Lookup {
         if candidates.len() > 1 {
             let names = Vec::from_iter(candidates.iter().map(|it| &*it.lease.name)).join(", ");
             let cause = format!("there are several installations: {names}");
-            return Err(Failure::lasting(Step::Load, cause, "choose one with --installation"));
+            return Err(Failure::permanent(Step::Load, cause, "choose one with --installation"));
         }
         Ok(candidates.pop())
     }
@@ -174,7 +174,7 @@ impl Lookup {
                      this Kubernetes cluster's has {first}"
                 );
                 let remedy = "choose a matching pair with --context and --talos-context";
-                self.start_error = Some(Failure::lasting(Step::Load, cause, remedy));
+                self.start_error = Some(Failure::permanent(Step::Load, cause, remedy));
             }
             Err(error) => {
                 self.write_ban.get_or_insert(talos.failure(&error, "which Talos cluster this is"));
@@ -190,7 +190,7 @@ impl Lookup {
 async fn list(inputs: &Inputs, deadline: Instant) -> Result<Option<Vec<StatusLease>>, Failure> {
     let (cluster, mut retries) = (inputs.cluster().await?, Retries::new(deadline));
     loop {
-        match cluster.until(deadline).status_leases().await {
+        match cluster.api(deadline).status_leases().await {
             Err(failure) if let Some(pause) = retries.after(&failure) => sleep(pause).await,
             result => return result,
         }
@@ -241,7 +241,7 @@ impl Installation {
 
     fn unreadable(&self, why: impl std::fmt::Display) -> Failure {
         let cause = format!("the installation {} cannot be read from here: {why}", self.lease.name);
-        Failure::lasting(Step::Load, cause, GIVE_CONFIG)
+        Failure::permanent(Step::Load, cause, GIVE_CONFIG)
     }
 }
 

@@ -31,7 +31,7 @@ pub(crate) struct Item {
     pub(crate) deadline: Instant,
     /// Until when the queue retries, for a caller who does not wait.
     pub(crate) retry_until: Option<Instant>,
-    /// Whether to skip the object, with no verdict, if it does not appear to need work.
+    /// Whether to skip the object, with no result, if it does not appear to need work.
     pub(crate) only_if_unsettled: bool,
     /// Whether it is a failure if the object does not exist.
     pub(crate) must_exist: bool,

@@ -40,7 +40,7 @@ mod warning;
 pub use builder::Builder;
 pub use doctor::{Diagnosis, Examination};
 pub use explain::explain_saved;
-pub use inputs::{Content, File, Fixed, Kubeconfig, Live, ReadOnce, Source, Sources};
+pub use inputs::{Content, File, Fixed, Kubeconfig, Reloading, ReadOnce, Source, Sources};
 pub use installation::InstallationChoice;
 pub use options::{CsrVerify, Options};
 pub use reconciler::{Enqueued, Reconciler};

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use reconciler_model::{Machine, Needs, OptionalFacts};
+use reconciler_model::{Machine, FactSet, OptionalFacts};
 use reconciler_talos::Route;
 
 use crate::shared_read::SharedRead;
@@ -20,7 +20,7 @@ pub(crate) struct Found {
     pub(crate) machine: Arc<Machine>,
     pub(crate) route: Route,
     /// The facts that were asked of it.
-    pub(crate) needs: Needs,
+    pub(crate) needs: FactSet,
 }
 
 /// The latest reads of one machine.
@@ -61,8 +61,8 @@ impl Machines {
 }
 
 /// The facts that `a` or `b` needs.
-pub(crate) fn union(a: Needs, b: Needs) -> Needs {
-    Needs {
+pub(crate) fn union(a: FactSet, b: FactSet) -> FactSet {
+    FactSet {
         nodename: a.nodename || b.nodename,
         system: a.system || b.system,
         own_names: a.own_names || b.own_names,

@@ -9,7 +9,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-use reconciler_model::{Failure, Node, Outcome, Step, Verdict};
+use reconciler_model::{Failure, Node, Outcome, Step, ObjectResult};
 use reconciler_talos::Observer;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -111,16 +111,16 @@ impl Metrics {
         result
     }
 
-    pub(crate) fn count(&self, verdict: &Verdict) {
-        match verdict.outcome {
+    pub(crate) fn count(&self, result: &ObjectResult) {
+        match result.outcome {
             Outcome::Approved => _ = self.csrs.get_or_create(&[("status", "approve")]).inc(),
             Outcome::Denied => _ = self.csrs.get_or_create(&[("status", "deny")]).inc(),
             _ => {}
         }
         self.results
             .get_or_create(&[
-                ("kind", verdict.kind.as_str()),
-                ("outcome", verdict.outcome.as_str()),
+                ("kind", result.kind.as_str()),
+                ("outcome", result.outcome.as_str()),
             ])
             .inc();
     }

@@ -33,7 +33,7 @@ pub(crate) async fn sweep(
         tokio::join!(sweep, timeout_at(deadline, talos_cluster_id(context, deadline)));
     let mut lists =
         report.results.iter().filter(|it| matches!(it.kind, Kind::NodeList | Kind::CsrList));
-    match (lists.find_map(|verdict| verdict.error.as_ref()), cluster_id) {
+    match (lists.find_map(|result| result.error.as_ref()), cluster_id) {
         (Some(failure), _) => warn_waiting_nodes(context, None, failure, deadline).await,
         (None, Ok(Ok(cluster_id))) => {
             let counts = Counts::of(&report);
@@ -82,7 +82,7 @@ async fn renew(
     });
     let status = serde_json::json!(Status::new(&context.options, config, cluster_id, counts));
     let cluster = context.inputs.cluster().await?;
-    cluster.until(deadline).renew_status_lease(name, &status.to_string()).await
+    cluster.api(deadline).renew_status_lease(name, &status.to_string()).await
 }
 
 /// If the config or the talosconfig failed to load, records an Event on each uninitialised Node, or
@@ -103,7 +103,7 @@ pub(crate) async fn warn_waiting_nodes(
         let (config, cluster) = tokio::join!(context.inputs.config(), context.inputs.cluster());
         let reason = if config.is_err() { "InvalidConfig" } else { failure.step.event_reason() };
         let cluster = cluster?;
-        let (api, message) = (cluster.until(deadline), failure.to_string());
+        let (api, message) = (cluster.api(deadline), failure.to_string());
         let nodes = match only {
             Some(name) => Vec::from_iter(api.node(name).await?),
             None => api.nodes(&Selector::default()).await?,

@@ -60,7 +60,7 @@ impl Retries {
             Retry::Never => return None,
             // An attempt this slow will probably time out again, and the caller is waiting.
             Retry::Later if took > Duration::from_secs(5) => return None,
-            Retry::Later | Retry::Afresh => &mut self.failures,
+            Retry::Later | Retry::ReloadCredentials => &mut self.failures,
             Retry::Conflict => &mut self.conflicts,
         };
         *left = left.checked_sub(1)?;
@@ -78,7 +78,7 @@ mod tests {
     use super::*;
 
     fn pauses(retry: Retry, time: Duration) -> usize {
-        let failure = Failure::passing(Step::Plan, "", "").retried(retry);
+        let failure = Failure::transient(Step::Plan, "", "").retried(retry);
         let mut retries = Retries::new(Instant::now() + time);
         std::iter::from_fn(|| retries.after(&failure)).count()
     }

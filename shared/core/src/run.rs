@@ -75,7 +75,7 @@ impl<'a> Run<'a> {
             let cause = "another sweep is still running";
             return self
                 .engine
-                .unlisted(Kind::NodeList, Failure::passing(Step::List, cause, "try again later"));
+                .unlisted(Kind::NodeList, Failure::transient(Step::List, cause, "try again later"));
         };
         let (((mut nodes, conflicts), unlisted_nodes), (csrs, unlisted_csrs)) =
             tokio::join!(self.nodes(selector), self.pending_csrs());
@@ -173,7 +173,7 @@ impl<'a> Run<'a> {
         let list = |attempt: Attempt<'_>| {
             let (clients, deadline) = (attempt.clients, attempt.pass.deadline);
             async move {
-                let nodes = clients.cluster.until(deadline).nodes(selector);
+                let nodes = clients.cluster.api(deadline).nodes(selector);
                 let nodes = clients.connect_during(nodes).await?;
                 let conflicts = self.engine.controllers.conflicts(&clients.config, &nodes);
                 Ok((nodes, conflicts))

@@ -76,7 +76,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn all_who_ask_during_a_read_share_the_next_unless_it_fails() {
-        let failure = Err(Failure::passing(Step::List, "", ""));
+        let failure = Err(Failure::transient(Step::List, "", ""));
         assert_eq!(reads(&[0, 0, 0], Ok(())).await, 1);
         assert_eq!(reads(&[0, 1, 5, 9], Ok(())).await, 2);
         assert_eq!(reads(&[0, 1, 5, 9], failure.clone()).await, 1);

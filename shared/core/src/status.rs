@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use ipnet::IpNet;
-use reconciler_model::{Controllers, DeletionReasons, Outcome, Report, Verdict};
+use reconciler_model::{Controllers, DeletionReasons, Outcome, Report, ObjectResult};
 use reconciler_plan::ipam::{Allocator, Settings};
 use serde::{Deserialize, Serialize};
 
@@ -80,10 +80,10 @@ impl Counts {
     /// The counts of `report`.
     pub fn of(report: &Report) -> Self {
         let count =
-            |test: fn(&Verdict) -> bool| report.results.iter().filter(|it| test(it)).count();
+            |test: fn(&ObjectResult) -> bool| report.results.iter().filter(|it| test(it)).count();
         Self {
             failed: count(|it| it.outcome == Outcome::Failed),
-            unreachable: count(Verdict::is_unreachable),
+            unreachable: count(ObjectResult::is_unreachable),
             drifting: count(|it| !it.drift.is_empty()),
             pending: count(|it| it.outcome == Outcome::Pending),
             remaining: report.remaining,

@@ -29,8 +29,8 @@ impl SweepOrder {
 
     /// Notes the Nodes that a sweep reached.
     pub(crate) fn served(&mut self, report: &Report) {
-        for verdict in report.results.iter().filter(|verdict| verdict.kind == Kind::Node) {
-            self.0.remove(&verdict.name);
+        for result in report.results.iter().filter(|result| result.kind == Kind::Node) {
+            self.0.remove(&result.name);
         }
         self.0.shrink_to_fit();
     }
@@ -38,7 +38,7 @@ impl SweepOrder {
 
 #[cfg(test)]
 mod tests {
-    use reconciler_model::{Outcome, Taint, Verdict, keys};
+    use reconciler_model::{Outcome, Taint, ObjectResult, keys};
 
     use super::*;
 
@@ -54,10 +54,10 @@ mod tests {
             assert_eq!(nodes[0].name(), "7");
             let results = nodes[..4]
                 .iter()
-                .map(|node| Verdict::new(Kind::Node, node.name(), Outcome::Unchanged));
+                .map(|node| ObjectResult::new(Kind::Node, node.name(), Outcome::Unchanged));
             let report = Report { results: results.collect(), remaining: 6 };
             order.served(&report);
-            reached.extend(report.results.into_iter().map(|verdict| verdict.name));
+            reached.extend(report.results.into_iter().map(|result| result.name));
         }
         assert_eq!(reached.len(), 10);
     }

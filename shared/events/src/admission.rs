@@ -1,7 +1,7 @@
 //! Decodes the reviews of a validating admission webhook. We allow every request, and only use it
 //! to learn of new objects.
 
-use reconciler_model::{Arrival, Csr, NodeName};
+use reconciler_model::{AdmittedObject, Csr, NodeName};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ const EXPECTED: &str = "an AdmissionReview with request.uid";
 pub struct Review {
     uid: String,
     /// The object that is being created, if it concerns us.
-    pub arrival: Option<Arrival>,
+    pub arrival: Option<AdmittedObject>,
 }
 
 #[derive(Deserialize)]
@@ -86,16 +86,16 @@ impl Review {
 }
 
 impl Request {
-    fn arrival(self) -> Option<Arrival> {
+    fn arrival(self) -> Option<AdmittedObject> {
         let Object { metadata: Metadata { name, uid }, spec } = self.object;
         let is_new = self.operation == "CREATE"
             && self.dry_run != Some(true)
             && self.sub_resource.is_none_or(|name| name.is_empty());
         match (&*self.resource.group, &*self.resource.resource) {
             _ if !is_new || bounds::check_uid(&uid).is_err() => None,
-            ("", "nodes") => Some(Arrival::Node { name, uid }),
+            ("", "nodes") => Some(AdmittedObject::Node { name, uid }),
             ("certificates.k8s.io", "certificatesigningrequests") => {
-                (spec.signer_name == Csr::SIGNER).then_some(Arrival::Csr { name, uid })
+                (spec.signer_name == Csr::SIGNER).then_some(AdmittedObject::Csr { name, uid })
             }
             _ => None,
         }
@@ -113,7 +113,7 @@ mod tests {
         let review = decode(CAPTURED.as_bytes()).unwrap();
         let name = "csr-tmwgn".parse().unwrap();
         let uid = "8a7e85e4-a266-4efa-a367-f635bb29a377";
-        assert_eq!(review.arrival, Some(Arrival::Csr { name, uid: uid.into() }));
+        assert_eq!(review.arrival, Some(AdmittedObject::Csr { name, uid: uid.into() }));
         assert_eq!(review.allow()["response"]["uid"], "a04e61ce-b76f-4c3d-99a0-76a016d81f38");
     }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderMap;
 use percent_encoding::percent_decode;
-use reconciler_model::{Arrival, Controllers, Csr, Hint, Node, NodeName};
+use reconciler_model::{AdmittedObject, Controllers, Csr, Hint, Node, NodeName};
 use reconciler_plan::may_need_work;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -108,13 +108,13 @@ pub fn relayed(hint: &Hint) -> Value {
         }
         Hint::CsrOf(_) | Hint::SomeCsr => data.csrs = true,
         // No watch gives these.
-        Hint::Arrival(_) | Hint::Sweep => {}
+        Hint::Admitted(_) | Hint::Sweep => {}
     }
     envelope(HINT, RELAY, &data)
 }
 
 /// Builds the event for an object that is being admitted.
-pub fn arrival(arrival: &Arrival) -> Value {
+pub fn arrival(arrival: &AdmittedObject) -> Value {
     envelope(ARRIVAL, "/talos-reconciler/admission", arrival)
 }
 
@@ -200,9 +200,9 @@ impl Reader<'_> {
             HINT => self.found.hints.extend(object::<HintData>(EXPECTED_DATA, data)?.into_hints()),
             ARRIVAL => {
                 let arrival = object(EXPECTED_DATA, data)?;
-                let (Arrival::Node { uid, .. } | Arrival::Csr { uid, .. }) = &arrival;
+                let (AdmittedObject::Node { uid, .. } | AdmittedObject::Csr { uid, .. }) = &arrival;
                 bounds::check_uid(uid).map_err(|problem| Malformed::new(EXPECTED_DATA, problem))?;
-                self.found.hints.insert(Hint::Arrival(arrival));
+                self.found.hints.insert(Hint::Admitted(arrival));
             }
             "dev.knative.sources.ping" => _ = self.found.hints.insert(Hint::Sweep),
             _ => {

@@ -40,7 +40,7 @@ pub fn content(body: &[u8], controllers: &Controllers) -> Result<Content, Malfor
 
 #[cfg(test)]
 mod tests {
-    use reconciler_model::Arrival;
+    use reconciler_model::AdmittedObject;
 
     use super::*;
 
@@ -48,8 +48,8 @@ mod tests {
     fn a_queued_arrival_of_the_first_version_is_still_read() {
         let body = br#"{"specversion": "1.0", "type": "talos-reconciler.arrival.v1",
             "data": {"kind": "Node", "name": "a", "uid": "1"}}"#;
-        let arrival = Arrival::Node { name: "a".parse().unwrap(), uid: "1".into() };
-        let expected = Content::Hints([Hint::Arrival(arrival)].into());
+        let arrival = AdmittedObject::Node { name: "a".parse().unwrap(), uid: "1".into() };
+        let expected = Content::Hints([Hint::Admitted(arrival)].into());
         assert_eq!(content(body, &"*".parse().unwrap()).unwrap(), expected);
     }
 }

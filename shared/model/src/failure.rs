@@ -22,14 +22,14 @@ pub struct Failure {
 
 impl Failure {
     /// A transient failure, which is retried.
-    pub fn passing(step: Step, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+    pub fn transient(step: Step, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         let kind = FailureKind::Other;
         Self { step, kind, cause: cause.into(), remedy: remedy.into(), retry: Retry::Later }
     }
 
     /// A permanent failure. It is not retried, because somebody must change something first.
-    pub fn lasting(step: Step, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self::passing(step, cause, remedy).retried(Retry::Never)
+    pub fn permanent(step: Step, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::transient(step, cause, remedy).retried(Retry::Never)
     }
 
     /// The same failure with a different retry policy.
@@ -60,7 +60,7 @@ pub enum Retry {
     /// After a pause.
     Later,
     /// After a pause, with the credentials read again: they may have been replaced.
-    Afresh,
+    ReloadCredentials,
     /// At once, from a new read: another writer was faster.
     Conflict,
 }

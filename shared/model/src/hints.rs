@@ -18,7 +18,7 @@ pub enum Hint {
     /// A Node that changed in some way, most likely by a heartbeat.
     ChangedNode(NodeName),
     /// An object that is about to be stored.
-    Arrival(Arrival),
+    Admitted(AdmittedObject),
     /// A certificate request. Its name is a `NodeName` because the names that kubelets generate
     /// follow the same rules.
     Csr(NodeName),
@@ -38,7 +38,7 @@ pub struct Hints {
     /// Nodes that changed in some way, most likely by a heartbeat.
     pub changed: BTreeSet<NodeName>,
     /// Objects that are about to be stored.
-    pub arrivals: BTreeSet<Arrival>,
+    pub arrivals: BTreeSet<AdmittedObject>,
     /// A certificate request may be pending.
     pub csrs: bool,
     /// It is time for a sweep.
@@ -48,7 +48,7 @@ pub struct Hints {
 /// An object that is being admitted. It cannot be read yet, and may still be refused.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(tag = "kind")]
-pub enum Arrival {
+pub enum AdmittedObject {
     Node {
         /// Its name, which an older Node may still have.
         name: NodeName,
@@ -78,7 +78,7 @@ impl Hints {
     pub fn to_set(&self) -> BTreeSet<Hint> {
         let nodes = self.nodes.iter().cloned().map(Hint::Node);
         let changed = self.changed.iter().cloned().map(Hint::ChangedNode);
-        let arrivals = self.arrivals.iter().cloned().map(Hint::Arrival);
+        let arrivals = self.arrivals.iter().cloned().map(Hint::Admitted);
         let rest = [self.csrs.then_some(Hint::SomeCsr), self.sweep.then_some(Hint::Sweep)];
         nodes.chain(changed).chain(arrivals).chain(rest.into_iter().flatten()).collect()
     }
@@ -91,7 +91,7 @@ impl FromIterator<Hint> for Hints {
             match hint {
                 Hint::Node(name) | Hint::UnsettledNode(name) => _ = all.nodes.insert(name),
                 Hint::ChangedNode(name) => _ = all.changed.insert(name),
-                Hint::Arrival(arrival) => _ = all.arrivals.insert(arrival),
+                Hint::Admitted(arrival) => _ = all.arrivals.insert(arrival),
                 Hint::Csr(_) | Hint::CsrOf(_) | Hint::SomeCsr => all.csrs = true,
                 Hint::Sweep => all.sweep = true,
             }
@@ -100,8 +100,8 @@ impl FromIterator<Hint> for Hints {
     }
 }
 
-impl From<Arrival> for Hints {
-    fn from(arrival: Arrival) -> Self {
+impl From<AdmittedObject> for Hints {
+    fn from(arrival: AdmittedObject) -> Self {
         Self { arrivals: [arrival].into(), ..Self::default() }
     }
 }

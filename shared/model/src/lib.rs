@@ -1,7 +1,7 @@
 //! The plain data types that all other crates share. Nothing here does I/O.
 //!
 //! ```text
-//! Hints ─► Node + Machine ─► Edit ─► Report (a Verdict per object, or a Failure)
+//! Hints ─► Node + Machine ─► Edit ─► Report (a ObjectResult per object, or a Failure)
 //! ```
 
 pub mod certificate;
@@ -36,12 +36,12 @@ pub use ec2::Ec2Instance;
 pub use edit::{Change, Edit, Entries};
 pub use failure::{Failure, FailureKind, Retry, Step, causes};
 pub use finding::{Finding, Health};
-pub use hints::{Arrival, Hint, Hints};
+pub use hints::{AdmittedObject, Hint, Hints};
 pub use lease::NodeLease;
-pub use machine::{LinkAddress, Machine, Needs, Network, Platform, System};
+pub use machine::{LinkAddress, Machine, FactSet, Network, Platform, System};
 pub use names::NodeName;
 pub use node::{AddressKind, Metadata, Node, NodeAddress, NodeInfo, NodeSpec, NodeStatus, Taint};
 pub use node_identity::NodeIdentity;
 pub use optional_facts::{FactKind, FactValue, OptionalFact, OptionalFacts};
-pub use report::{Kind, Outcome, Report, Verdict};
+pub use report::{Kind, Outcome, Report, ObjectResult};
 pub use selector::Selector;

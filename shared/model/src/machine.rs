@@ -47,7 +47,7 @@ pub struct Network {
 
 /// Which facts to read beyond the platform's and the addresses. One that is not read cannot fail.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Needs {
+pub struct FactSet {
     /// [`Machine::nodename`].
     pub nodename: bool,
     /// [`Machine::system`].

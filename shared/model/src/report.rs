@@ -8,7 +8,7 @@ use crate::{Change, Failure};
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Report {
     /// One for each object that was started, sorted by kind and name.
-    pub results: Vec<Verdict>,
+    pub results: Vec<ObjectResult>,
     /// How many objects were not finished when time ran out.
     pub remaining: usize,
 }
@@ -28,13 +28,13 @@ impl Report {
 
     /// Whether repeating the request could make more progress.
     pub fn is_worth_retrying(&self) -> bool {
-        self.remaining > 0 || self.results.iter().any(Verdict::is_worth_retrying)
+        self.remaining > 0 || self.results.iter().any(ObjectResult::is_worth_retrying)
     }
 }
 
 /// The result for one object.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Verdict {
+pub struct ObjectResult {
     /// The object's kind.
     pub kind: Kind,
     /// The object's name. A list has none.
@@ -51,7 +51,7 @@ pub struct Verdict {
     pub error: Option<Failure>,
 }
 
-impl Verdict {
+impl ObjectResult {
     /// An outcome with nothing more to say.
     pub fn new(kind: Kind, name: impl Into<String>, outcome: Outcome) -> Self {
         let (changes, drift) = Default::default();
@@ -81,7 +81,7 @@ impl Verdict {
     }
 }
 
-/// What a verdict is about.
+/// What a result is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     /// The list of Nodes, when it could not be read.
@@ -132,7 +132,7 @@ pub enum Outcome {
     Deleted,
     /// The certificate request could be neither approved nor denied. See the error.
     Pending,
-    /// The object is not ours, is gone, or [is unreachable](Verdict::is_unreachable).
+    /// The object is not ours, is gone, or [is unreachable](ObjectResult::is_unreachable).
     Skipped,
     /// See the error.
     Failed,

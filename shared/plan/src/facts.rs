@@ -120,14 +120,14 @@ pub(crate) fn check<'a>(
 /// Fails while Talos has only a stub of the metadata, because a plan from a stub would be wrong.
 fn check_metadata(config: &Config, platform: &Platform) -> Result<(), Failure> {
     if platform.platform.is_empty() {
-        return Err(Failure::passing(
+        return Err(Failure::transient(
             Step::Plan,
             "the machine has no platform metadata yet",
             "wait for it to finish booting, and see `talosctl get platformmetadata`",
         ));
     }
     if provider_id::is_stub(platform) && config.reconciler.wait_for_metadata {
-        return Err(Failure::passing(
+        return Err(Failure::transient(
             Step::Plan,
             format!("platform {} has not supplied a providerID yet", platform.platform),
             "check that the machine reaches its cloud's metadata service; to go on without it, set \

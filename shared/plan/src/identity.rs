@@ -28,7 +28,7 @@ pub fn check_identity(identity: Identity, node: &Node, machine: &Machine) -> Res
     if identity != Identity::None && uuids_agree(node, machine) == Some(false) {
         let reported = &node.status.node_info.system_uuid;
         let read = &machine.system.uuid;
-        return Err(Failure::lasting(
+        return Err(Failure::permanent(
             Step::CheckIdentity,
             format!(
                 "the machine at the Node's address has another UUID than the Node: {read}, not \
@@ -58,13 +58,13 @@ pub(crate) fn check_name(
     if proven {
         Ok(())
     } else if machine.nodename.is_empty() {
-        Err(Failure::passing(
+        Err(Failure::transient(
             Step::CheckIdentity,
             "the machine has no Talos nodename yet",
             "wait for it to finish booting, and see `talosctl get nodename`",
         ))
     } else {
-        Err(Failure::lasting(
+        Err(Failure::permanent(
             Step::CheckIdentity,
             format!(
                 "the machine at the Node's address has the nodename {}, not {}",

@@ -156,7 +156,7 @@ fn check_size(changed: &Entries, node: &Node) -> Result<(), Failure> {
     if bytes <= MAX_ANNOTATION_BYTES {
         return Ok(());
     }
-    Err(Failure::lasting(
+    Err(Failure::permanent(
         Step::Transform,
         format!("the Node's annotations would take {bytes} bytes, and Kubernetes allows 256 KiB"),
         "shorten those that the rules set, or remove others",

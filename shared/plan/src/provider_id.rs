@@ -90,7 +90,7 @@ pub(crate) fn replacement(drift: &Change) -> Option<(&str, &str)> {
 
 fn from_platform(platform: &Platform) -> Result<String, Failure> {
     let Some(problem) = reported_problem(platform) else { return Ok(platform.provider_id.clone()) };
-    Err(Failure::passing(
+    Err(Failure::transient(
         Step::Plan,
         format!("the platform's providerID {} {problem}", quoted(&platform.provider_id)),
         "check what the cloud's metadata service tells the machine, and reboot it; or give the \
@@ -112,7 +112,7 @@ fn from_rule(
     let id = rendered.value;
     let cause = |problem| setting.blame(&format!("the providerID {} {problem}", quoted(&id)));
     if is_incomplete(&id) || rendered.empty_facts == EmptyFacts::All {
-        return Err(Failure::passing(
+        return Err(Failure::transient(
             Step::Transform,
             cause("is incomplete"),
             "wait for the facts that the rule reads, or keep it from matching this machine; \

@@ -32,7 +32,7 @@ fn blame(rule: &Rule, line: usize, problem: &str) -> String {
 
 /// The failure of a Node for which a rule is wrong.
 pub(crate) fn failure(cause: String) -> Failure {
-    Failure::lasting(Step::Transform, cause, REMEDY)
+    Failure::permanent(Step::Transform, cause, REMEDY)
 }
 
 /// What the matching rules set. If two set the same thing, the later one wins.

@@ -69,7 +69,7 @@ const MAX_ADDRESSES: usize = 8;
 /// The addresses in the kubelet's annotation, in its order. Never empty.
 pub(crate) fn provided_ips(node: &Node) -> Result<Vec<IpAddr>, Failure> {
     let failure = |problem: String| {
-        Failure::lasting(
+        Failure::permanent(
             Step::ReadNode,
             format!("the annotation {} {problem}", keys::PROVIDED_NODE_IP),
             "set cluster.externalCloudProvider.enabled in the machine config, and do not override \

@@ -82,7 +82,7 @@ impl From<&'static str> for SavedError {
 impl From<SavedError> for Failure {
     fn from(error: SavedError) -> Self {
         let remedy = "save what `talosctl get RESOURCE -o yaml` prints, unchanged";
-        Self::lasting(Step::Load, error.to_string(), remedy)
+        Self::permanent(Step::Load, error.to_string(), remedy)
     }
 }
 
@@ -215,7 +215,7 @@ impl Saved {
     fn optional_fact(&self, fact: OptionalFact, node: &str) -> Result<FactValue, Failure> {
         let missing = |command: &str| {
             let cause = format!("facts: a rule names {}, which was not saved", fact.name());
-            Failure::lasting(Step::Load, cause, format!("add the output of `{command} -o yaml`"))
+            Failure::permanent(Step::Load, cause, format!("add the output of `{command} -o yaml`"))
         };
         match fact {
             OptionalFact::TalosVersion => {

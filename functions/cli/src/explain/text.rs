@@ -44,13 +44,13 @@ fn facts(explained: &Explanation) -> Vec<String> {
 }
 
 fn rule(explained: &RuleExplanation) -> Vec<String> {
-    let verdict = match (explained.matched, &explained.error) {
+    let result = match (explained.matched, &explained.error) {
         (_, Some(_)) => "fails",
         (true, None) if explained.terms.is_empty() => "matches, as it has no nodeSelector",
         (true, None) => "matches",
         (false, None) => "does not match",
     };
-    let mut lines = vec![format!("{} (line {}) {verdict}", explained.rule, explained.line)];
+    let mut lines = vec![format!("{} (line {}) {result}", explained.rule, explained.line)];
     lines.extend(
         (1..).zip(&explained.terms).flat_map(|(number, explained)| term(number, explained)),
     );
@@ -64,7 +64,7 @@ fn rule(explained: &RuleExplanation) -> Vec<String> {
 fn term(number: usize, explained: &TermExplanation) -> Vec<String> {
     let name =
         if explained.name.is_empty() { String::new() } else { format!(" {:?}", explained.name) };
-    let verdict = match explained.matched {
+    let result = match explained.matched {
         true => "matches",
         false if explained.tests.is_empty() => "does not match, as it has no matchExpressions",
         false => "does not match",
@@ -77,7 +77,7 @@ fn term(number: usize, explained: &TermExplanation) -> Vec<String> {
             test.test
         )
     });
-    [format!("  term {number}{name} {verdict}")].into_iter().chain(tests).collect()
+    [format!("  term {number}{name} {result}")].into_iter().chain(tests).collect()
 }
 
 fn addresses(addresses: &[AddressExplanation]) -> Vec<String> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use reconciler_core::{Live, Source};
+use reconciler_core::{Reloading, Source};
 use reconciler_host::{WORK_TIME, tokens_in};
 use reconciler_model::names::quoted;
 use reconciler_model::{Failure, Step, causes};
@@ -27,13 +27,13 @@ const MAX_BYTES: usize = 1 << 20;
 /// change.
 pub struct FunctionClient {
     url: Url,
-    token: Option<Live<String>>,
+    token: Option<Reloading<String>>,
     trust: Trust,
 }
 
 enum Trust {
     System(Arc<Client>),
-    File(Live<Client>),
+    File(Reloading<Client>),
 }
 
 impl FunctionClient {
@@ -44,13 +44,13 @@ impl FunctionClient {
         ca_file: Option<impl Source + 'static>,
     ) -> Result<Self, Failure> {
         let token = token_file.map(|file| {
-            Live::new("token file", Box::new(file), |bytes| {
+            Reloading::new("token file", Box::new(file), |bytes| {
                 let first = tokens_in(bytes).map(|mut tokens| tokens.swap_remove(0));
                 first.map_err(|cause| (cause, "write one of the function's tokens in it"))
             })
         });
         let trust = match ca_file {
-            Some(file) => Trust::File(Live::new("CA file", Box::new(file), |pem| {
+            Some(file) => Trust::File(Reloading::new("CA file", Box::new(file), |pem| {
                 let remedy = "give the CA of the function's certificate";
                 let roots =
                     Certificate::from_pem_bundle(pem).ok().filter(|roots| !roots.is_empty());
@@ -61,7 +61,7 @@ impl FunctionClient {
                 let client = client((url.scheme() == "http").then(Vec::new));
                 let remedy = "install the system's CA certificates, or give --ca-file";
                 let client =
-                    client.map_err(|error| Failure::lasting(Step::Load, causes(&error), remedy))?;
+                    client.map_err(|error| Failure::permanent(Step::Load, causes(&error), remedy))?;
                 Trust::System(client.into())
             }
         };

@@ -54,7 +54,7 @@ pub async fn run(
 }
 
 async fn scale_to_zero(reconciler: &Reconciler, deployment: &str) -> Result<(), Failure> {
-    reconciler.cluster().await?.until(Instant::now() + SCALE_TIMEOUT).scale(deployment, 0).await
+    reconciler.cluster().await?.api(Instant::now() + SCALE_TIMEOUT).scale(deployment, 0).await
 }
 
 async fn until_idle(activity: &Mutex<Activity>, timeout: Duration) {

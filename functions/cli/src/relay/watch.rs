@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reconciler_cluster::{Collection, Seen, Watch};
+use reconciler_cluster::{Collection, WatchEvent, Watch};
 use reconciler_core::Reconciler;
 use reconciler_core::retry::Backoff;
 use reconciler_model::{Controllers, Csr, Hint, Node};
@@ -18,10 +18,10 @@ pub enum Change {
 
 /// Watches what `controllers` work on, without end.
 pub async fn watch(reconciler: &Reconciler, controllers: &Controllers, on_change: impl Fn(Change)) {
-    let on_node = |seen: Seen<Node>| {
+    let on_node = |seen: WatchEvent<Node>| {
         let (is_wanted, node) = match seen {
-            Seen::Present(node) => (may_need_work(controllers, &node), node),
-            Seen::Gone(node) => (false, node),
+            WatchEvent::Present(node) => (may_need_work(controllers, &node), node),
+            WatchEvent::Gone(node) => (false, node),
         };
         match node.metadata.name.try_into().map(Hint::UnsettledNode) {
             Ok(hint) if is_wanted => on_change(Change::MayNeedWork(hint)),
@@ -29,10 +29,10 @@ pub async fn watch(reconciler: &Reconciler, controllers: &Controllers, on_change
             Err(problem) => tracing::warn!("{problem}"),
         }
     };
-    let on_csr = |seen: Seen<Csr>| {
+    let on_csr = |seen: WatchEvent<Csr>| {
         let (is_wanted, csr) = match seen {
-            Seen::Present(csr) => (csr.is_pending(), csr),
-            Seen::Gone(csr) => (false, csr),
+            WatchEvent::Present(csr) => (csr.is_pending(), csr),
+            WatchEvent::Gone(csr) => (false, csr),
         };
         // A request may have any name, but a hint can carry only a DNS subdomain.
         match csr.metadata.name.try_into().map(Hint::Csr) {
@@ -50,7 +50,7 @@ pub async fn watch(reconciler: &Reconciler, controllers: &Controllers, on_change
 async fn follow<T: Collection + Default>(
     reconciler: &Reconciler,
     is_enabled: bool,
-    seen: impl Fn(Seen<T>),
+    seen: impl Fn(WatchEvent<T>),
 ) {
     if !is_enabled {
         return;

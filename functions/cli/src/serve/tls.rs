@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use reconciler_core::{File, Live};
+use reconciler_core::{File, Reloading};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -11,12 +11,12 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-pub struct Tls(Live<ServerConfig>);
+pub struct Tls(Reloading<ServerConfig>);
 
 impl Tls {
     pub async fn load(certificate: PathBuf, key: PathBuf) -> anyhow::Result<Self> {
         let files = Box::new(vec![File(certificate.clone()), File(key.clone())]);
-        let live = Live::new("TLS files", files, move |_| {
+        let live = Reloading::new("TLS files", files, move |_| {
             config(&certificate, &key)
                 .map_err(|cause| (cause, "give a PEM certificate chain and its key"))
         });

@@ -126,7 +126,7 @@ async fn wait_for_token(
 ) -> Result<(String, String), TokenError> {
     let give_up = Instant::now() + TOKEN_TIMEOUT;
     loop {
-        let api = cluster.until(Instant::now() + TOKEN_TIMEOUT);
+        let api = cluster.api(Instant::now() + TOKEN_TIMEOUT);
         match api.token_secret(&account.namespace, &account.name).await {
             Ok(TokenSecret::Issued { token, ca }) => return Ok((token, ca)),
             Ok(TokenSecret::Empty) if Instant::now() < give_up => sleep(TOKEN_TIMEOUT / 50).await,

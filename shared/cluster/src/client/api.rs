@@ -163,7 +163,7 @@ impl Api<'_> {
         serde_json::from_slice(response.body()).map_err(|error| {
             let cause = format!("the answer from {} makes no sense: {error}", self.cluster.url());
             let remedy = format!("check the server in {}", self.cluster.origin);
-            ApiError { status: None, failure: Failure::passing(step, cause, remedy) }
+            ApiError { status: None, failure: Failure::transient(step, cause, remedy) }
         })
     }
 
@@ -234,14 +234,14 @@ impl Api<'_> {
                 let seconds = started.elapsed().as_secs();
                 let cause = format!("the answer from {url} was still arriving after {seconds} s");
                 let remedy = "allow more time, or run nearer to the API server";
-                Err(ApiError { status: None, failure: Failure::passing(step, cause, remedy) })
+                Err(ApiError { status: None, failure: Failure::transient(step, cause, remedy) })
             }
         }
     }
 
     fn refused(self, step: Step, response: &http::Response<Bytes>) -> ApiError {
         let failure = explain(step, response.status(), response.body(), &self.cluster.origin);
-        if failure.retry == Retry::Afresh {
+        if failure.retry == Retry::ReloadCredentials {
             self.cluster.reconnect();
         }
         ApiError { status: Some(response.status()), failure }
@@ -253,7 +253,7 @@ impl Api<'_> {
         let cause = format!("cannot reach the API server at {route}: {cause}");
         let remedy =
             format!("check that it is up, and the server and the CA in {}", self.cluster.origin);
-        let failure = Failure::passing(step, cause, remedy).retried(Retry::Afresh);
+        let failure = Failure::transient(step, cause, remedy).retried(Retry::ReloadCredentials);
         ApiError { status: None, failure }
     }
 }

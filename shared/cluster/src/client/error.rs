@@ -50,7 +50,7 @@ pub(crate) fn explain(step: Step, status: StatusCode, body: &[u8], origin: &str)
     let cause = format!("the API server answered {}: {message}", status.as_u16());
     let (retry, remedy) = match status.as_u16() {
         401 => (
-            Retry::Afresh,
+            Retry::ReloadCredentials,
             format!(
                 "the credentials in {origin} have expired or are for another cluster: renew them"
             ),
@@ -72,7 +72,7 @@ pub(crate) fn explain(step: Step, status: StatusCode, body: &[u8], origin: &str)
             "correct the rejected value, or the admission policy that rejects it".into(),
         ),
     };
-    Failure::passing(step, cause, remedy).retried(retry)
+    Failure::transient(step, cause, remedy).retried(retry)
 }
 
 /// For each path: when `Retry-After` allows the next request, and the answer that said so. The delay

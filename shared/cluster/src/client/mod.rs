@@ -64,7 +64,7 @@ impl Cluster {
     }
 
     /// The API, for work that must end by `deadline`.
-    pub fn until(&self, deadline: Instant) -> Api<'_> {
+    pub fn api(&self, deadline: Instant) -> Api<'_> {
         Api { cluster: self, deadline }
     }
 
@@ -76,7 +76,7 @@ impl Cluster {
             let cause = format!("{}: {}", self.origin, causes(&error));
             let remedy =
                 "check that `kubectl auth whoami` works with this kubeconfig, as the same user";
-            Failure::passing(Step::Load, cause, remedy).retried(Retry::Afresh)
+            Failure::transient(Step::Load, cause, remedy).retried(Retry::ReloadCredentials)
         })
     }
 

@@ -67,7 +67,7 @@ impl Collection for Csr {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Seen<T> {
+pub enum WatchEvent<T> {
     /// The object was listed, added or modified.
     Present(T),
     Gone(T),
@@ -91,15 +91,15 @@ impl<T: Collection> Watch<T> {
     ///
     /// The first call lists every object. So does a call after a failure, or with another
     /// `cluster`.
-    pub async fn next(&mut self, cluster: &Cluster, seen: impl Fn(Seen<T>)) -> Result<(), Failure> {
+    pub async fn next(&mut self, cluster: &Cluster, seen: impl Fn(WatchEvent<T>)) -> Result<(), Failure> {
         let kept = self.watcher.get_mut().take();
         let kept = kept.filter(|watcher| Arc::ptr_eq(&watcher.client, &cluster.client));
         let mut watcher = kept.unwrap_or_else(|| Watcher::start(cluster));
         let until = Instant::now() + Duration::from_secs(WATCH_SECONDS.into());
         while let Ok(Some(event)) = timeout_at(until, watcher.events.next()).await {
             match event {
-                Ok(Event::Apply(new) | Event::InitApply(new)) => seen(Seen::Present(new.object)),
-                Ok(Event::Delete(old)) => seen(Seen::Gone(old.object)),
+                Ok(Event::Apply(new) | Event::InitApply(new)) => seen(WatchEvent::Present(new.object)),
+                Ok(Event::Delete(old)) => seen(WatchEvent::Gone(old.object)),
                 Ok(Event::Init | Event::InitDone) => {}
                 // The version is too old, as after an API server restart. The watcher lists again.
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
@@ -167,7 +167,7 @@ fn to_failure(error: watcher::Error, origin: &str) -> Failure {
 
 fn broken(cause: &str) -> Failure {
     let remedy = "if it keeps happening, check the API server and the network path to it";
-    Failure::passing(Step::List, format!("the watch broke: {cause}"), remedy)
+    Failure::transient(Step::List, format!("the watch broke: {cause}"), remedy)
 }
 
 /// One of our slim objects, in the form that kube's watcher asks for.

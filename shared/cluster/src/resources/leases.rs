@@ -63,7 +63,7 @@ impl Api<'_> {
             "spec": {"holderIdentity": name},
         });
         match self.create::<IgnoredAny>(Step::Allocate, &leases(namespace), &lease).await {
-            Err(error) if error.status == Some(StatusCode::NOT_FOUND) => Err(Failure::lasting(
+            Err(error) if error.status == Some(StatusCode::NOT_FOUND) => Err(Failure::permanent(
                 Step::Allocate,
                 format!("the namespace {namespace} does not exist"),
                 "create it, or name another with --claim-namespace",
@@ -89,7 +89,7 @@ impl Api<'_> {
 
     /// Creates a Lease in `namespace` as a dry run, to check that the namespace exists and is not
     /// being deleted. This needs no permission to read namespaces.
-    pub async fn rehearse_claim(self, namespace: &str) -> Result<(), Failure> {
+    pub async fn dry_run_claim(self, namespace: &str) -> Result<(), Failure> {
         let params = PostParams { dry_run: true, ..Default::default() };
         let lease = json!({"metadata": {"generateName": "doctor-"}}).to_string();
         let request = Request::new(leases(namespace)).create(&params, lease.into());
@@ -112,7 +112,7 @@ impl Api<'_> {
         let now = date.and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
         let now = now.ok_or_else(|| {
             let remedy = "configure the proxy in front of the API server to forward that header";
-            Failure::lasting(Step::ReadNode, "the API server's answer has no Date header", remedy)
+            Failure::permanent(Step::ReadNode, "the API server's answer has no Date header", remedy)
         })?;
         Ok((lease, now))
     }

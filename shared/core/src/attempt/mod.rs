@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use reconciler_cluster::Api;
 use reconciler_config::Config;
-use reconciler_model::{Csr, Failure, Needs, Node, Retry, Step};
+use reconciler_model::{Csr, Failure, FactSet, Node, Retry, Step};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
 
@@ -70,7 +70,7 @@ pub(crate) struct Attempt<'a> {
     /// Why this is a retry, if it is one.
     pub(crate) retry: Option<Retry>,
     /// The facts to read besides those that are asked for, so that one read serves all controllers.
-    pub(crate) extra_needs: Needs,
+    pub(crate) extra_needs: FactSet,
 }
 
 /// The Kubernetes API, and the permit to use it.
@@ -98,7 +98,7 @@ impl Attempt<'_> {
 
     /// The API for lists, which need no permit.
     pub(crate) fn lister(&self) -> Api<'_> {
-        self.clients.cluster.until(self.pass.deadline)
+        self.clients.cluster.api(self.pass.deadline)
     }
 
     pub(crate) async fn reader(&self, step: Step) -> Result<Permitted<'_>, Failure> {
@@ -118,7 +118,7 @@ impl Attempt<'_> {
     ) -> Result<Permitted<'a>, Failure> {
         // The semaphores are never closed.
         let permit = self.pass.wait(step, until, limit.acquire()).await?.ok();
-        Ok(Permitted { api: self.clients.cluster.until(until), _permit: permit })
+        Ok(Permitted { api: self.clients.cluster.api(until), _permit: permit })
     }
 
     /// The Node `name`, if it exists.
@@ -138,5 +138,5 @@ impl Attempt<'_> {
 }
 
 pub(crate) fn out_of_time(step: Step) -> Failure {
-    Failure::passing(step, "time ran out while it waited behind other objects", "try again")
+    Failure::transient(step, "time ran out while it waited behind other objects", "try again")
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use reconciler_model::{Failure, FailureKind, Machine, Needs, Network, Node, OptionalFacts, Step};
+use reconciler_model::{Failure, FailureKind, Machine, FactSet, Network, Node, OptionalFacts, Step};
 use reconciler_plan::{machine_addresses, needs_cluster_ranges, use_cluster_ranges};
 use reconciler_talos::ReadError;
 
@@ -20,7 +20,7 @@ impl Attempt<'_> {
         &self,
         node: &Node,
         addresses: &[IpAddr],
-        needs: Needs,
+        needs: FactSet,
         accept: impl Fn(&Machine) -> Result<(), Failure> + Sync,
     ) -> Result<Arc<Machine>, Failure> {
         Ok(self.find(node, addresses, needs, accept).await?.machine)
@@ -31,7 +31,7 @@ impl Attempt<'_> {
         &self,
         node: &Node,
         addresses: &[IpAddr],
-        needs: Needs,
+        needs: FactSet,
         accept: impl Fn(&Machine) -> Result<(), Failure> + Sync,
     ) -> Result<Found, Failure> {
         let talos = self.clients.talos()?;

@@ -7,7 +7,7 @@ use futures::{FutureExt, StreamExt, stream};
 use reconciler_cluster::Subject;
 use reconciler_config::Config;
 use reconciler_model::names::quoted;
-use reconciler_model::{Failure, Finding, Kind, Needs, Node, Retry};
+use reconciler_model::{Failure, Finding, Kind, FactSet, Node, Retry};
 use reconciler_plan::{
     Plan, PlanOptions, Scope, duplicate_provider_ids, plan_with, runs_talos, scope, uuids_agree,
 };
@@ -26,7 +26,7 @@ const MAX_COMPARISONS: usize = 512;
 pub(super) struct CloudNode;
 
 impl Controller for CloudNode {
-    fn needs(&self, config: &Config) -> Option<Needs> {
+    fn needs(&self, config: &Config) -> Option<FactSet> {
         Some(config.needs())
     }
 }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use reconciler_cluster::Decision;
 use reconciler_config::{Config, Identity};
 use reconciler_model::names::quoted;
-use reconciler_model::{Csr, Failure, Machine, Needs, Network, Node, NodeName, Retry, Step};
+use reconciler_model::{Csr, Failure, Machine, FactSet, Network, Node, NodeName, Retry, Step};
 use reconciler_plan::csr::{Evidence, Exemptions, Names, inspect};
 use reconciler_plan::{Scope, check_identity, machine_addresses, runs_talos, scope};
 
@@ -14,7 +14,7 @@ use crate::attempt::Attempt;
 use crate::controller::{Controller, CsrController};
 use crate::options::CsrVerify;
 
-const NEEDS: Needs = Needs { nodename: true, own_names: true, system: false };
+const NEEDS: FactSet = FactSet { nodename: true, own_names: true, system: false };
 /// If a request is this old and its Node does not exist, the Node was deleted and is not about to
 /// register. The request is then not retried.
 const MAX_AGE_WITHOUT_NODE: SignedDuration = SignedDuration::from_mins(1);
@@ -22,7 +22,7 @@ const MAX_AGE_WITHOUT_NODE: SignedDuration = SignedDuration::from_mins(1);
 pub(super) struct CsrApproval(pub(super) CsrVerify);
 
 impl Controller for CsrApproval {
-    fn needs(&self, _: &Config) -> Option<Needs> {
+    fn needs(&self, _: &Config) -> Option<FactSet> {
         (self.0 == CsrVerify::Talos).then_some(NEEDS)
     }
 }
@@ -118,6 +118,6 @@ fn no_requester(csr: &Csr, requester: &NodeName) -> Failure {
     let age =
         csr.metadata.creation_timestamp.map(|created| Timestamp::now().duration_since(created));
     let is_early = age.is_some_and(|age| age < MAX_AGE_WITHOUT_NODE);
-    Failure::passing(Step::Verify, cause, "restart its kubelet, or delete the request")
+    Failure::transient(Step::Verify, cause, "restart its kubelet, or delete the request")
         .retried(if is_early { Retry::Later } else { Retry::Never })
 }

@@ -6,7 +6,7 @@ mod ipam;
 mod lifecycle;
 
 use reconciler_config::Config;
-use reconciler_model::{Controller as Name, Failure, Needs, Node};
+use reconciler_model::{Controller as Name, Failure, FactSet, Node};
 
 pub(crate) use self::lifecycle::diagnose_gone_nodes;
 use crate::controller::{Controller, CsrController, NodeController};
@@ -38,7 +38,7 @@ impl Registry {
     }
 
     /// The facts that any controller reads. `None` if none asks Talos.
-    pub(crate) fn needs(&self, config: &Config) -> Option<Needs> {
+    pub(crate) fn needs(&self, config: &Config) -> Option<FactSet> {
         self.all().filter_map(|controller| controller.needs(config)).reduce(union)
     }
 

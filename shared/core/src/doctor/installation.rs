@@ -31,7 +31,7 @@ impl Reconciler {
         // `examine` says why Kubernetes cannot be asked.
         let cluster = self.context.inputs.cluster().await.ok().filter(|_| lookup.has_answer);
         let Some(cluster) = cluster else { return findings };
-        let api = cluster.until(Instant::now() + how.limit);
+        let api = cluster.api(Instant::now() + how.limit);
         let (pairing, workloads) =
             tokio::join!(uuids::examine(&self.context, api, how), releases(api, lookup, how));
         findings.extend(pairing);

@@ -92,7 +92,7 @@ impl Reconciler {
                 vec![expiry::talosconfig(talos.not_before(), talos.not_after(), Timestamp::now())]
             }
         };
-        let endpoints = talos.survey(Instant::now() + how.limit).await;
+        let endpoints = talos.check_endpoints(Instant::now() + how.limit).await;
         let endpoints = endpoints.into_iter().map(|(endpoint, answer)| match answer {
             Ok(version) => {
                 Finding::ok("talos-endpoint", format!("{endpoint} runs Talos {version}"))
@@ -122,7 +122,7 @@ impl Reconciler {
             }
         }
 
-        let api = cluster.until(Instant::now() + how.limit);
+        let api = cluster.api(Instant::now() + how.limit);
         let (rights, claims, nodes, requests) = tokio::join!(
             rights::examine(api, self.options(), how.relay),
             rights::claims(api, self.options()),
@@ -177,7 +177,7 @@ fn examine_config(config: Result<&Config, &Failure>) -> Vec<Finding> {
 }
 
 async fn check_connection(cluster: &Cluster, how: Examination) -> Result<Finding, Failure> {
-    let user = cluster.until(Instant::now() + how.limit).user().await?;
+    let user = cluster.api(Instant::now() + how.limit).user().await?;
     let detail = user.map_or("answers".into(), |user| format!("knows us as {user}"));
     Ok(Finding::ok("kubernetes", format!("{} {detail}", cluster.url())))
 }

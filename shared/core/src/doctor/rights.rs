@@ -70,7 +70,7 @@ pub(super) async fn claims(api: Api<'_>, options: &Options) -> Option<Finding> {
     const CHECK: &str = "claim-namespace";
     makes_claims(&options.controllers).then_some(())?;
     let namespace = &options.ipam.namespace;
-    Some(match api.rehearse_claim(namespace).await {
+    Some(match api.dry_run_claim(namespace).await {
         Ok(()) => Finding::ok(CHECK, format!("pod CIDR claims can be created in {namespace}")),
         Err(failure) => Finding::failed(
             CHECK,

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use reconciler_cluster::Api;
-use reconciler_model::{Finding, Needs, Node, Selector};
+use reconciler_model::{Finding, FactSet, Node, Selector};
 use reconciler_plan::{Scope, machine_addresses, scope, uuids_agree};
 use tokio::time::Instant;
 
@@ -35,7 +35,7 @@ pub(super) async fn examine(context: &Context, api: Api<'_>, how: Examination) -
     nodes.truncate(SAMPLE_SIZE);
 
     let (needs, deadline) =
-        (Needs { system: true, ..Needs::default() }, Instant::now() + how.limit);
+        (FactSet { system: true, ..FactSet::default() }, Instant::now() + how.limit);
     let compare = async |node: &Node| {
         let addresses = machine_addresses(&config, node).ok()?;
         uuids_agree(

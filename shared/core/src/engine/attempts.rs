@@ -1,6 +1,6 @@
 //! The quick retries within one pass.
 
-use reconciler_model::{Failure, Needs, Retry, Step};
+use reconciler_model::{Failure, FactSet, Retry, Step};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::attempt::{Attempt, Pass};
@@ -28,7 +28,7 @@ impl<'a> Attempts<'a> {
         let clients = timeout_at(self.pass.deadline, self.pass.context.inputs.clients()).await;
         let clients = clients.unwrap_or_else(|_| {
             let cause = "the config and the credentials did not arrive in time";
-            Err(Failure::passing(Step::Load, cause, "check that their store can be reached"))
+            Err(Failure::transient(Step::Load, cause, "check that their store can be reached"))
         })?;
         self.clients = Some(clients.clone());
         Ok(self.with(clients))
@@ -41,13 +41,13 @@ impl<'a> Attempts<'a> {
 
     fn with(&self, clients: Clients) -> Attempt<'a> {
         let Self { pass, since, retry, .. } = *self;
-        Attempt { pass, clients, since, retry, extra_needs: Needs::default() }
+        Attempt { pass, clients, since, retry, extra_needs: FactSet::default() }
     }
 
     /// Waits until the next attempt is due, or says that there is to be none.
     pub(super) async fn again(&mut self, failure: &Failure) -> bool {
-        if failure.retry == Retry::Afresh {
-            self.pass.context.inputs.doubt();
+        if failure.retry == Retry::ReloadCredentials {
+            self.pass.context.inputs.invalidate();
         }
         if let Some(pause) = self.retries.after(failure) {
             tracing::debug!(?pause, "trying again: {failure}");

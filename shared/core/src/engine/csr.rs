@@ -1,7 +1,7 @@
 //! A pass over one certificate request.
 
 use reconciler_cluster::Decision;
-use reconciler_model::{Csr, Failure, Kind, Metadata, Outcome, Step, Verdict};
+use reconciler_model::{Csr, Failure, Kind, Metadata, Outcome, Step, ObjectResult};
 
 use super::job::{self, Job};
 use super::output::Output;
@@ -35,13 +35,13 @@ impl Job for CsrJob<'_> {
         attempt: &Attempt<'_>,
         controllers: &Registry,
     ) -> Result<Output, Failure> {
-        let verdict = |outcome, reason| Verdict::new(Kind::Csr, self.name, outcome).because(reason);
+        let result = |outcome, reason| ObjectResult::new(Kind::Csr, self.name, outcome).because(reason);
         let pending = self.csr.as_ref().filter(|csr| csr.is_pending());
         let Some((csr, controller)) = pending.zip(controllers.csrs.as_ref()) else {
             if attempt.pass.item.only_if_unsettled {
                 return Ok(Output::Settled);
             }
-            return Ok(verdict(Outcome::Skipped, "it is no longer pending".into()).into());
+            return Ok(result(Outcome::Skipped, "it is no longer pending".into()).into());
         };
         let (decision, reason) = controller.decide(attempt, csr).await?;
         if let Some(decision) = decision.filter(|_| !attempt.pass.dry_run) {
@@ -52,10 +52,10 @@ impl Job for CsrJob<'_> {
             Some(Decision::Denied) => Outcome::Denied,
             None => Outcome::Skipped,
         };
-        Ok(verdict(outcome, reason).into())
+        Ok(result(outcome, reason).into())
     }
 
-    fn give_up(&mut self, failure: Failure) -> Verdict {
+    fn give_up(&mut self, failure: Failure) -> ObjectResult {
         // We report a failure only if loading or the write failed, or if Kubernetes refuses a read
         // permanently. Otherwise the request is reported as pending.
         let is_ours = match failure.step {
@@ -64,6 +64,6 @@ impl Job for CsrJob<'_> {
             _ => false,
         };
         let outcome = if is_ours { Outcome::Failed } else { Outcome::Pending };
-        Verdict { outcome, ..Verdict::failed(Kind::Csr, self.name, failure) }
+        ObjectResult { outcome, ..ObjectResult::failed(Kind::Csr, self.name, failure) }
     }
 }

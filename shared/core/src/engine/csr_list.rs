@@ -1,6 +1,6 @@
 //! Finds the certificate requests that a hint may refer to, when the hint does not name one.
 
-use reconciler_model::{Csr, Kind, Verdict};
+use reconciler_model::{Csr, Kind, ObjectResult};
 
 use super::attempts::retrying;
 use super::output::Output;
@@ -17,7 +17,7 @@ where
     let pending = match retrying(pass, |attempt| async move { attempt.pending_csrs().await }).await
     {
         Ok(pending) => pending,
-        Err(failure) => return Verdict::failed(Kind::CsrList, "", failure).into(),
+        Err(failure) => return ObjectResult::failed(Kind::CsrList, "", failure).into(),
     };
     let is_meant = |csr: &&Csr| requester.is_none() || csr.requester() == requester;
     let mut csrs = Vec::from_iter(pending.iter().filter(is_meant));

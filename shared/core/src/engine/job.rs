@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use reconciler_cluster::Subject;
-use reconciler_model::{Failure, Kind, Metadata, Verdict};
+use reconciler_model::{Failure, Kind, Metadata, ObjectResult};
 use tokio::time::{Instant, sleep};
 
 use super::attempts::Attempts;
@@ -36,8 +36,8 @@ pub(super) trait Job: Send {
         controllers: &Registry,
     ) -> impl Future<Output = Result<Output, Failure>> + Send;
 
-    /// The verdict when `failure` will not be retried in this pass.
-    fn give_up(&mut self, failure: Failure) -> Verdict;
+    /// The result when `failure` will not be retried in this pass.
+    fn give_up(&mut self, failure: Failure) -> ObjectResult;
 }
 
 pub(super) async fn run<J: Job>(pass: &Pass<'_>, controllers: &Registry, job: &mut J) -> Output {

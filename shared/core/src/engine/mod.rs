@@ -10,7 +10,7 @@ mod output;
 use std::sync::Arc;
 
 use reconciler_model::keys::REPORT_LOG;
-use reconciler_model::{Failure, Kind, Outcome, Report, Verdict};
+use reconciler_model::{Failure, Kind, Outcome, Report, ObjectResult};
 use tracing::Instrument;
 
 pub(crate) use self::attempts::{Attempts, retrying};
@@ -59,8 +59,8 @@ impl Worker for Engine {
                     Box::pin(csr_list::run(&pass, queue, requester.as_deref())).await
                 }
             };
-            if let Output::Verdict(verdict) = &output {
-                self.record(verdict);
+            if let Output::ObjectResult(result) = &output {
+                self.record(result);
             }
             let requeue = self.requeue(&item, &output);
             (output, requeue)
@@ -76,9 +76,9 @@ impl Engine {
 
     /// Records and reports that the list of `kind` failed.
     pub(crate) fn unlisted(&self, kind: Kind, failure: Failure) -> Report {
-        let verdict = Verdict::failed(kind, "", failure);
-        self.record(&verdict);
-        Report { results: vec![verdict], remaining: 0 }
+        let result = ObjectResult::failed(kind, "", failure);
+        self.record(&result);
+        Report { results: vec![result], remaining: 0 }
     }
 
     pub(crate) fn pass<'a>(&'a self, item: &'a Item) -> Pass<'a> {
@@ -96,10 +96,10 @@ impl Engine {
         }
     }
 
-    /// Logs and counts a verdict.
-    pub(crate) fn record(&self, verdict: &Verdict) {
-        let (outcome, reason, dry_run) = (verdict.outcome.as_str(), &verdict.reason, self.dry_run);
-        match (&verdict.error, verdict.outcome) {
+    /// Logs and counts a result.
+    pub(crate) fn record(&self, result: &ObjectResult) {
+        let (outcome, reason, dry_run) = (result.outcome.as_str(), &result.reason, self.dry_run);
+        match (&result.error, result.outcome) {
             (Some(failure), _) => tracing::warn!(
                 target: REPORT_LOG,
                 outcome,
@@ -113,16 +113,16 @@ impl Engine {
                 tracing::debug!(outcome, reason, "done")
             }
             (None, _) => {
-                let fields = Vec::from_iter(verdict.changes.iter().map(|it| &*it.field));
+                let fields = Vec::from_iter(result.changes.iter().map(|it| &*it.field));
                 let (changes, fields) = (fields.len(), fields.join(" "));
                 tracing::info!(outcome, reason, changes, fields, dry_run, "done")
             }
         }
-        for drift in &verdict.drift {
+        for drift in &result.drift {
             tracing::info!(target: REPORT_LOG, field = drift.field, is = drift.from, wanted = drift.to, "drift");
         }
         if !dry_run {
-            self.context.metrics.count(verdict);
+            self.context.metrics.count(result);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use reconciler_cluster::Subject;
 use reconciler_model::{
-    Change, Edit, Failure, Kind, Metadata, Node, Outcome, Retry, Step, Verdict, keys,
+    Change, Edit, Failure, Kind, Metadata, Node, Outcome, Retry, Step, ObjectResult, keys,
 };
 use reconciler_plan::{Plan, Scope, may_need_work, scope};
 
@@ -21,29 +21,29 @@ use crate::warning::Warning;
 pub(super) async fn run(pass: &Pass<'_>, controllers: &Registry, name: &str) -> Output {
     let mut job = NodeJob { name, node: None, written: Vec::new(), warning: None };
     let mut output = job::run(pass, controllers, &mut job).await;
-    if let (Output::Verdict(verdict), None, false) = (&output, job.metadata(), pass.dry_run)
-        && let Some(failure) = &verdict.error
+    if let (Output::ObjectResult(result), None, false) = (&output, job.metadata(), pass.dry_run)
+        && let Some(failure) = &result.error
     {
         Box::pin(warn_waiting_nodes(pass.context, Some(name), failure, pass.deadline)).await;
     }
     // Report warnings even after a failure. When two Nodes share a providerID, one of them often
     // fails because its machine is gone.
-    if let (Output::Verdict(verdict), Some(metadata)) = (&mut output, job.metadata()) {
+    if let (Output::ObjectResult(result), Some(metadata)) = (&mut output, job.metadata()) {
         for warning in pass.item.conflicts.iter().map(Arc::as_ref).chain(job.warning.as_deref()) {
-            report(pass, metadata, warning, verdict).await;
+            report(pass, metadata, warning, result).await;
         }
     }
     output
 }
 
-async fn report(pass: &Pass<'_>, metadata: &Metadata, warning: &Warning, verdict: &mut Verdict) {
+async fn report(pass: &Pass<'_>, metadata: &Metadata, warning: &Warning, result: &mut ObjectResult) {
     let message = warning.to_string();
     tracing::warn!(target: keys::REPORT_LOG, "{message}");
     if let Ok(attempt) = Attempts::new(pass).begin().await {
         attempt.warn(Subject { kind: Kind::Node, metadata }, warning.reason, &message).await;
     }
-    let earlier = verdict.reason.take().map(|earlier| earlier + "; ").unwrap_or_default();
-    verdict.reason = Some(earlier + &message);
+    let earlier = result.reason.take().map(|earlier| earlier + "; ").unwrap_or_default();
+    result.reason = Some(earlier + &message);
 }
 
 struct NodeJob<'a> {
@@ -91,20 +91,20 @@ impl Job for NodeJob<'_> {
                 result => Ok(result?.into()),
             },
             None if item.must_exist => Err(no_such_node(self.name)),
-            None => Ok(self.verdict(Outcome::Skipped).because("it does not exist").into()),
+            None => Ok(self.result(Outcome::Skipped).because("it does not exist").into()),
         }
     }
 
-    fn give_up(&mut self, failure: Failure) -> Verdict {
+    fn give_up(&mut self, failure: Failure) -> ObjectResult {
         let changes = std::mem::take(&mut self.written);
-        Verdict { changes, ..Verdict::failed(Kind::Node, self.name, failure) }
+        ObjectResult { changes, ..ObjectResult::failed(Kind::Node, self.name, failure) }
     }
 }
 
 impl NodeJob<'_> {
-    fn verdict(&mut self, outcome: Outcome) -> Verdict {
+    fn result(&mut self, outcome: Outcome) -> ObjectResult {
         let changes = std::mem::take(&mut self.written);
-        Verdict { changes, ..Verdict::new(Kind::Node, self.name, outcome) }
+        ObjectResult { changes, ..ObjectResult::new(Kind::Node, self.name, outcome) }
     }
 
     /// Skips a Node whose machine is unreachable. It gets a Warning Event, but is not retried.
@@ -113,10 +113,10 @@ impl NodeJob<'_> {
         attempt: &Attempt<'_>,
         node: &Node,
         failure: Failure,
-    ) -> Verdict {
+    ) -> ObjectResult {
         let subject = Subject { kind: Kind::Node, metadata: &node.metadata };
         attempt.warn(subject, failure.step.event_reason(), &failure.to_string()).await;
-        Verdict { outcome: Outcome::Skipped, ..self.give_up(failure) }
+        ObjectResult { outcome: Outcome::Skipped, ..self.give_up(failure) }
     }
 
     async fn run_controllers(
@@ -124,7 +124,7 @@ impl NodeJob<'_> {
         attempt: &Attempt<'_>,
         controllers: &Registry,
         node: &Node,
-    ) -> Result<Verdict, Failure> {
+    ) -> Result<ObjectResult, Failure> {
         let (scope, mut plan) = (scope(attempt.config(), node), Plan::default());
         self.warning = None;
         for controller in &controllers.nodes {
@@ -150,10 +150,10 @@ impl NodeJob<'_> {
             _ if !self.written.is_empty() => Outcome::Updated,
             Scope::Ours => Outcome::Unchanged,
             Scope::OnlyRanges(reason) | Scope::Skip(reason) => {
-                return Ok(self.verdict(Outcome::Skipped).because(reason));
+                return Ok(self.result(Outcome::Skipped).because(reason));
             }
         };
-        Ok(Verdict { drift: plan.drift, reason: plan.warning, ..self.verdict(outcome) })
+        Ok(ObjectResult { drift: plan.drift, reason: plan.warning, ..self.result(outcome) })
     }
 
     async fn patch(
@@ -183,7 +183,7 @@ impl NodeJob<'_> {
         attempt: &Attempt<'_>,
         node: &Node,
         reason: &str,
-    ) -> Result<Verdict, Failure> {
+    ) -> Result<ObjectResult, Failure> {
         let (deletions, max) = (&attempt.pass.item.deletions, attempt.options().max_node_deletions);
         if deletions
             .fetch_update(Relaxed, Relaxed, |count| (count < max).then(|| count + 1))
@@ -192,7 +192,7 @@ impl NodeJob<'_> {
             let reason = format!(
                 "it is due for deletion, but a run deletes {max} at most (--max-node-deletions)"
             );
-            return Ok(self.verdict(Outcome::Skipped).because(reason));
+            return Ok(self.result(Outcome::Skipped).because(reason));
         }
         if !attempt.pass.dry_run {
             let deleted = attempt.writer(Step::Delete).await?.delete_node(node).await;
@@ -205,7 +205,7 @@ impl NodeJob<'_> {
         }
         let subject = Subject { kind: Kind::Node, metadata: &node.metadata };
         attempt.announce(subject, "DeletingNode", &format!("deleted: {reason}")).await;
-        Ok(self.verdict(Outcome::Deleted).because(reason))
+        Ok(self.result(Outcome::Deleted).because(reason))
     }
 }
 
@@ -224,5 +224,5 @@ fn releases(node: &Node, edit: &Edit) -> bool {
 
 pub(crate) fn no_such_node(name: &str) -> Failure {
     let cause = format!("the Node {name} does not exist");
-    Failure::lasting(Step::ReadNode, cause, "check the name with `kubectl get nodes`")
+    Failure::permanent(Step::ReadNode, cause, "check the name with `kubectl get nodes`")
 }

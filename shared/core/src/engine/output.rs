@@ -1,15 +1,15 @@
 //! What a pass tells its callers, and how that becomes a report.
 
 use futures::future::join_all;
-use reconciler_model::{Kind, Report, Retry, Step, Verdict};
+use reconciler_model::{Kind, Report, Retry, Step, ObjectResult};
 use tokio::time::{Instant, timeout_at};
 
 use crate::queue::Ticket;
 
 #[derive(Clone)]
 pub(crate) enum Output {
-    Verdict(Box<Verdict>),
-    /// The object did not appear to need work, and was skipped without a verdict.
+    ObjectResult(Box<ObjectResult>),
+    /// The object did not appear to need work, and was skipped without a result.
     Settled,
     /// Time ran out before the object was finished.
     OutOfTime,
@@ -21,16 +21,16 @@ pub(crate) enum Output {
     },
 }
 
-impl From<Verdict> for Output {
-    fn from(verdict: Verdict) -> Self {
-        Self::Verdict(Box::new(verdict))
+impl From<ObjectResult> for Output {
+    fn from(result: ObjectResult) -> Self {
+        Self::ObjectResult(Box::new(result))
     }
 }
 
 impl Output {
     pub(super) fn is_worth_retrying(&self) -> bool {
         match self {
-            Self::Verdict(verdict) => verdict.is_worth_retrying(),
+            Self::ObjectResult(result) => result.is_worth_retrying(),
             Self::OutOfTime => true,
             Self::Settled | Self::Listed { .. } => false,
         }
@@ -38,17 +38,17 @@ impl Output {
 
     /// Whether a request stays pending because of its own node, and not because of our failure.
     pub(super) fn is_stuck_request(&self) -> bool {
-        let Self::Verdict(verdict) = self else { return false };
-        let failure = verdict.error.as_ref().filter(|_| verdict.kind == Kind::Csr);
+        let Self::ObjectResult(result) = self else { return false };
+        let failure = result.error.as_ref().filter(|_| result.kind == Kind::Csr);
         failure.is_some_and(|failure| {
             matches!(failure.step, Step::ReadMachine | Step::CheckIdentity | Step::Verify)
-                && failure.retry != Retry::Afresh
+                && failure.retry != Retry::ReloadCredentials
         })
     }
 
     fn into_report(self) -> Report {
         match self {
-            Self::Verdict(verdict) => Report { results: vec![*verdict], remaining: 0 },
+            Self::ObjectResult(result) => Report { results: vec![*result], remaining: 0 },
             Self::OutOfTime => Report { results: Vec::new(), remaining: 1 },
             Self::Settled | Self::Listed { .. } => Report::default(),
         }

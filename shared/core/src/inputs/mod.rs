@@ -15,7 +15,7 @@ use reconciler_config::Config;
 use reconciler_model::{Failure, Step, causes, text};
 use reconciler_talos::{Observer, OmniKey, Overrides, Talos, Talosconfig, TalosconfigError};
 
-pub use self::reload::Live;
+pub use self::reload::Reloading;
 pub use self::source::{Content, File, Fixed, ReadOnce, Source};
 use crate::config_input::ConfigInput;
 
@@ -78,7 +78,7 @@ pub(crate) struct Clients {
 impl Clients {
     pub(crate) fn talos(&self) -> Result<&Talos, Failure> {
         let missing =
-            || Failure::lasting(Step::Load, "no talosconfig was loaded", "report this as a bug");
+            || Failure::permanent(Step::Load, "no talosconfig was loaded", "report this as a bug");
         self.talos.as_deref().ok_or_else(missing)
     }
 
@@ -105,10 +105,10 @@ impl Clients {
 pub(crate) struct Inputs {
     config: Option<ConfigInput>,
     /// `None` in a pod, where kube reloads the service account's token by itself.
-    cluster: Option<Live<Cluster>>,
+    cluster: Option<Reloading<Cluster>>,
     in_cluster: OnceLock<Result<Arc<Cluster>, Failure>>,
-    talos: Live<Talos>,
-    omni_key: Option<Live<OmniKey>>,
+    talos: Reloading<Talos>,
+    omni_key: Option<Reloading<OmniKey>>,
     pub(crate) needs_talos: bool,
 }
 
@@ -143,19 +143,19 @@ impl Inputs {
 
     /// The clients, from credentials that are fetched after this call.
     pub(crate) async fn refreshed(&self) -> Result<Clients, Failure> {
-        let cluster = OptionFuture::from(self.cluster.as_ref().map(Live::refresh));
+        let cluster = OptionFuture::from(self.cluster.as_ref().map(Reloading::refresh));
         let talos = OptionFuture::from(self.needs_talos.then(|| self.talos.refresh()));
-        let omni_key = OptionFuture::from(self.omni_key.as_ref().map(Live::refresh));
+        let omni_key = OptionFuture::from(self.omni_key.as_ref().map(Reloading::refresh));
         tokio::join!(cluster, talos, omni_key);
         self.clients().await
     }
 
     /// Marks the credentials as possibly stale, after they were rejected or their server was
     /// unreachable.
-    pub(crate) fn doubt(&self) {
-        self.cluster.iter().for_each(Live::invalidate);
+    pub(crate) fn invalidate(&self) {
+        self.cluster.iter().for_each(Reloading::invalidate);
         self.talos.invalidate();
-        self.omni_key.iter().for_each(Live::invalidate);
+        self.omni_key.iter().for_each(Reloading::invalidate);
     }
 
     pub(crate) async fn config(&self) -> Result<Arc<Config>, Failure> {
@@ -203,7 +203,7 @@ impl Inputs {
             let remedy = format!(
                 "{CREATE_OMNI_KEY}, and give it in OMNI_SERVICE_ACCOUNT_KEY or --omni-key-file"
             );
-            Failure::lasting(Step::Load, cause, remedy)
+            Failure::permanent(Step::Load, cause, remedy)
         })?;
         let key = live.current().await?;
         check_expiry(&key).map_err(|diagnostic| live.failure(diagnostic))?;
@@ -211,7 +211,7 @@ impl Inputs {
     }
 }
 
-fn live_cluster(location: Kubeconfig, context: Option<String>) -> Option<Live<Cluster>> {
+fn live_cluster(location: Kubeconfig, context: Option<String>) -> Option<Reloading<Cluster>> {
     let (source, paths): (Box<dyn Source>, _) = match location {
         Kubeconfig::Files(paths) => {
             (Box::new(paths.iter().cloned().map(File).collect::<Vec<_>>()), Some(paths))
@@ -220,7 +220,7 @@ fn live_cluster(location: Kubeconfig, context: Option<String>) -> Option<Live<Cl
         Kubeconfig::InCluster => return None,
     };
     let origin = format!("kubeconfig {}", source.name());
-    Some(Live::new("kubeconfig", source, move |bytes| {
+    Some(Reloading::new("kubeconfig", source, move |bytes| {
         let cluster = match &paths {
             Some(paths) => kubeconfig::from_files(&origin, paths, context.as_deref()),
             None => kubeconfig::from_bytes(&origin, bytes, context.as_deref()),
@@ -235,7 +235,7 @@ fn live_cluster(location: Kubeconfig, context: Option<String>) -> Option<Live<Cl
     }))
 }
 
-async fn authenticated(live: &Live<Cluster>) -> Result<Arc<Cluster>, Failure> {
+async fn authenticated(live: &Reloading<Cluster>) -> Result<Arc<Cluster>, Failure> {
     let cluster = live.current().await?;
     cluster.authenticate().await?;
     Ok(cluster)
@@ -245,12 +245,12 @@ fn pod_cluster() -> Result<Arc<Cluster>, Failure> {
     const ORIGIN: &str = "the pod's service account";
     kubeconfig::in_cluster(ORIGIN).map(Arc::new).map_err(|error| {
         let cause = format!("{ORIGIN}: {}", causes(&error));
-        Failure::lasting(Step::Load, cause, "mount its token, or give --kubeconfig")
+        Failure::permanent(Step::Load, cause, "mount its token, or give --kubeconfig")
     })
 }
 
-fn live_talos(source: Box<dyn Source>, overrides: Overrides, observer: Observer) -> Live<Talos> {
-    Live::new("talosconfig", source, move |bytes| {
+fn live_talos(source: Box<dyn Source>, overrides: Overrides, observer: Observer) -> Reloading<Talos> {
+    Reloading::new("talosconfig", source, move |bytes| {
         let text = text::decode(bytes).map_err(|cause| (cause.to_string(), "save it as UTF-8"))?;
         let config = Talosconfig::parse(&text, &overrides, Timestamp::now());
         config.and_then(|config| Talos::new(config, observer.clone())).map_err(talos_diagnostic)
@@ -261,14 +261,14 @@ fn talos_diagnostic(error: TalosconfigError) -> (String, &'static str) {
     (error.to_string(), error.remedy())
 }
 
-fn live_omni_key(mut source: Box<dyn Source>) -> Live<OmniKey> {
+fn live_omni_key(mut source: Box<dyn Source>) -> Reloading<OmniKey> {
     // Omni prints the key as one line, so users may paste it where a file name is expected. Errors
     // must not then print that "name".
     if source.name().split(' ').any(|word| OmniKey::parse(word).is_ok()) {
         let content = Err("it holds the key itself, and must name a file or a secret".into());
         source = Box::new(Fixed { name: "setting".into(), content });
     }
-    Live::new("Omni key", source, |bytes| {
+    Reloading::new("Omni key", source, |bytes| {
         let text = text::decode(bytes).map_err(|cause| (cause.to_string(), "save it as UTF-8"))?;
         let key = OmniKey::parse(&text).map_err(|error| (error.to_string(), CREATE_OMNI_KEY))?;
         check_expiry(&key).map(|()| key)

@@ -17,7 +17,7 @@ type Parse<T> = Box<dyn Fn(&[u8]) -> Result<T, Diagnostic> + Send + Sync>;
 /// Once it has had a good value it never fails: a bad or missing replacement is logged, and the
 /// last good one stays in use. Contents are compared rather than times, because Kubernetes
 /// replaces a mounted file by swapping a link.
-pub struct Live<T> {
+pub struct Reloading<T> {
     what: &'static str,
     source: Box<dyn Source>,
     parse: Parse<T>,
@@ -30,7 +30,7 @@ struct State<T> {
     good: Option<Arc<T>>,
 }
 
-impl<T> Live<T> {
+impl<T> Reloading<T> {
     /// Tracks `source`. `what` names the kind of document in errors. If `parse` fails, it returns a
     /// cause and a remedy.
     pub fn new<E: Display>(
@@ -89,6 +89,6 @@ impl<T> Live<T> {
     /// Turns a problem with this document into a failure that names it.
     pub(crate) fn failure(&self, (cause, remedy): Diagnostic) -> Failure {
         let cause = format!("{} {}: {cause}", self.what, self.source.name());
-        Failure::passing(Step::Load, cause, remedy).retried(Retry::Afresh)
+        Failure::transient(Step::Load, cause, remedy).retried(Retry::ReloadCredentials)
     }
 }

@@ -9,7 +9,7 @@ use http::StatusCode;
 use percent_encoding::percent_decode_str;
 use reconciler_core::{Enqueued, Reconciler};
 use reconciler_events::admission;
-use reconciler_model::{Arrival, Hint};
+use reconciler_model::{AdmittedObject, Hint};
 use tokio::time::{Instant, timeout_at};
 
 use super::auth::Tokens;
@@ -34,7 +34,7 @@ pub struct Admission {
 /// the work cannot be done during the request.
 pub trait Handover: Send + Sync {
     /// Queues `arrival` and returns without waiting for the work.
-    fn take(&self, arrival: Arrival) -> BoxFuture<'_, Result<(), String>>;
+    fn enqueue(&self, arrival: AdmittedObject) -> BoxFuture<'_, Result<(), String>>;
 }
 
 /// Allows every review that has the right `token`, whatever else goes wrong.
@@ -59,7 +59,7 @@ pub(crate) async fn answer(
         (Ok(_), None) => Ok(()),
         (Ok(_), Some(arrival)) => {
             let deadline = deadline.min(Instant::now() + HANDOVER_TIMEOUT);
-            let taken = timeout_at(deadline, admission.handover.take(arrival)).await;
+            let taken = timeout_at(deadline, admission.handover.enqueue(arrival)).await;
             taken.unwrap_or_else(|_| Err("it could not be queued in time".into()))
         }
     };
@@ -73,8 +73,8 @@ pub(crate) async fn answer(
 pub struct Background(pub Arc<Reconciler>);
 
 impl Handover for Background {
-    fn take(&self, arrival: Arrival) -> BoxFuture<'_, Result<(), String>> {
-        let queued = enqueue(&self.0, [&Hint::Arrival(arrival)]);
+    fn enqueue(&self, arrival: AdmittedObject) -> BoxFuture<'_, Result<(), String>> {
+        let queued = enqueue(&self.0, [&Hint::Admitted(arrival)]);
         ready(queued.map(drop).map_err(|full| full.to_string())).boxed()
     }
 }

@@ -8,7 +8,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use futures::future::join_all;
 use http::header::AUTHORIZATION;
-use reconciler_core::{Live, Source};
+use reconciler_core::{Reloading, Source};
 use reconciler_model::{Failure, Step, text};
 use sha2::{Digest, Sha256};
 use subtle::{Choice, ConstantTimeEq};
@@ -77,11 +77,11 @@ pub(crate) async fn authenticate(
 ///
 /// Only digests are kept. They all have the same length, so comparing them does not reveal a
 /// token's length.
-pub struct Tokens(Live<Vec<[u8; 32]>>);
+pub struct Tokens(Reloading<Vec<[u8; 32]>>);
 
 impl Tokens {
     pub fn new(source: Box<dyn Source>) -> Self {
-        Self(Live::new("token list", source, |bytes| match tokens_in(bytes) {
+        Self(Reloading::new("token list", source, |bytes| match tokens_in(bytes) {
             Ok(tokens) => Ok(tokens.iter().map(|token| digest(token)).collect()),
             Err(error) => Err((error, "write one token per line")),
         }))
@@ -99,7 +99,7 @@ impl Tokens {
         };
         timeout_at(deadline, check).await.unwrap_or_else(|_| {
             let cause = "the tokens could not be loaded in time";
-            Err(Failure::passing(Step::Load, cause, "check that their store can be reached"))
+            Err(Failure::transient(Step::Load, cause, "check that their store can be reached"))
         })
     }
 

@@ -103,7 +103,7 @@ impl Evidence<'_> {
     pub fn check_with(&self, names: &Names, exemptions: &Exemptions) -> Result<(), Failure> {
         if self.machine.is_some() && self.reserved().next().is_none() {
             let cause = "Talos does not say what the pod and service ranges are";
-            return Err(Failure::passing(
+            return Err(Failure::transient(
                 Step::Verify,
                 cause,
                 "give --cluster-cidr and --service-cluster-ip-range",
@@ -119,7 +119,7 @@ impl Evidence<'_> {
         let cause = format!("{subject} {objection}");
         // A Node that is about to be initialised is about to get its addresses.
         let may_change = self.machine.is_none() && self.node.is_uninitialized();
-        Err(Failure::passing(Step::Verify, cause, remedy).retried(if may_change {
+        Err(Failure::transient(Step::Verify, cause, remedy).retried(if may_change {
             Retry::Later
         } else {
             Retry::Never

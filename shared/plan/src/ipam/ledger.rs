@@ -107,7 +107,7 @@ impl Ledger {
         start: Start,
     ) -> Result<Vec<Choice>, Failure> {
         if !self.holders.get(uid).is_some_and(|holder| holder.ranges.is_empty()) {
-            let failure = Failure::passing(
+            let failure = Failure::transient(
                 Step::Allocate,
                 "the Node changed while it was planned",
                 "try again",
@@ -168,7 +168,7 @@ impl Ledger {
                 // A claim that is not yet on its Node may be given up.
                 let retry =
                     if pool.free_block(taken(), 0).is_some() { Retry::Later } else { Retry::Never };
-                Err(Failure::passing(Step::Allocate, cause, remedy).retried(retry))
+                Err(Failure::transient(Step::Allocate, cause, remedy).retried(retry))
             }
         }
     }

@@ -30,7 +30,7 @@ pub fn pools(
     machine: Option<(&Machine, &[NodeAddress])>,
 ) -> Result<Vec<Pool>, Failure> {
     if network.pods.is_empty() || network.services.is_empty() {
-        return Err(Failure::lasting(
+        return Err(Failure::permanent(
             Step::Allocate,
             "Talos does not say what the pod and service ranges are",
             "use a control plane machine as endpoint, or give --cluster-cidr and --service-cluster-ip-range",
@@ -55,7 +55,7 @@ pub fn pools(
             "give the machine a subnet, or correct --cluster-cidr or --node-cidr-mask-size-ipv6";
         // A router advertisement may still give the machine a subnet.
         let retry = if machine.is_some() { Retry::Later } else { Retry::Never };
-        Err(Failure::passing(Step::Allocate, cause, remedy).retried(retry))
+        Err(Failure::transient(Step::Allocate, cause, remedy).retried(retry))
     };
     network.pods.iter().zip(settings.sizes(&network.pods)?).map(pool).collect()
 }
@@ -91,7 +91,7 @@ impl Pool {
             if !address.is_usable() {
                 let cause = format!("the machine's address {} is still tentative", address.prefix);
                 let remedy = "wait for duplicate address detection to finish";
-                return Err(Failure::passing(Step::Allocate, cause, remedy));
+                return Err(Failure::transient(Step::Allocate, cause, remedy));
             }
             (self.range, self.size) = subnet;
         }

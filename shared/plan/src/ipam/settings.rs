@@ -102,7 +102,7 @@ impl Settings {
 
     /// The prefix length of a Node's share of each of `ranges`.
     pub(super) fn sizes(&self, ranges: &[IpNet]) -> Result<Vec<u8>, Failure> {
-        let failure = |cause: String, remedy| Err(Failure::lasting(Step::Allocate, cause, remedy));
+        let failure = |cause: String, remedy| Err(Failure::permanent(Step::Allocate, cause, remedy));
         let by_family = "use only --node-cidr-mask-size-ipv4 and --node-cidr-mask-size-ipv6";
         let is_dual = matches!(ranges, [a, b] if a.addr().is_ipv4() != b.addr().is_ipv4());
         if ranges.len() > 1 && !is_dual {
@@ -138,7 +138,7 @@ impl Settings {
 /// The size that the Talos config gives to a Node's share of `range`.
 fn talos_size(talos: &Network, range: &IpNet, is_dual: bool) -> Result<Option<u8>, Failure> {
     if talos.pods.is_empty() {
-        return Err(Failure::lasting(
+        return Err(Failure::permanent(
             Step::Allocate,
             "Talos does not say what size a Node's pod CIDR has",
             "use a control plane machine as endpoint, or give --node-cidr-mask-size-ipv4 and -ipv6",
@@ -185,7 +185,7 @@ fn extra_ranges(talos: &Network, name: &str) -> Result<Vec<IpNet>, Failure> {
 }
 
 fn bad_extra_arg(name: &str, problem: &str) -> Failure {
-    Failure::lasting(
+    Failure::permanent(
         Step::Allocate,
         format!("{name} in Talos's controllerManager.extraArgs {problem}"),
         "correct it in the control plane's config, or give the ranges and the sizes as flags",

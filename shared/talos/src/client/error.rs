@@ -163,11 +163,11 @@ impl ReadError {
 
     pub(crate) fn to_failure(&self, what: &str, remedy: &str) -> Failure {
         let retry = match self {
-            Self::Endpoint(..) => Retry::Afresh,
+            Self::Endpoint(..) => Retry::ReloadCredentials,
             Self::Denied(_) => Retry::Never,
             Self::Other(_) | Self::Unavailable(_) | Self::Timeout => Retry::Later,
         };
-        Failure::passing(Step::ReadMachine, format!("cannot read {what}: {self}"), remedy)
+        Failure::transient(Step::ReadMachine, format!("cannot read {what}: {self}"), remedy)
             .retried(retry)
     }
 }

@@ -73,7 +73,7 @@ pub(crate) fn check_address(machine: &Machine, addresses: &[IpAddr]) -> Result<(
     if machine.addresses.iter().any(|own| addresses.contains(&own.ip())) {
         return Ok(());
     }
-    Err(Failure::passing(
+    Err(Failure::transient(
         Step::CheckIdentity,
         "the machine that Omni knows by this name has none of the Node's addresses",
         "remove the earlier machine of this name from the cluster, or delete the Node if it is \

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use ipnet::IpNet;
-use reconciler_model::{Failure, LinkAddress, Machine, Needs, Node, Platform, Step, System};
+use reconciler_model::{Failure, LinkAddress, Machine, FactSet, Node, Platform, Step, System};
 use talos_proto::{Located, specs};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -36,7 +36,7 @@ impl Talos {
         &self,
         node: &Node,
         addresses: &[IpAddr],
-        needs: Needs,
+        needs: FactSet,
         accept: impl Fn(&Machine) -> Result<(), Failure>,
         deadline: Instant,
     ) -> Result<(Machine, Route), Failure> {
@@ -73,7 +73,7 @@ impl Talos {
         &self,
         node: &Node,
         addresses: &[IpAddr],
-        needs: Needs,
+        needs: FactSet,
         accept: impl Fn(&Machine) -> Result<(), Failure>,
         deadline: Instant,
     ) -> Result<Machine, Failure> {
@@ -84,7 +84,7 @@ impl Talos {
     pub async fn read(
         &self,
         target: impl ToString,
-        needs: Needs,
+        needs: FactSet,
         deadline: Instant,
     ) -> Result<Machine, ReadError> {
         let target = target.to_string();
@@ -104,7 +104,7 @@ impl Talos {
     pub async fn probe_machine(
         &self,
         address: IpAddr,
-        needs: Needs,
+        needs: FactSet,
         deadline: Instant,
     ) -> Result<Option<Machine>, ReadError> {
         if self.is_omni() {
@@ -169,7 +169,7 @@ impl Talos {
 }
 
 /// Reads a machine. All calls go out together, so this costs one round trip.
-async fn machine(channel: Channel, target: &str, needs: Needs) -> Result<Machine, ReadError> {
+async fn machine(channel: Channel, target: &str, needs: FactSet) -> Result<Machine, ReadError> {
     let node = Some(target);
     // Every call is awaited, so that each is counted and no stream is reset.
     let (platform, addresses, nodename, system, hostname, node_ips, held, configured) = tokio::join!(

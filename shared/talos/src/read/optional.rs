@@ -99,7 +99,7 @@ impl FactReader<'_> {
 
     async fn omni_labels(&self) -> Result<FactValue, Failure> {
         if !self.talos.is_omni() {
-            return Err(Failure::lasting(
+            return Err(Failure::permanent(
                 Step::Transform,
                 "a rule names OmniLabels, but the talosconfig does not go through Omni",
                 "use Omni's talosconfig and the key of a service account, or remove that rule",
@@ -112,7 +112,7 @@ impl FactReader<'_> {
             Ok(labels) if labels.get(CLUSTER_LABEL).is_some_and(|name| name == cluster) => {
                 Ok(FactValue::Map(labels))
             }
-            Ok(_) => Err(Failure::passing(
+            Ok(_) => Err(Failure::transient(
                 Step::ReadMachine,
                 format!(
                     "Omni has no machine with the UUID {} in the cluster {cluster}",
@@ -144,7 +144,7 @@ impl FactReader<'_> {
             return self.failure(error, OptionalFact::PciDevices);
         }
         let os = quoted(&self.node.status.node_info.os_image);
-        Failure::lasting(
+        Failure::permanent(
             Step::ReadMachine,
             format!("the fact PCIDevices needs Talos 1.8 or later, and the Node runs {os}"),
             "upgrade the machine, or remove the rules that name PCIDevices",
@@ -156,7 +156,7 @@ impl FactReader<'_> {
 fn talos_version(os_image: &str) -> Result<FactValue, Failure> {
     let version = os_image.rsplit_once('(').and_then(|(_, rest)| rest.strip_suffix(')'));
     let version = version.filter(|version| version.starts_with('v')).ok_or_else(|| {
-        Failure::passing(
+        Failure::transient(
             Step::ReadNode,
             format!("the Node's osImage is {}, which has no Talos version", quoted(os_image)),
             "wait for the kubelet to report its status, or remove the rules that name TalosVersion",
@@ -170,7 +170,7 @@ pub(crate) fn machine_type(name: &str) -> Result<FactValue, Failure> {
     match name {
         "init" | "controlplane" => Ok(FactValue::Text("controlplane".into())),
         "worker" => Ok(FactValue::Text("worker".into())),
-        _ => Err(Failure::passing(
+        _ => Err(Failure::transient(
             Step::ReadMachine,
             "the machine does not report its type yet",
             "wait for it to finish booting, and see `talosctl get machinetype`",
@@ -179,7 +179,7 @@ pub(crate) fn machine_type(name: &str) -> Result<FactValue, Failure> {
 }
 
 fn incomplete(evidence: &str) -> Failure {
-    Failure::passing(
+    Failure::transient(
         Step::ReadMachine,
         format!("the machine has not finished listing its PCI devices: {evidence}"),
         "wait for it to finish booting, and see `talosctl get pcidevices` and `talosctl service \

@@ -86,7 +86,7 @@ impl Allocator {
             return Ok(ranges);
         }
         let cause = format!("another Node was quicker to claim {ranges:?}");
-        Err(Failure::passing(Step::Allocate, cause, "try again").retried(Retry::Conflict))
+        Err(Failure::transient(Step::Allocate, cause, "try again").retried(Retry::Conflict))
     }
 
     pub(super) async fn release_stale_claims(&self, attempt: &Attempt<'_>) -> Result<(), Failure> {

@@ -5,7 +5,7 @@ mod allocator;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use reconciler_config::Config;
-use reconciler_model::{Failure, Finding, Kind, Needs, Network, Node, NodeAddress, Step};
+use reconciler_model::{Failure, Finding, Kind, FactSet, Network, Node, NodeAddress, Step};
 use reconciler_plan::ipam::{Allocator as AllocatorType, Pool, Settings, capacity_warning, pools};
 use reconciler_plan::{Plan, Scope, overlapping_pod_cidrs, runs_talos};
 
@@ -51,10 +51,10 @@ async fn max_pods(attempt: &Attempt<'_>, node: &Node) -> Option<u64> {
 }
 
 impl Controller for Ipam {
-    fn needs(&self, config: &Config) -> Option<Needs> {
+    fn needs(&self, config: &Config) -> Option<FactSet> {
         match self.settings.allocator {
             AllocatorType::Cloud => Some(config.needs()),
-            AllocatorType::Range => self.settings.needs_talos().then(Needs::default),
+            AllocatorType::Range => self.settings.needs_talos().then(FactSet::default),
         }
     }
 

@@ -15,7 +15,7 @@ mod terminated;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use reconciler_config::Config;
-use reconciler_model::{DeletionReason, Failure, Needs, Node};
+use reconciler_model::{DeletionReason, Failure, FactSet, Node};
 use reconciler_plan::Plan;
 use reconciler_plan::lifecycle::{Silence, may_be_gone};
 
@@ -38,7 +38,7 @@ enum Evidence {
 }
 
 impl Controller for Lifecycle {
-    fn needs(&self, config: &Config) -> Option<Needs> {
+    fn needs(&self, config: &Config) -> Option<FactSet> {
         Some(config.needs())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use reconciler_model::{Failure, Needs, Node, NodeIdentity, Step};
+use reconciler_model::{Failure, FactSet, Node, NodeIdentity, Step};
 use reconciler_plan::lifecycle::{Silence, claimants, confirm};
 use reconciler_plan::machine_addresses;
 
@@ -58,7 +58,7 @@ async fn ask_machine(
     nodes: &[NodeIdentity],
 ) -> Result<Option<Vec<&'static str>>, Failure> {
     let (talos, deadline) = (attempt.clients.talos()?, attempt.pass.deadline);
-    let needs = Needs { nodename: true, system: true, ..Needs::default() };
+    let needs = FactSet { nodename: true, system: true, ..FactSet::default() };
     let mut result = Ok(None);
     for address in machine_addresses(attempt.config(), &new.node)? {
         let read = async {

@@ -99,9 +99,9 @@ async fn ask<T>(
     match timeout_at(attempt.pass.deadline, limited).await {
         Ok(Ok(answer)) => Ok(answer),
         Ok(Err(error)) if error.is_transient() => {
-            Err(Failure::passing(Step::ReadMachine, cause(&error), NETWORK))
+            Err(Failure::transient(Step::ReadMachine, cause(&error), NETWORK))
         }
-        Ok(Err(error)) => Err(Failure::lasting(Step::ReadMachine, cause(&error), CREDENTIALS)),
-        Err(_) => Err(Failure::passing(Step::ReadMachine, cause(&"no answer in time"), NETWORK)),
+        Ok(Err(error)) => Err(Failure::permanent(Step::ReadMachine, cause(&error), CREDENTIALS)),
+        Err(_) => Err(Failure::transient(Step::ReadMachine, cause(&"no answer in time"), NETWORK)),
     }
 }
