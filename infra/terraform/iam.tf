@@ -61,7 +61,7 @@ resource "aws_iam_role_policy" "function" {
         # This action cannot be limited to certain instances.
         Sid      = "Instances"
         Effect   = "Allow"
-        Action   = local.asks_ec2 ? ["ec2:DescribeInstances"] : []
+        Action   = local.asks_ec2 ? ["ec2:DescribeInstances", "ec2:DescribeNetworkInterfaces"] : []
         Resource = ["*"]
       },
       {

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::bail;
-use reconciler_core::{Request, Target};
+use reconciler_core::{Reconciler, Request, Target};
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
 use reconciler_model::{NodeName, Selector};
@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
 
-    /// Remove the values that rules set earlier, even if the config now has no rules at all
+    /// Remove the values that rules set earlier, even if there is no config
     #[arg(long)]
     prune: bool,
 
@@ -70,18 +70,22 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         (true, false) => bail!("name the Nodes to reconcile, or give --all or -l SELECTOR"),
         (false, true) => bail!("Node names cannot be combined with --all or -l"),
     };
-    let reconciler = if args.reconciler.is_installation() {
-        installation::builder(&args.reconciler).build()
+    let mut context = if args.reconciler.is_installation() {
+        installation::own_context(&args.reconciler)
     } else {
-        args.installation.reconciler(&args.reconciler, deadline).await
+        let (context, lookup) = args.installation.follow(&args.reconciler, deadline).await;
+        lookup.check()?;
+        context
     };
+    context.settings.prune = args.prune;
+    let reconciler = Reconciler::new(context);
     if args.dry_run {
         reconciler.load().await?;
     } else {
         installation::start(&reconciler).await?;
     }
 
-    let request = Request { target, dry_run: args.dry_run, prune: args.prune, deadline };
+    let request = Request { target, dry_run: args.dry_run, deadline };
     let report = reconciler.run(&request, &Bar::new()).await;
     match args.output.format {
         Format::Table if args.quiet => {}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use reconciler_core::Counts;
 use reconciler_host::escape;
-use reconciler_model::{Change, Outcome, Report, ObjectResult, keys};
+use reconciler_model::{Change, ObjectResult, Outcome, Report, keys};
 
 /// The maximum length of a Node's name. A certificate request's name has no limit, and may overflow
 /// the column.
@@ -21,7 +21,7 @@ pub struct Layout {
 /// Renders a row for each object, with its details below it, and a summary line.
 pub fn report(report: &Report, Layout { dry_run, folds_unchanged }: Layout) -> Vec<String> {
     let is_plain = |it: &ObjectResult| {
-        it.outcome == Outcome::Unchanged && it.reason.is_none() && it.drift.is_empty()
+        it.outcome == Outcome::Unchanged && it.reasons.is_empty() && it.drift.is_empty()
     };
     let shown =
         Vec::from_iter(report.results.iter().filter(|it| !(folds_unchanged && is_plain(it))));
@@ -45,17 +45,15 @@ pub fn report(report: &Report, Layout { dry_run, folds_unchanged }: Layout) -> V
         ));
         if let Some(failure) = &result.error {
             lines.push(format!("    remedy: {}", failure.remedy));
-            // The row shows only the failure's cause. The rest of the reason is a warning.
-            let rest = result.reason.as_ref().and_then(|it| it.strip_prefix(&failure.cause));
+            // The row shows only the failure's cause.
             lines.extend(
-                rest.and_then(|it| it.strip_prefix("; ")).map(|it| format!("    warning: {it}")),
+                result.reasons.iter().skip(1).map(|warning| format!("    warning: {warning}")),
             );
         }
         if dry_run {
             lines.extend(changes(&result.changes).iter().map(|line| format!("    {line}")));
         }
-        lines
-            .extend(result.drift.iter().map(|c| format!("    drift, not written: {}", change(c))));
+        lines.extend(result.drift.iter().map(|change| format!("    drift, not written: {change}")));
     }
     lines.push(summary(report, dry_run));
     lines
@@ -72,26 +70,17 @@ pub fn changes(changes: &[Change]) -> Vec<String> {
         (Some(_), None) => "- the ownership record".to_owned(),
         (None, _) => "+ the ownership record".to_owned(),
     });
-    others.into_iter().map(change).chain(record).collect()
-}
-
-/// One change on one line: `+` adds, `-` removes, `~` replaces.
-pub fn change(Change { field, from, to }: &Change) -> String {
-    match (from, to) {
-        (Some(from), Some(to)) => format!("~ {field}: {from:?} -> {to:?}"),
-        (Some(from), None) => format!("- {field}: {from:?}"),
-        (None, to) => format!("+ {field}: {:?}", to.as_deref().unwrap_or_default()),
-    }
+    others.into_iter().map(Change::to_string).chain(record).collect()
 }
 
 fn detail(result: &ObjectResult) -> String {
-    match (&result.error, &result.reason, changes(&result.changes).len()) {
+    match (&result.error, result.reason(), changes(&result.changes).len()) {
         (Some(failure), ..) if result.is_unreachable() => failure.cause.clone(),
         (Some(failure), ..) => {
             let suffix = if failure.is_retryable() { " (retryable)" } else { "" };
             format!("{}{suffix}: {}", failure.step.as_str(), failure.cause)
         }
-        (None, Some(reason), _) => reason.clone(),
+        (None, Some(reason), _) => reason,
         (None, None, 0) => String::new(),
         (None, None, 1) => "1 change".into(),
         (None, None, count) => format!("{count} changes"),

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use reconciler_cluster::Cluster;
-use reconciler_core::retry::Backoff;
+use reconciler_core::queue::Backoff;
 use reconciler_host::KubeconfigFlag;
 use reconciler_host::args::object_name;
 use tokio::time::{Instant, sleep};
@@ -36,8 +36,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
+    let _logs = reconciler_host::NonBlockingLogs::start()?;
     let stop = signal::stop()?;
-    let cluster = args.kubeconfig.find().open_context(args.kubeconfig.context).await?;
+    let cluster = args.kubeconfig.find().open().await?;
     let repeat = async {
         let mut backoff = Backoff::new(REPEAT_PAUSES.0, REPEAT_PAUSES.1);
         loop {

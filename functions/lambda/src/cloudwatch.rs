@@ -17,6 +17,7 @@ fn line(namespace: &str, counts: Counts, now: SystemTime) -> Value {
         ("Failed", counts.failed),
         ("Unreachable", counts.unreachable),
         ("Drifting", counts.drifting),
+        ("TaintDrift", counts.taint_drift),
         ("Pending", counts.pending),
         ("Remaining", counts.remaining),
     ];

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Parser;
-use reconciler_aws::{Aws, Queue};
-use reconciler_core::{File, Kubeconfig, Reconciler, Source};
+use reconciler_aws::{Aws, Ec2, Queue};
+use reconciler_core::{Context, File, KubeconfigLocation, Reconciler, Source};
 use reconciler_host::args::url;
 use reconciler_host::{Access, Admission, LogFlags, ReconcilerFlags, Tokens};
 use url::Url;
@@ -101,15 +101,15 @@ impl Flags {
 
         let mut sources = self.reconciler.sources();
         if let Some(secret) = secret(self.kubeconfig_secret, RefetchedBy::Reconciler)? {
-            sources.kubeconfig = Kubeconfig::Document(secret);
+            sources.kubeconfig.location = KubeconfigLocation::Document(secret);
         }
         if let Some(secret) = secret(self.talosconfig_secret, RefetchedBy::Reconciler)? {
             sources.talosconfig = secret;
         }
         sources.config =
             secret(self.cloud_config_secret, RefetchedBy::Reconciler)?.or(sources.config);
-        let omni_key =
-            secret(self.omni_key_secret, RefetchedBy::Reconciler)?.or(self.reconciler.omni_key());
+        sources.omni_key =
+            secret(self.omni_key_secret, RefetchedBy::Reconciler)?.or(sources.omni_key);
 
         let queue = match self.queue_url {
             Some(url) => Some(Queue::new(aws.clone()?, url).await?),
@@ -131,10 +131,12 @@ impl Flags {
         };
         let tokens = tokens(self.token_secret, self.token_file)?;
         let access = Access { tokens, admission, allow_unauthenticated: false };
-        let mut builder = self.reconciler.builder(sources).omni_key(omni_key);
+        let mut settings = self.reconciler.settings(None);
+        self.reconciler.warn_of_unused(&settings);
         if let Some(namespace) = self.cloudwatch_namespace {
-            builder = builder.on_sweep(move |counts| cloudwatch::publish(&namespace, counts));
+            settings.on_sweep =
+                Some(Arc::new(move |counts| cloudwatch::publish(&namespace, counts)));
         }
-        Ok((builder.build(), access, queue))
+        Ok((Reconciler::new(Context::new(sources, settings, Ec2::from_env())), access, queue))
     }
 }

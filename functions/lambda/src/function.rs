@@ -7,7 +7,7 @@ use bytes::Bytes;
 use lambda_runtime::Diagnostic;
 use reconciler_aws::Queue;
 use reconciler_core::Reconciler;
-use reconciler_host::{Routes, WORK_TIME, request_for};
+use reconciler_host::{Lifetime, Router, WORK_TIME, request_for, routes};
 use reconciler_model::{Hint, Report};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -20,7 +20,7 @@ use crate::{errors, queue};
 /// What is kept while the sandbox is warm.
 pub struct Function {
     reconciler: Arc<Reconciler>,
-    routes: Routes,
+    routes: Router,
     queue: Option<Queue>,
 }
 
@@ -31,8 +31,9 @@ impl Function {
         flags.log.start(std::io::stderr);
         let (reconciler, access, queue) = flags.build().await?;
         let reconciler = Arc::new(reconciler);
-        let routes = Routes::new(reconciler.clone(), access);
-        if let Err(failure) = routes.load().await {
+        let (inputs, tokens) = tokio::join!(reconciler.load(), access.load());
+        let routes = routes(reconciler.clone(), Arc::new(access), Lifetime::Invocation);
+        if let Err(failure) = inputs.and(tokens) {
             tracing::error!("{failure}");
         }
         Ok(Self { reconciler, routes, queue })

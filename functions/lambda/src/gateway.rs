@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode};
 use http_body_util::Full;
-use reconciler_host::Routes;
 use reconciler_host::reply::{self, Reply};
+use reconciler_host::{Router, respond};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
@@ -74,10 +74,10 @@ impl Request {
     }
 
     /// The answer of `routes`, in the form that the sender reads.
-    pub async fn answer(self, routes: &Routes, deadline: Instant) -> Value {
+    pub async fn answer(self, routes: &Router, deadline: Instant) -> Value {
         let sender = self.sender;
         sender.wrap(match self.unwrapped() {
-            Ok(request) => routes.respond(request, deadline).await,
+            Ok(request) => respond(routes, request, deadline).await,
             Err(problem) => reply::error(StatusCode::BAD_REQUEST, problem),
         })
     }

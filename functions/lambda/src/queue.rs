@@ -20,9 +20,9 @@ use crate::{errors, polling};
 pub struct Outbox(pub Queue);
 
 impl Handover for Outbox {
-    fn enqueue(&self, arrival: AdmittedObject) -> BoxFuture<'_, Result<(), String>> {
+    fn enqueue(&self, arrival: AdmittedObject) -> BoxFuture<'_, Result<(), lambda_runtime::Error>> {
         let event = cloudevents::arrival(&arrival);
-        async move { self.0.send(&event).await.map_err(|error| error.to_string()) }.boxed()
+        async move { Ok(self.0.send(&event).await?) }.boxed()
     }
 }
 
@@ -78,7 +78,8 @@ async fn work_on_batch(
 
 /// Retrying a malformed message cannot help, but failing it moves it to the dead-letter queue.
 fn decode(reconciler: &Reconciler, body: &str, id: Option<&str>) -> Option<Content> {
-    let content = message::content(body.as_bytes(), &reconciler.options().controllers);
+    let content =
+        message::content(body.as_bytes(), &|node| reconciler.settings().may_need_work(node));
     content.inspect_err(|problem| tracing::warn!(id, "a message is malformed: {problem}")).ok()
 }
 

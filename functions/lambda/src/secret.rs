@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use reconciler_aws::Aws;
-use reconciler_core::{Content, Source};
+use reconciler_core::{Content, Source, SourceError};
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
@@ -55,7 +55,7 @@ impl Secret {
     async fn content(&self) -> Content {
         let mut cache = self.cache.lock().await;
         if cache.start_fetch(self.may_be_stale.load(Ordering::Relaxed), SystemTime::now()) {
-            let fetched = self.aws.secret(&self.id).await.map_err(|error| error.to_string());
+            let fetched = self.aws.secret(&self.id).await.map_err(SourceError::read);
             self.may_be_stale.store(false, Ordering::Relaxed);
             if let (Err(cause), Ok(_)) = (&fetched, &cache.content) {
                 tracing::error!("keeping the last copy of {}: {cause}", self.name());
@@ -101,7 +101,7 @@ impl Cache {
             RefetchedBy::Reconciler => MIN_FETCH_INTERVAL,
             RefetchedBy::AnyCaller => Duration::from_secs(10),
         };
-        let content = Err("it has not been fetched yet".into());
+        let content = Err(SourceError::NotFetched);
         Self { content, fetched: None, lifetime: Duration::ZERO, refetched: None, refetch_interval }
     }
 
@@ -146,7 +146,7 @@ mod tests {
         let mut cache = Cache::new(RefetchedBy::AnyCaller);
         let fetches = (0..seconds).filter(|&second| {
             let now = SystemTime::UNIX_EPOCH + Duration::from_secs(second);
-            let answer = is_up(second).then(Vec::new).ok_or_else(String::new);
+            let answer = is_up(second).then(Vec::new).ok_or(SourceError::NotFetched);
             cache.start_fetch(may_be_stale, now).then(|| cache.end_fetch(answer, now)).is_some()
         });
         let fetches = fetches.collect();

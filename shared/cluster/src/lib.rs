@@ -10,10 +10,10 @@ mod resources;
 
 pub use client::Cluster;
 pub use client::api::Api;
-pub use client::watch::{Collection, WatchEvent, Watch};
+pub use client::watch::{Collection, Watch, WatchEvent};
 pub use resources::access::TokenSecret;
 pub use resources::csrs::Decision;
 pub use resources::events::Subject;
-pub use resources::leases::StatusLease;
+pub use resources::leases::{DeletionsLease, StatusLease};
 pub use resources::nodes::NodeCache;
 pub use resources::workloads::{ConfigMap, Workloads};

@@ -120,7 +120,7 @@ fn each_operator_means_what_it_does_upstream() {
     ] {
         let config = config(&selecting(&format!("{{{expression}}}")));
         assert_eq!(
-            config.rules[0].matches(&Facts::new(&platform, &system)),
+            config.rules[0].matches(&Facts::new(&platform, &system, &Default::default())),
             Ok(matches),
             "{expression}"
         );
@@ -358,7 +358,7 @@ fn no_text_causes_a_panic_or_a_message_of_several_lines() {
             "seed {seed}"
         );
         for rule in config.iter().flat_map(|config| &config.rules) {
-            let facts = Facts::new(&platform, &system);
+            let facts = Facts::new(&platform, &system, &Default::default());
             _ = rule.matches(&facts);
             rule.outputs.iter().for_each(|output| _ = output.evaluate(&facts));
             loaded += 1;

@@ -1,65 +1,70 @@
-//! The state that all work in a process shares, including dry runs.
+//! What all passes in a process share.
 
 use std::sync::Arc;
 
 use reconciler_aws::Ec2;
-use reconciler_model::{Csr, Network, NodeIdentity};
+use reconciler_model::{Csr, Failure, Network, Node};
 
-use crate::inputs::{ExtraSources, Inputs, Sources};
-use crate::installation::Lookup;
-use crate::limits::Limits;
-use crate::machines::Machines;
+use crate::controllers::ipam::Allocator;
+use crate::controllers::lifecycle::DeletionBudget;
+use crate::controllers::provider_id::Holders;
+use crate::limits::{Limits, SharedRead};
 use crate::metrics::Metrics;
-use crate::options::Options;
-use crate::shared_read::SharedRead;
-use crate::status::Counts;
+use crate::pass::StuckRequests;
+use crate::{Clients, Inputs, Settings, Sources};
 
-type OnSweep = Box<dyn Fn(Counts) + Send + Sync>;
-
-/// How failures and sweeps are reported.
-#[derive(Default)]
-pub(crate) struct Reporting {
-    pub(crate) allows_unreachable: bool,
-    pub(crate) status_lease: Option<String>,
-    /// `NAMESPACE/NAME`.
-    pub(crate) config_map: Option<String>,
-    pub(crate) on_sweep: Option<OnSweep>,
+pub struct Context {
+    pub settings: Settings,
+    pub inputs: Arc<Inputs>,
+    pub(crate) limits: Arc<Limits>,
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) ec2: Arc<Ec2>,
+    pub(crate) dry_run: bool,
+    pub(crate) caches: Caches,
 }
 
-pub(crate) struct Context {
-    pub(crate) options: Options,
-    pub(crate) inputs: Inputs,
-    pub(crate) reporting: Reporting,
-    pub(crate) lookup: Lookup,
-    pub(crate) limits: Limits,
-    pub(crate) metrics: Metrics,
-    pub(crate) machines: Machines,
-    pub(crate) ec2: Ec2,
-    pub(crate) node_identities: SharedRead<Arc<[NodeIdentity]>>,
+/// What passes remember for each other. A dry run has its own, because it remembers changes that it
+/// did not make.
+#[derive(Default)]
+pub(crate) struct Caches {
+    pub(crate) nodes: SharedRead<Arc<[Node]>>,
     pub(crate) network: SharedRead<Network>,
-    pub(crate) pending_csrs: SharedRead<Arc<[Csr]>>,
+    pub(crate) pending_csrs: SharedRead<Arc<[Arc<Csr>]>>,
+    pub(crate) stuck_requests: StuckRequests,
+    pub(crate) provider_ids: Holders,
+    pub(crate) pod_cidrs: Allocator,
+    pub(crate) deletions: DeletionBudget,
 }
 
 impl Context {
-    pub(crate) fn new(
-        sources: Sources,
-        extra: ExtraSources,
-        options: Options,
-        needs_talos: bool,
-    ) -> Self {
+    /// Nothing is read until it is needed.
+    pub fn new(sources: Sources, settings: Settings, ec2: Ec2) -> Self {
         let metrics = Metrics::new();
         Self {
-            inputs: Inputs::new(sources, extra, needs_talos, metrics.talos_observer()),
-            limits: Limits::new(options.concurrency),
-            options,
-            reporting: Reporting::default(),
-            lookup: Lookup::default(),
-            metrics,
-            machines: Machines::default(),
-            ec2: Ec2::from_env(),
-            node_identities: SharedRead::default(),
-            network: SharedRead::default(),
-            pending_csrs: SharedRead::default(),
+            inputs: Arc::new(Inputs::new(sources, metrics.talos_observer())),
+            limits: Arc::new(Limits::new(settings.concurrency)),
+            settings,
+            metrics: Arc::new(metrics),
+            ec2: Arc::new(ec2),
+            dry_run: false,
+            caches: Caches::default(),
         }
+    }
+
+    /// A context with the same clients and limits, whose passes write nothing.
+    pub fn dry_run(&self) -> Self {
+        Self {
+            settings: self.settings.clone(),
+            inputs: self.inputs.clone(),
+            limits: self.limits.clone(),
+            metrics: self.metrics.clone(),
+            ec2: self.ec2.clone(),
+            dry_run: true,
+            caches: Caches::default(),
+        }
+    }
+
+    pub async fn clients(&self) -> Result<Clients, Failure> {
+        self.inputs.clients(self.settings.needs_talos()).await
     }
 }

@@ -1,50 +1,33 @@
 //! The reconciler. Every trigger's work takes the same path:
 //!
 //! ```text
-//! Request, Hint ─► key ─► queue ─► read the object ─► controllers ─► write ─► Report
+//! hint, request ─► queue ─► pass over a Node and its certificate requests ─► report
 //! ```
+//!
+//! Start reading at `reconcile` in `pass/node.rs`, which shows in order what happens to a Node.
 //!
 //! Create one [`Reconciler`] for the process. It holds connections, parsed files and its queue.
 //! Correctness depends on none of these, so any number of instances may work on one cluster.
 
-mod attempt;
-mod builder;
-mod config_input;
 mod context;
-mod controller;
-mod controllers;
-mod doctor;
-mod engine;
-mod explain;
-mod hints;
+pub mod controllers;
 mod inputs;
-mod inspection;
-mod installation;
-mod item;
 mod limits;
-mod machines;
 mod metrics;
-mod options;
+mod pass;
 pub mod queue;
 mod reconciler;
-mod reporting;
-mod request;
-pub mod retry;
-mod run;
-mod shared_read;
-mod status;
-mod sweep_order;
-mod termination;
-mod warning;
+mod settings;
+mod sweep;
+mod work;
 
-pub use builder::Builder;
-pub use doctor::{Diagnosis, Examination};
-pub use explain::explain_saved;
-pub use inputs::{Content, File, Fixed, Kubeconfig, Reloading, ReadOnce, Source, Sources};
-pub use installation::InstallationChoice;
-pub use options::{CsrVerify, Options};
-pub use reconciler::{Enqueued, Reconciler};
-pub use reconciler_plan::ipam::{Allocator, Settings as IpamSettings};
-pub use reconciler_talos::{Overrides, Saved};
-pub use request::{Csrs, Progress, Request, Target};
-pub use status::Counts;
+pub use context::Context;
+pub use inputs::{
+    Clients, Content, File, Fixed, Inputs, Kubeconfig, KubeconfigLocation, RENEW_OMNI_KEY,
+    ReadOnce, Reloading, Source, SourceError, Sources,
+};
+pub use pass::{Pass, Warning, no_such_node};
+pub use reconciler::{Progress, Reconciler, Request, Target};
+pub use settings::{CsrVerify, Settings};
+pub use sweep::status::{Counts, Status, StatusError};
+pub use work::Enqueued;

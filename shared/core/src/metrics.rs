@@ -9,7 +9,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-use reconciler_model::{Failure, Node, Outcome, Step, ObjectResult};
+use reconciler_model::{Failure, Node, ObjectResult, Outcome, Step};
 use reconciler_talos::Observer;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -118,10 +118,7 @@ impl Metrics {
             _ => {}
         }
         self.results
-            .get_or_create(&[
-                ("kind", result.kind.as_str()),
-                ("outcome", result.outcome.as_str()),
-            ])
+            .get_or_create(&[("kind", result.kind.as_str()), ("outcome", result.outcome.as_str())])
             .inc();
     }
 

@@ -1,58 +1,83 @@
-//! The entry points. [`Reconciler::run`] runs a request, [`Reconciler::handle`] reconciles hints
-//! and waits for the result, and [`Reconciler::enqueue`] queues hints without waiting.
+//! The way in. Each method turns what its caller knows into [`Work`] for the queue.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{OptionFuture, join_all};
-use reconciler_cluster::Cluster;
-use reconciler_model::{Failure, Hint, Hints, Report, Selector};
+use futures::StreamExt;
+use futures::future::OptionFuture;
+use futures::stream::FuturesUnordered;
+use reconciler_model::{
+    AdmittedObject, Controller, Csr, DeletionReason, Failure, Hint, Kind, Node, NodeName, Report,
+    Selector,
+};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::context::Context;
-use crate::engine::{Engine, Output, report_of};
-use crate::hints;
-use crate::inputs::{ExtraSources, Sources};
-use crate::item::Item;
-use crate::options::Options;
-use crate::queue::{Ticket, WorkQueue};
-use crate::reporting;
-use crate::request::{Csrs, Progress, Request, Target};
-use crate::run::Run;
-use crate::sweep_order::SweepOrder;
+use crate::controllers::lifecycle;
+use crate::pass::{retrying, warn_waiting_nodes};
+use crate::queue::{Priority, WorkQueue};
+use crate::sweep::{self, SweepOrder};
+use crate::work::{Enqueued, Key, NodeWork, Receipt, Stuck, Work};
+use crate::{Context, Settings};
+
+/// With a low `--concurrency`, reads must still overlap.
+const MIN_BUSY_PASSES: usize = 32;
 
 /// Reconciles the objects of one cluster.
 pub struct Reconciler {
-    pub(crate) context: Arc<Context>,
-    pub(crate) queue: WorkQueue<Engine>,
+    queue: WorkQueue<Context>,
     /// Locked for as long as a sweep runs.
     sweeps: Mutex<SweepOrder>,
 }
 
-/// Work that goes on in the queue, whether or not anybody waits for it.
-pub struct Enqueued(Vec<Ticket<Output>>);
+/// A run that somebody asked for.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub target: Target,
+    /// Plan, and write nothing: no Event either.
+    pub dry_run: bool,
+    /// The time by which the run returns its report. No work continues after that.
+    pub deadline: Instant,
+}
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// These Nodes, which must exist, and their certificate requests.
+    Named(BTreeSet<NodeName>),
+    /// Every Node that the selector selects, and every pending certificate request.
+    Sweep(Selector),
+}
+
+/// Receives the progress of a run.
+pub trait Progress: Sync {
+    /// `count` more Nodes are waiting.
+    fn found(&self, _count: usize) {}
+    /// One Node is done.
+    fn finished(&self) {}
+}
+
+impl Progress for () {}
 
 impl Reconciler {
-    /// Makes a reconciler. Nothing is read until it is needed.
-    pub fn new(sources: Sources, options: Options) -> Self {
-        let needs_talos = options.needs_talos();
-        Self::with_context(Context::new(sources, ExtraSources::default(), options, needs_talos))
+    pub fn new(context: Context) -> Self {
+        let max_busy = context.settings.concurrency.max(MIN_BUSY_PASSES);
+        Self { queue: WorkQueue::new(context, max_busy), sweeps: Mutex::default() }
     }
 
-    pub(crate) fn with_context(context: Context) -> Self {
-        let context = Arc::new(context);
-        let queue = WorkQueue::new(Engine::new(context.clone(), false));
-        Self { context, queue, sweeps: Mutex::default() }
+    pub fn context(&self) -> &Context {
+        self.queue.worker()
     }
 
-    /// Checks the options and reads the config and the credentials, so that a mistake in them shows
-    /// before any work.
+    pub fn settings(&self) -> &Settings {
+        &self.context().settings
+    }
+
+    /// Checks the settings and reads the config and the credentials, so that a mistake in them
+    /// shows before any work.
     pub async fn load(&self) -> Result<(), Failure> {
-        self.queue.worker().controllers.check_options()?;
-        self.context.inputs.clients().await?;
-        self.context.lookup.start_error.clone().map_or(Ok(()), Err)
+        self.settings().check()?;
+        self.context().clients().await.map(drop)
     }
 
     /// Like [`Reconciler::load`], for a process that exits if loading fails. An installation first
@@ -60,55 +85,55 @@ impl Reconciler {
     pub async fn start(&self) -> Result<(), Failure> {
         let Err(failure) = self.load().await else { return Ok(()) };
         let deadline = Instant::now() + Duration::from_mins(1);
-        reporting::warn_waiting_nodes(&self.context, None, &failure, deadline).await;
+        warn_waiting_nodes(self.context(), None, &failure, deadline).await;
         Err(failure)
-    }
-
-    /// Names the API server and the Talos endpoints.
-    pub async fn describe_connections(&self) -> Result<String, Failure> {
-        let clients = self.context.inputs.clients().await?;
-        let mut text = format!("the cluster at {}", clients.cluster.url());
-        if let Ok(talos) = clients.talos() {
-            let endpoints = Vec::from_iter(talos.endpoints().map(ToString::to_string));
-            text += &format!(", with facts from Talos at {}", endpoints.join(", "));
-        }
-        Ok(text)
     }
 
     /// Does what `request` asks. A failure is part of the report, and stops no other object.
     pub async fn run(&self, request: &Request, progress: &dyn Progress) -> Report {
-        // A dry run has its own queue, so that it is never merged with real work and never delays
-        // it.
-        let own_queue = || WorkQueue::new(Engine::new(self.context.clone(), true));
-        let dry = request.dry_run.then(|| (own_queue(), Mutex::default()));
-        let (queue, sweeps) = dry.as_ref().map_or((&self.queue, &self.sweeps), |(a, b)| (a, b));
-        let run = Run::new(queue, request, progress);
+        // A dry run has its own queue, so that it is never merged with real work.
+        let dry_run = request.dry_run.then(|| Self::new(self.context().dry_run()));
+        let Self { queue, sweeps } = dry_run.as_ref().unwrap_or(self);
+        let base = Work::until(request.deadline);
         finished(match &request.target {
-            Target::Hinted { nodes, csrs } => Box::pin(run.some(nodes, csrs)).await,
-            Target::Named(nodes) => Box::pin(run.some(nodes, &Csrs::NONE)).await,
-            Target::Sweep(selector) if request.dry_run => {
-                Box::pin(run.sweep(selector, sweeps)).await
-            }
             Target::Sweep(selector) => {
-                let sweep = Box::pin(run.sweep(selector, sweeps));
-                Box::pin(reporting::sweep(&self.context, request.deadline, sweep)).await
+                Box::pin(sweep::run(queue, sweeps, selector, base, progress)).await
+            }
+            Target::Named(names) => {
+                let lists_requests = self.settings().runs(Controller::CsrApproval);
+                let work = Work { node: NodeWork::Required, lists_requests, ..base };
+                let each = names.iter().map(|name| (Key::Node(name.to_string()), work.clone()));
+                run_each(queue, each, request.deadline, progress).await
             }
         })
     }
 
     /// Reconciles the objects that `hints` point at, and returns a report by `deadline`.
     pub async fn handle(&self, hints: &BTreeSet<Hint>, deadline: Instant) -> Report {
-        let sweep = Request::new(Target::Sweep(Selector::default()), deadline);
+        let sweep =
+            Request { target: Target::Sweep(Selector::default()), dry_run: false, deadline };
         let sweep = OptionFuture::from(hints.contains(&Hint::Sweep).then(|| self.run(&sweep, &())));
-        let hinted = self.add(hints, &Item::until(deadline)).report(deadline);
+        let hinted = self.add(hints, &Work::until(deadline)).report(deadline);
         let (swept, hinted) = tokio::join!(sweep, hinted);
         finished(hinted).and(swept.unwrap_or_default())
     }
 
-    /// [`Reconciler::handle`], for hints in their older form.
-    #[deprecated(note = "use `handle`")]
-    pub async fn follow(&self, hints: &Hints, deadline: Instant) -> Report {
-        self.handle(&hints.to_set(), deadline).await
+    /// Reconciles the Nodes of the EC2 instance `id`, which an event reports as terminated. The
+    /// event is not trusted: the pass asks EC2 itself.
+    pub async fn handle_termination(&self, id: &str, deadline: Instant) -> Report {
+        if !self.settings().deletion_reasons().any(|reason| reason == DeletionReason::Terminated) {
+            tracing::warn!(
+                "an EC2 event is ignored, because the deletion reason terminated is off"
+            );
+            return Report::default();
+        }
+        let context = self.context();
+        let work = Work::until(deadline);
+        match retrying(context, &work, |pass| Box::pin(lifecycle::silent_nodes_of(pass, id))).await
+        {
+            Ok(hints) => self.handle(&hints, deadline).await,
+            Err(failure) => context.failed_list(Kind::NodeList, failure),
+        }
     }
 
     /// Adds `hints` to the queue, which retries failures until `retry_until`. [`Hint::Sweep`] is
@@ -118,10 +143,31 @@ impl Reconciler {
         hints: impl IntoIterator<Item = &'a Hint>,
         retry_until: Instant,
     ) -> Enqueued {
-        self.add(hints, &Item { retry_until: Some(retry_until), ..Item::until(Instant::now()) })
+        self.add(hints, &Work::retried_until(retry_until))
     }
 
-    /// How many objects are being worked on, or wait for a pass.
+    /// Takes a Node from a watch. It either needs work, or has just stopped needing it.
+    pub fn saw_node(&self, node: &Node, needs_work: bool, retry_until: Instant) {
+        let key = Key::Node(node.name().into());
+        if !needs_work {
+            // Another process was quicker, or our own first write has come back as an event.
+            return self.queue.amend(&key, |work| work.node = NodeWork::None);
+        }
+        let priority = if node.is_uninitialized() { new_node() } else { Priority::Routine };
+        let work = Work::retried_until(retry_until);
+        self.queue.add(key, Work { node: NodeWork::IfUnsettled, priority, ..work });
+    }
+
+    /// The same for a certificate request.
+    pub fn saw_request(&self, csr: Csr, needs_work: bool, retry_until: Instant) {
+        let key = Key::of_requester(&csr);
+        if !needs_work {
+            return self.queue.amend(&key, |work| _ = work.requests.remove(&csr.metadata.name));
+        }
+        self.queue.add(key, Work::retried_until(retry_until).for_request(Arc::new(csr)));
+    }
+
+    /// How many Nodes are being worked on, or wait for a pass.
     pub fn unfinished(&self) -> usize {
         self.queue.unfinished()
     }
@@ -136,39 +182,80 @@ impl Reconciler {
         self.sweeps.try_lock().is_err()
     }
 
-    /// The Kubernetes client, for a caller that may have no Talos credentials.
-    pub async fn cluster(&self) -> Result<Arc<Cluster>, Failure> {
-        self.context.inputs.cluster().await
-    }
-
-    /// How this reconciler works.
-    pub fn options(&self) -> &Options {
-        &self.context.options
-    }
-
     /// The metrics, in the OpenMetrics text format.
     pub fn metrics(&self) -> String {
-        self.context.metrics.encode()
+        self.context().metrics.encode()
     }
 
-    fn add<'a>(&self, hints: impl IntoIterator<Item = &'a Hint>, item: &Item) -> Enqueued {
-        let controllers = &self.options().controllers;
-        let keys = hints.into_iter().flat_map(|hint| hints::keys(hint, controllers, item));
-        Enqueued(keys.map(|(key, item)| self.queue.add(key, item)).collect())
+    fn add<'a>(&self, hints: impl IntoIterator<Item = &'a Hint>, base: &Work) -> Enqueued {
+        Enqueued(hints.into_iter().filter_map(|hint| self.add_hint(hint, base.clone())).collect())
+    }
+
+    fn add_hint(&self, hint: &Hint, mut work: Work) -> Option<Receipt> {
+        use AdmittedObject as Admitted;
+        let of_node = |name: &NodeName, node, stuck| (Key::Node(name.to_string()), node, stuck);
+        let (key, node, wants_stuck) = match hint {
+            Hint::Node(name) | Hint::Admitted(Admitted::Node { name, .. }) => {
+                of_node(name, NodeWork::Always, Stuck::Newest)
+            }
+            Hint::UnsettledNode(name) => of_node(name, NodeWork::IfUnsettled, Stuck::Newest),
+            Hint::ChangedNode(name) => of_node(name, NodeWork::IfUnsettled, Stuck::None),
+            Hint::CsrOf(name) => of_node(name, NodeWork::None, Stuck::Newest),
+            Hint::Csr(name) | Hint::Admitted(Admitted::Csr { name, .. }) => {
+                (Key::Request(name.to_string()), NodeWork::None, Stuck::All)
+            }
+            Hint::SomeCsr => (Key::Requests, NodeWork::None, Stuck::All),
+            Hint::Sweep => return None,
+        };
+        let controllers = &self.settings().controllers;
+        let is_about_requests = !matches!(wants_stuck, Stuck::None);
+        work.lists_requests = is_about_requests && controllers.has(Controller::CsrApproval);
+        work.node = if controllers.work_on_nodes() { node } else { NodeWork::None };
+        work.priority = match node {
+            _ if !is_about_requests => Priority::Routine,
+            NodeWork::None => Priority::NewRequest(fastrand::u32(..)),
+            _ => new_node(),
+        };
+        if let Hint::Admitted(Admitted::Node { uid, .. } | Admitted::Csr { uid, .. }) = hint {
+            work.arriving = Some(uid.clone());
+        }
+        let wants_node = work.node != NodeWork::None;
+        (wants_node || work.lists_requests).then(|| Receipt {
+            ticket: self.queue.add(key, work),
+            wants_node,
+            wants_stuck,
+        })
     }
 }
 
-impl Enqueued {
-    /// Waits until `deadline` for the first pass over each object, and reports the results.
-    pub async fn report(self, deadline: Instant) -> Report {
-        let reports = join_all(self.0.into_iter().map(|ticket| report_of(ticket, deadline))).await;
-        reports.into_iter().fold(Report::default(), Report::and)
+fn new_node() -> Priority {
+    Priority::NewNode(fastrand::u32(..))
+}
+
+/// Adds all of `work` to the queue, and reports on everything that its passes do by `deadline`.
+pub(crate) async fn run_each(
+    queue: &WorkQueue<Context>,
+    work: impl Iterator<Item = (Key, Work)>,
+    deadline: Instant,
+    progress: &dyn Progress,
+) -> Report {
+    let add = |(key, work)| {
+        let ticket = queue.add(key, work);
+        Receipt { ticket, wants_node: true, wants_stuck: Stuck::All }.report(deadline)
+    };
+    let mut unfinished = FuturesUnordered::from_iter(work.map(add));
+    progress.found(unfinished.len());
+    let mut report = Report::default();
+    while let Some(finished) = unfinished.next().await {
+        progress.finished();
+        report = report.and(finished);
     }
+    report
 }
 
 fn finished(mut report: Report) -> Report {
-    report.results.sort_by(|a, b| (a.kind, &a.name).cmp(&(b.kind, &b.name)));
-    // Two hints can lead to one pass.
+    report.results.sort_by(|one, other| (one.kind, &one.name).cmp(&(other.kind, &other.name)));
+    // Two hints can lead to one pass, and many passes share one list.
     report.results.dedup();
     if report.remaining > 0 {
         tracing::warn!(remaining = report.remaining, "time ran out");

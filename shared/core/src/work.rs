@@ -1,121 +1,218 @@
-//! The work queue's entries: a key, and the options that its callers asked for.
+//! What goes into the queue, and what comes out of it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
-use reconciler_model::{Node, Selector};
-use tokio::time::Instant;
+use futures::future::join_all;
+use reconciler_model::{Csr, Kind, Node, NodeName, ObjectResult, Report, Selector};
+use tokio::time::{Instant, timeout_at};
 use tracing::Span;
 
-use crate::queue::Merge;
-use crate::warning::Warning;
+use crate::Warning;
+use crate::pass::is_stuck;
+use crate::queue::{Item, Priority, Ticket};
 
-/// The time limit for a pass that no caller waits for. It equals the limit for an HTTP request.
-const BACKGROUND_PASS_TIME: Duration = Duration::from_secs(25);
+/// The time limit for a pass that no caller waits for. Each call has its own timeout, so this need
+/// not cut short a pass that is slow because the API server is.
+const BACKGROUND_PASS_TIME: Duration = Duration::from_mins(5);
 
-/// A kind and a name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Key {
+pub enum Key {
+    /// A Node and its certificate requests, which all wait on one machine.
     Node(String),
-    Csr(String),
-    /// The list of one node's pending certificate requests, or of everybody's.
-    CsrList(Option<String>),
+    /// A certificate request whose Node is not known yet. Its pass hands it to that Node.
+    Request(String),
+    /// The same for all pending requests.
+    Requests,
+}
+
+impl Key {
+    /// The requests that come from no Node share the empty name.
+    pub(crate) fn of_requester(csr: &Csr) -> Self {
+        let name = csr.requester().filter(|name| name.parse::<NodeName>().is_ok());
+        Self::Node(name.unwrap_or_default().into())
+    }
+}
+
+/// What to do about the Node itself. Each variant asks for more than the one before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum NodeWork {
+    None,
+    /// Reconcile it if it appears to need work. Otherwise it gets no result.
+    IfUnsettled,
+    Always,
+    /// Somebody named it, so it is a failure if it does not exist.
+    Required,
 }
 
 #[derive(Clone)]
-pub(crate) struct Item {
-    /// When the work was requested. Anything read earlier is too old to use.
+pub struct Work {
+    pub(crate) priority: Priority,
+    /// Anything that was read earlier is too old to use.
     pub(crate) asked_at: Instant,
     /// When the last caller stops waiting.
     pub(crate) deadline: Instant,
     /// Until when the queue retries, for a caller who does not wait.
     pub(crate) retry_until: Option<Instant>,
-    /// Whether to skip the object, with no result, if it does not appear to need work.
-    pub(crate) only_if_unsettled: bool,
-    /// Whether it is a failure if the object does not exist.
-    pub(crate) must_exist: bool,
-    /// Whether a failure is recorded as an Event. It is not if the hint was for another object.
-    pub(crate) warns: bool,
-    /// Whether the machine may be read for other objects too, so that all facts are worth reading.
-    pub(crate) shares_machine: bool,
-    pub(crate) prune: bool,
-    /// The uid of the object, if it is being admitted and may not be stored yet.
-    pub(crate) arriving: Option<String>,
+    pub(crate) node: NodeWork,
     /// The Node from a sweep's list, which saves a read.
     pub(crate) listed: Option<Arc<Node>>,
+    /// The uid of an object that is being admitted, and may not be stored yet.
+    pub(crate) arriving: Option<String>,
+    /// The Node's certificate requests that are known, by name.
+    pub(crate) requests: BTreeMap<String, Arc<Csr>>,
+    /// Whether to look for further requests of the Node.
+    pub(crate) lists_requests: bool,
     /// The conflicts that a sweep has found between this Node and others.
     pub(crate) conflicts: Vec<Arc<Warning>>,
     /// The Nodes that a sweep is limited to.
     pub(crate) selector: Option<Arc<Selector>>,
-    /// How many Nodes the caller's run has deleted.
-    pub(crate) deletions: Arc<AtomicU32>,
     /// The caller's span, which has a Lambda invocation's id.
     pub(crate) span: Span,
 }
 
-impl Item {
-    /// An ordinary pass, for a caller who waits until `deadline`.
+impl Work {
+    /// Nothing yet, for a caller who waits until `deadline`.
     pub(crate) fn until(deadline: Instant) -> Self {
         Self {
+            priority: Priority::Routine,
             asked_at: Instant::now(),
             deadline,
             retry_until: None,
-            only_if_unsettled: false,
-            must_exist: false,
-            warns: true,
-            shares_machine: true,
-            prune: false,
-            arriving: None,
+            node: NodeWork::None,
             listed: None,
+            arriving: None,
+            requests: BTreeMap::new(),
+            lists_requests: false,
             conflicts: Vec::new(),
             selector: None,
-            deletions: Arc::default(),
             span: Span::current(),
         }
     }
 
-    /// The item at the start of its pass. The time limit of background work starts now.
-    pub(crate) fn started(self) -> Self {
-        if self.retry_until.is_none() {
-            return self;
-        }
-        Self { deadline: self.deadline.max(Instant::now() + BACKGROUND_PASS_TIME), ..self }
+    /// Nothing yet, for a caller who leaves the retries to the queue.
+    pub(crate) fn retried_until(time: Instant) -> Self {
+        Self { retry_until: Some(time), ..Self::until(Instant::now()) }
     }
 
-    /// The item for a retry, if one is wanted. That is a new run, which reads everything again.
-    pub(crate) fn retry(&self) -> Option<Self> {
-        let Self { retry_until, only_if_unsettled, warns, .. } = *self;
-        let now = Instant::now();
-        (now < retry_until?).then(|| Self {
-            retry_until,
-            only_if_unsettled,
-            warns,
+    pub(crate) fn for_request(&self, csr: Arc<Csr>) -> Self {
+        Self {
+            priority: Priority::NewRequest(fastrand::u32(..)),
+            arriving: None,
+            requests: [(csr.metadata.name.clone(), csr)].into(),
+            ..self.clone()
+        }
+    }
+
+    /// Starts the clock of background work, which does not run while it waits in the queue.
+    pub(crate) fn started(self) -> Self {
+        let deadline = self.retry_until.map(|_| Instant::now() + BACKGROUND_PASS_TIME);
+        Self { deadline: deadline.map_or(self.deadline, |time| time.max(self.deadline)), ..self }
+    }
+
+    /// The work for another pass, if `report` and the caller ask for one. It reads everything again.
+    pub(crate) fn retry(&self, report: &Report) -> Option<Self> {
+        let until = self.retry_until.filter(|until| Instant::now() < *until)?;
+        let is_left = |is_node: bool| {
+            let mut failed = report.results.iter().filter(|result| result.is_worth_retrying());
+            report.remaining > 0 || failed.any(|result| (result.kind == Kind::Node) == is_node)
+        };
+        report.is_worth_retrying().then(|| Self {
+            node: if is_left(true) { self.node } else { NodeWork::None },
+            lists_requests: is_left(false) && (self.lists_requests || !self.requests.is_empty()),
             // The caller no longer waits, and the current span belongs to the previous pass.
             span: Span::none(),
-            ..Self::until(now)
+            ..Self::retried_until(until)
         })
     }
 }
 
-impl Merge for Item {
-    fn merge(self, newer: Self) -> Self {
+impl Item for Work {
+    fn merge(mut self, newer: Self) -> Self {
+        self.requests.extend(newer.requests);
+        self.conflicts.extend(newer.conflicts);
         Self {
+            priority: self.priority.min(newer.priority),
             asked_at: self.asked_at.max(newer.asked_at),
             deadline: self.deadline.max(newer.deadline),
             retry_until: self.retry_until.max(newer.retry_until),
-            only_if_unsettled: self.only_if_unsettled && newer.only_if_unsettled,
-            must_exist: self.must_exist || newer.must_exist,
-            warns: self.warns || newer.warns,
-            shares_machine: self.shares_machine || newer.shares_machine,
-            prune: self.prune || newer.prune,
-            arriving: newer.arriving.or(self.arriving),
+            node: self.node.max(newer.node),
             // The other caller may know of a change since the list.
             listed: None,
-            conflicts: self.conflicts.into_iter().chain(newer.conflicts).collect(),
+            arriving: newer.arriving.or(self.arriving),
+            lists_requests: self.lists_requests || newer.lists_requests,
             selector: self.selector.and(newer.selector),
-            deletions: newer.deletions,
             span: newer.span,
+            ..self
         }
+    }
+
+    fn priority(&self) -> Priority {
+        self.priority
+    }
+
+    fn is_change_notice(&self) -> bool {
+        self.node == NodeWork::IfUnsettled && self.requests.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub struct PassResult {
+    /// The Node's result comes first, and then those of its requests, newest first.
+    pub(crate) report: Report,
+    /// The work that the pass has handed to other keys.
+    pub(crate) handed_on: Vec<Receipt>,
+}
+
+/// A pass serves all callers who asked about one Node. A caller hears only about what it asked for,
+/// so that it does not have to send its hint again because of another object.
+#[derive(Clone)]
+pub(crate) struct Receipt {
+    pub(crate) ticket: Ticket<Arc<PassResult>>,
+    pub(crate) wants_node: bool,
+    pub(crate) wants_stuck: Stuck,
+}
+
+/// Which of the requests that [are stuck](is_stuck) a caller hears about.
+#[derive(Clone)]
+pub(crate) enum Stuck {
+    None,
+    Newest,
+    Named(String),
+    All,
+}
+
+impl Receipt {
+    pub(crate) async fn report(self, deadline: Instant) -> Report {
+        let Ok(Some(pass)) = timeout_at(deadline, self.ticket.output()).await else {
+            return Report { results: Vec::new(), remaining: 1 };
+        };
+        let newest = pass.report.results.iter().find(|result| result.kind == Kind::Csr);
+        let is_wanted = |result: &&ObjectResult| match &self.wants_stuck {
+            _ if result.kind == Kind::Node => self.wants_node,
+            _ if !is_stuck(result) => true,
+            Stuck::None => false,
+            Stuck::Newest => newest.is_some_and(|newest| newest.name == result.name),
+            Stuck::Named(name) => *name == result.name,
+            Stuck::All => true,
+        };
+        let results = pass.report.results.iter().filter(is_wanted).cloned().collect();
+        let report = Report { results, remaining: pass.report.remaining };
+        if pass.handed_on.is_empty() {
+            return report;
+        }
+        report.and(Box::pin(Enqueued(pass.handed_on.clone()).report(deadline)).await)
+    }
+}
+
+/// Work that goes on in the queue, whether or not anybody waits for it.
+pub struct Enqueued(pub(crate) Vec<Receipt>);
+
+impl Enqueued {
+    /// Waits until `deadline` for the first pass over each object, and reports the results.
+    pub async fn report(self, deadline: Instant) -> Report {
+        let reports = join_all(self.0.into_iter().map(|receipt| receipt.report(deadline))).await;
+        reports.into_iter().fold(Report::default(), Report::and)
     }
 }

@@ -99,7 +99,11 @@ mod tests {
             let taken = [
                 audit::hints(batch.to_string().as_bytes()).is_ok(),
                 call::decode(nodes.to_string().as_bytes()).is_ok(),
-                message::content(hint.to_string().as_bytes(), &"*".parse().unwrap()).is_ok(),
+                message::content(
+                    hint.to_string().as_bytes(),
+                    &reconciler_model::Node::is_uninitialized,
+                )
+                .is_ok(),
             ];
             assert_eq!(taken, [is_taken; 3]);
         }
@@ -113,6 +117,12 @@ mod tests {
         assert!(admission::decode(review.to_string().as_bytes()).is_err());
         let arrival = json!({"specversion": "1.0", "type": "talos-reconciler.arrival.v1",
             "data": {"kind": "Node", "name": "a", "uid": long}});
-        assert!(message::content(arrival.to_string().as_bytes(), &"*".parse().unwrap()).is_err());
+        assert!(
+            message::content(
+                arrival.to_string().as_bytes(),
+                &reconciler_model::Node::is_uninitialized
+            )
+            .is_err()
+        );
     }
 }

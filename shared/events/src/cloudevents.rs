@@ -6,13 +6,12 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderMap;
 use percent_encoding::percent_decode;
-use reconciler_model::{AdmittedObject, Controllers, Csr, Hint, Node, NodeName};
-use reconciler_plan::may_need_work;
+use reconciler_model::{AdmittedObject, Csr, Hint, Node, NodeName};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::{Malformed, bounds, object};
+use crate::{Malformed, NeedsWork, bounds, object};
 
 /// The media type of the events that we make.
 pub const STRUCTURED: &str = "application/cloudevents+json";
@@ -48,13 +47,18 @@ struct HintData {
     /// Which requests `csrs` means, if that is known.
     #[serde(deserialize_with = "bounds::list", skip_serializing_if = "BTreeSet::is_empty")]
     csr_names: BTreeSet<NodeName>,
+    /// The same, by the Nodes that made them.
+    #[serde(deserialize_with = "bounds::list", skip_serializing_if = "BTreeSet::is_empty")]
+    csrs_of: BTreeSet<NodeName>,
 }
 
 impl HintData {
     fn into_hints(self) -> impl Iterator<Item = Hint> {
         let node = if self.only_if_unsettled { Hint::UnsettledNode } else { Hint::Node };
-        let nameless = (self.csrs && self.csr_names.is_empty()).then_some(Hint::SomeCsr);
-        let csrs = self.csr_names.into_iter().map(Hint::Csr).chain(nameless);
+        let is_nameless = self.csrs && self.csr_names.is_empty() && self.csrs_of.is_empty();
+        let others =
+            self.csrs_of.into_iter().map(Hint::CsrOf).chain(is_nameless.then_some(Hint::SomeCsr));
+        let csrs = self.csr_names.into_iter().map(Hint::Csr).chain(others);
         self.nodes.into_iter().map(node).chain(csrs)
     }
 }
@@ -106,7 +110,11 @@ pub fn relayed(hint: &Hint) -> Value {
             data.csrs = true;
             data.csr_names = [name.clone()].into();
         }
-        Hint::CsrOf(_) | Hint::SomeCsr => data.csrs = true,
+        Hint::CsrOf(name) => {
+            data.csrs = true;
+            data.csrs_of = [name.clone()].into();
+        }
+        Hint::SomeCsr => data.csrs = true,
         // No watch gives these.
         Hint::Admitted(_) | Hint::Sweep => {}
     }
@@ -129,16 +137,16 @@ fn envelope(kind: &str, source: &str, data: &impl Serialize) -> Value {
     })
 }
 
-/// Decodes one request, for a reconciler that runs `controllers`.
+/// Decodes one request.
 pub fn delivery(
     headers: &HeaderMap,
     body: &[u8],
-    controllers: &Controllers,
+    needs_work: NeedsWork<'_>,
 ) -> Result<Delivery, Malformed> {
     let header =
         |name| headers.get(name).map(|value| percent_decode(value.as_bytes()).decode_utf8_lossy());
     let content_type = header("content-type").unwrap_or_default().to_lowercase();
-    let mut reader = Reader { found: Delivery::default(), controllers };
+    let mut reader = Reader { found: Delivery::default(), needs_work };
     match content_type.split(';').next().unwrap_or_default().trim() {
         STRUCTURED => reader.structured(body)?,
         BATCHED => {
@@ -168,15 +176,15 @@ pub fn delivery(
 /// The hints in one structured event.
 pub(crate) fn decode_one(
     body: &[u8],
-    controllers: &Controllers,
+    needs_work: NeedsWork<'_>,
 ) -> Result<BTreeSet<Hint>, Malformed> {
-    let mut reader = Reader { found: Delivery::default(), controllers };
+    let mut reader = Reader { found: Delivery::default(), needs_work };
     reader.structured(body).map(|()| reader.found.hints)
 }
 
 struct Reader<'a> {
     found: Delivery,
-    controllers: &'a Controllers,
+    needs_work: NeedsWork<'a>,
 }
 
 impl Reader<'_> {
@@ -232,7 +240,7 @@ impl Reader<'_> {
                     Some(Hint::Node(name))
                 } else if is_whole {
                     let node: Node = object(EXPECTED_DATA, data)?;
-                    may_need_work(self.controllers, &node).then_some(Hint::UnsettledNode(name))
+                    (self.needs_work)(&node).then_some(Hint::UnsettledNode(name))
                 } else {
                     Some(Hint::ChangedNode(name))
                 }
@@ -263,7 +271,8 @@ mod tests {
         ] {
             let event = relayed(&hint);
             assert_eq!((&event["data"]["nodes"], &event["data"]["csrs"]), (&nodes, &csrs.into()));
-            let decoded = decode_one(event.to_string().as_bytes(), &"*".parse().unwrap());
+            let decoded =
+                decode_one(event.to_string().as_bytes(), &reconciler_model::Node::is_uninitialized);
             assert_eq!(decoded.unwrap(), [hint].into());
         }
     }
@@ -271,8 +280,11 @@ mod tests {
     fn sent(headers: &[(&'static str, &str)], body: &Value) -> Result<BTreeSet<Hint>, Malformed> {
         let headers =
             headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-        let found =
-            delivery(&headers.collect(), body.to_string().as_bytes(), &"*".parse().unwrap());
+        let found = delivery(
+            &headers.collect(),
+            body.to_string().as_bytes(),
+            &reconciler_model::Node::is_uninitialized,
+        );
         found.map(|found| found.hints)
     }
 

@@ -13,6 +13,9 @@ use std::fmt::Display;
 
 use serde::Deserialize;
 
+/// Says whether a Node that an event carries is worth a hint.
+pub type NeedsWork<'a> = &'a dyn Fn(&reconciler_model::Node) -> bool;
+
 /// A request body that is not valid for its route.
 #[derive(Debug, thiserror::Error)]
 #[error("expected {expected}: {problem}")]

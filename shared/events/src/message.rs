@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use reconciler_model::{Controllers, Hint};
+use reconciler_model::Hint;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::call::{self, Call};
-use crate::{Malformed, cloudevents, object};
+use crate::{Malformed, NeedsWork, cloudevents, object};
 
 const EXPECTED: &str = r#"a structured CloudEvent, {"nodes": ["NAME"]} or {"all": true}"#;
 
@@ -26,11 +26,11 @@ struct Keys {
     all: Option<IgnoredAny>,
 }
 
-/// The message in `body`, for a reconciler that runs `controllers`.
-pub fn content(body: &[u8], controllers: &Controllers) -> Result<Content, Malformed> {
+/// The message in `body`.
+pub fn content(body: &[u8], needs_work: NeedsWork<'_>) -> Result<Content, Malformed> {
     let keys: Keys = object(EXPECTED, body)?;
     if keys.specversion.is_some() {
-        cloudevents::decode_one(body, controllers).map(Content::Hints)
+        cloudevents::decode_one(body, needs_work).map(Content::Hints)
     } else if keys.nodes.or(keys.all).is_some() {
         call::decode(body).map(Content::Call)
     } else {
@@ -50,6 +50,6 @@ mod tests {
             "data": {"kind": "Node", "name": "a", "uid": "1"}}"#;
         let arrival = AdmittedObject::Node { name: "a".parse().unwrap(), uid: "1".into() };
         let expected = Content::Hints([Hint::Admitted(arrival)].into());
-        assert_eq!(content(body, &"*".parse().unwrap()).unwrap(), expected);
+        assert_eq!(content(body, &reconciler_model::Node::is_uninitialized).unwrap(), expected);
     }
 }

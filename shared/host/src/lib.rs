@@ -13,9 +13,8 @@ pub use self::flags::controllers::ClaimsFlag;
 pub use self::flags::{ConfigFlag, KubeconfigFlag, ReconcilerFlags, parse as args};
 pub use self::http::admission::{Admission, Background, Handover};
 pub use self::http::auth::{Access, Tokens, tokens_in};
-pub use self::http::{
-    Lifetime, Routes, WORK_TIME, monitoring_routes, reply, request_for, respond, routes,
-};
+pub use self::http::{Lifetime, WORK_TIME, monitoring_routes, reply, request_for, respond, routes};
 pub use self::log::backlog::NonBlockingLogs;
 pub use self::log::escape::escape;
 pub use self::log::{LogFlags, logs_json, print_error, print_note};
+pub use axum::Router;

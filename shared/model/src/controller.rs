@@ -1,161 +1,140 @@
 //! Which controllers there are, and which of them run. The names are upstream's.
 //!
-//! Each controller declares itself in one module here. What it does is in the module of the same
-//! name in `reconciler-core`.
-
-mod cloud_node;
-mod csr_approval;
-pub(crate) mod declaration;
-mod ipam;
-mod lifecycle;
+//! A controller's permissions are in [`crate::rbac`], and what it does is in `reconciler-core`.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use self::declaration::{Declaration, Watches};
-use crate::names::quoted;
-use crate::{DeletionReason, DeletionReasons};
+use strum::{Display, IntoStaticStr, VariantArray, VariantNames};
 
-/// Every controller, in the order in which they are listed to users.
-static DECLARATIONS: &[Declaration] = &[
-    cloud_node::DECLARATION,
-    csr_approval::DECLARATION,
-    ipam::DECLARATION,
-    lifecycle::DECLARATION,
-];
+use crate::names::quoted;
 
 /// Names that upstream accepts and never implemented.
 pub const UNIMPLEMENTED_CONTROLLERS: [&str; 4] =
     ["route", "node-route-controller", "service", "service-lb-controller"];
 
-/// The controllers that upstream has too. This enum cannot grow, so any other is known only by its
-/// [`Declaration`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// In the order in which they are listed to users.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Display,
+    IntoStaticStr,
+    VariantArray,
+    VariantNames,
+)]
 pub enum Controller {
     /// Initialises Nodes and keeps them up to date.
+    #[strum(serialize = "cloud-node")]
     CloudNode,
     /// Approves kubelets' serving certificates.
+    #[strum(serialize = "node-csr-approval")]
     CsrApproval,
     /// Gives Nodes their pod CIDRs.
+    #[strum(serialize = "node-ipam-controller")]
     Ipam,
     /// Reports Nodes that look gone, and deletes those for which it has proof.
+    #[strum(serialize = "cloud-node-lifecycle")]
     Lifecycle,
 }
 
 impl Controller {
-    /// Every variant.
-    pub const ALL: [Self; 4] = [Self::CloudNode, Self::CsrApproval, Self::Ipam, Self::Lifecycle];
+    pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
 
-    /// What the controller declares about itself.
-    pub fn declaration(self) -> &'static Declaration {
-        match self {
-            Self::CloudNode => &cloud_node::DECLARATION,
-            Self::CsrApproval => &csr_approval::DECLARATION,
-            Self::Ipam => &ipam::DECLARATION,
-            Self::Lifecycle => &lifecycle::DECLARATION,
-        }
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 
-    /// The name that the docs use.
-    pub fn name(self) -> &'static str {
-        self.declaration().name
+    /// Upstream's other names for it.
+    pub fn aliases(self) -> &'static [&'static str] {
+        match self {
+            Self::CloudNode => &["cloud-node-controller"],
+            Self::CsrApproval => &["certificatesigningrequest-approving-controller"],
+            Self::Ipam => &["nodeipam"],
+            Self::Lifecycle => &["cloud-node-lifecycle-controller", "node-lifecycle-controller"],
+        }
     }
 }
 
 /// The value of `--controllers`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Controllers {
-    enabled: BTreeSet<&'static str>,
-    deletion_reasons: DeletionReasons,
+    enabled: BTreeSet<Controller>,
     /// Names in the list that do nothing, for the caller to warn about.
     pub ignored: Vec<String>,
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ControllersError {
+    #[error(
+        "there is no controller {}; use {}",
+        quoted(.0),
+        <Controller as VariantNames>::VARIANTS.join(", ")
+    )]
+    Unknown(String),
+    #[error("the list turns no controller on; it replaces the default, so name one, or add '*'")]
+    Empty,
+}
+
 impl Controllers {
-    /// The declarations of the controllers that run.
-    pub fn declarations(&self) -> impl Iterator<Item = &'static Declaration> {
-        DECLARATIONS.iter().filter(|declaration| self.enabled.contains(declaration.name))
-    }
-
-    /// Whether `controller` runs.
     pub fn has(&self, controller: Controller) -> bool {
-        self.enabled.contains(controller.name())
+        self.enabled.contains(&controller)
     }
 
-    /// Whether any controller runs that works on Nodes.
     pub fn work_on_nodes(&self) -> bool {
-        self.declarations().any(|it| matches!(it.watches, Watches::Nodes(_)))
+        self.iter().any(|controller| controller != Controller::CsrApproval)
     }
 
-    /// Whether any controller runs that works on certificate requests.
-    pub fn work_on_csrs(&self) -> bool {
-        self.declarations().any(|it| matches!(it.watches, Watches::Csrs))
-    }
-
-    /// The variants of [`Controller`] that run.
     pub fn iter(&self) -> impl Iterator<Item = Controller> {
-        Controller::ALL.into_iter().filter(|controller| self.has(*controller))
+        self.enabled.iter().copied()
     }
 
-    /// The reasons for which a Node may be deleted. Without `cloud-node-lifecycle` there are none.
-    pub fn deletion_reasons(&self) -> impl Iterator<Item = DeletionReason> {
-        self.deletion_reasons.iter().filter(|_| self.has(Controller::Lifecycle))
-    }
-
-    /// The reasons that `cloud-node-lifecycle` has if it runs.
-    pub fn configured_deletion_reasons(&self) -> &DeletionReasons {
-        &self.deletion_reasons
-    }
-
-    /// The same controllers, with other reasons for `cloud-node-lifecycle`.
-    #[must_use]
-    pub fn with_deletion_reasons(self, deletion_reasons: DeletionReasons) -> Self {
-        Self { deletion_reasons, ..self }
-    }
-
-    /// Turns `controller` off.
     pub fn remove(&mut self, controller: Controller) {
-        self.enabled.remove(controller.name());
+        self.enabled.remove(&controller);
     }
 }
 
 /// Formats the list as a value for `--controllers`.
 impl fmt::Display for Controllers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&Vec::from_iter(self.declarations().map(|it| it.name)).join(","))
+        f.write_str(&Vec::from_iter(self.iter().map(Controller::name)).join(","))
     }
 }
 
 impl FromStr for Controllers {
-    type Err = String;
+    type Err = ControllersError;
 
-    fn from_str(list: &str) -> Result<Self, String> {
-        let (mut on, mut off, mut ignored) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+    fn from_str(list: &str) -> Result<Self, Self::Err> {
+        let mut on = BTreeSet::new();
+        let mut off = BTreeSet::new();
+        let mut ignored = Vec::new();
         for item in list.split(',').map(str::trim).filter(|item| !item.is_empty()) {
             let name = item.strip_prefix('-').unwrap_or(item);
-            let wanted = name == item;
+            let is_wanted = name == item;
             // Unlike upstream's, `*` turns on nothing that deletes or approves.
             let name = if item == "*" { Controller::CloudNode.name() } else { name };
-            match DECLARATIONS.iter().find(|it| it.name == name || it.aliases.contains(&name)) {
-                Some(found) => _ = if wanted { &mut on } else { &mut off }.insert(found.name),
+            let is_named =
+                |known: &&Controller| known.name() == name || known.aliases().contains(&name);
+            match Controller::ALL.iter().find(is_named) {
+                Some(found) if is_wanted => _ = on.insert(*found),
+                Some(found) => _ = off.insert(*found),
                 None if UNIMPLEMENTED_CONTROLLERS.contains(&name) => {
-                    ignored.extend(wanted.then(|| name.into()))
+                    ignored.extend(is_wanted.then(|| name.into()))
                 }
-                None => {
-                    let known = Vec::from_iter(DECLARATIONS.iter().map(|it| it.name)).join(", ");
-                    return Err(format!("there is no controller {}; use {known}", quoted(name)));
-                }
+                None => return Err(ControllersError::Unknown(name.into())),
             }
         }
         let enabled = &on - &off;
         if enabled.is_empty() {
-            return Err(
-                "the list turns no controller on; it replaces the default, so name one, or add '*'"
-                    .into(),
-            );
+            Err(ControllersError::Empty)
+        } else {
+            Ok(Self { enabled, ignored })
         }
-        Ok(Self { enabled, deletion_reasons: DeletionReasons::default(), ignored })
     }
 }
 
@@ -185,7 +164,15 @@ mod tests {
 
     #[test]
     fn a_typo_and_a_list_that_does_nothing_are_refused() {
-        assert!("cloudnode".parse::<Controllers>().unwrap_err().contains("\"cloudnode\""));
-        assert!("*,-cloud-node".parse::<Controllers>().unwrap_err().contains("no controller on"));
+        assert!(
+            "cloudnode".parse::<Controllers>().unwrap_err().to_string().contains("\"cloudnode\"")
+        );
+        assert!(
+            "*,-cloud-node"
+                .parse::<Controllers>()
+                .unwrap_err()
+                .to_string()
+                .contains("no controller on")
+        );
     }
 }

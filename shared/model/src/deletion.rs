@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr, VariantArray};
+
 use crate::names::quoted;
 use crate::{Ec2Instance, Node, keys};
 
@@ -11,8 +14,10 @@ use crate::{Ec2Instance, Node, keys};
 const NONE: &str = "none";
 
 /// A kind of proof that a Node is left over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr, VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
 pub enum DeletionReason {
     /// Its GCP spot machine was preempted.
     Preempted,
@@ -23,15 +28,10 @@ pub enum DeletionReason {
 }
 
 impl DeletionReason {
-    pub const ALL: &[Self] = &[Self::Preempted, Self::Superseded, Self::Terminated];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
-    /// The name in flags and messages.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Preempted => "preempted",
-            Self::Superseded => "superseded",
-            Self::Terminated => "terminated",
-        }
+        self.into()
     }
 
     /// Whether it is worth looking for this proof. Only the Node is consulted, so that a healthy
@@ -66,14 +66,15 @@ fn is_being_evicted(node: &Node) -> bool {
 }
 
 /// The value of `--node-deletion-reasons`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct DeletionReasons(BTreeSet<DeletionReason>);
 
 impl DeletionReasons {
-    /// No reason, so that no Node is deleted.
-    pub const NONE: Self = Self(BTreeSet::new());
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 
-    /// The reasons that are turned on.
     pub fn iter(&self) -> impl Iterator<Item = DeletionReason> {
         self.0.iter().copied()
     }
@@ -107,13 +108,24 @@ impl FromStr for DeletionReasons {
 
     fn from_str(list: &str) -> Result<Self, Self::Err> {
         if list.trim() == NONE {
-            return Ok(Self::NONE);
+            return Ok(Self(BTreeSet::new()));
         }
-        let find = |name: &str| {
-            let found = DeletionReason::ALL.iter().copied().find(|it| it.name() == name);
-            found.ok_or_else(|| UnknownDeletionReason(name.into()))
-        };
+        let find = |name: &str| name.parse().map_err(|_| UnknownDeletionReason(name.into()));
         list.split(',').map(str::trim).map(find).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl From<DeletionReasons> for String {
+    fn from(reasons: DeletionReasons) -> Self {
+        reasons.to_string()
+    }
+}
+
+impl TryFrom<String> for DeletionReasons {
+    type Error = UnknownDeletionReason;
+
+    fn try_from(list: String) -> Result<Self, Self::Error> {
+        list.parse()
     }
 }
 

@@ -1,12 +1,16 @@
 //! A change to a Node, as data.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::mem::take;
 
 use ipnet::IpNet;
 use serde::Serialize;
 
-use crate::{Node, NodeAddress, Taint};
+use crate::{Node, NodeAddress, Taint, keys};
+
+const LABELS: &str = "metadata.labels";
+const TAINTS: &str = "spec.taints";
 
 /// New values by key; `None` removes the key.
 pub type Entries = BTreeMap<String, Option<String>>;
@@ -14,9 +18,7 @@ pub type Entries = BTreeMap<String, Option<String>>;
 /// What to write to a Node. It holds only what differs, so an empty one costs no request.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Edit {
-    /// Labels to set or remove.
     pub labels: Entries,
-    /// Annotations to set or remove.
     pub annotations: Entries,
     /// The whole new list of addresses.
     pub addresses: Option<Vec<NodeAddress>>,
@@ -41,8 +43,29 @@ pub struct Change {
     pub to: Option<String>,
 }
 
+impl Change {
+    pub fn is_label(&self) -> bool {
+        self.field.starts_with(LABELS)
+    }
+
+    pub fn is_taint(&self) -> bool {
+        self.field.starts_with(TAINTS)
+    }
+}
+
+/// `+` adds, `-` removes, `~` replaces.
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let field = &self.field;
+        match (&self.from, &self.to) {
+            (Some(from), Some(to)) => write!(f, "~ {field}: {from:?} -> {to:?}"),
+            (Some(from), None) => write!(f, "- {field}: {from:?}"),
+            (None, to) => write!(f, "+ {field}: {:?}", to.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
 impl Edit {
-    /// Whether there is nothing to write.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -52,22 +75,23 @@ impl Edit {
         self.provider_id.is_some() || self.pod_cidrs.is_some() || self.taints.is_some()
     }
 
-    /// Splits the edit into as few writes as possible. The write that removes the taint comes last.
+    /// Whether the edit takes the `uninitialized` taint off `node`.
+    pub fn releases(&self, node: &Node) -> bool {
+        let taints = self.taints.as_ref().filter(|_| node.is_uninitialized());
+        taints.is_some_and(|taints| taints.iter().all(|taint| taint.key != keys::UNINITIALIZED))
+    }
+
+    /// Splits the edit into a first and a last write, which removes the taint. Either may be empty.
     ///
     /// `nodes` and `nodes/status` silently ignore each other's fields, so addresses and `spec` need
     /// separate writes.
-    pub fn into_writes(mut self) -> Vec<Self> {
-        let mut writes = Vec::new();
-        if self.addresses.is_some() {
-            let mut status = Self { addresses: self.addresses.take(), ..Self::default() };
-            if !self.metadata_with_taints {
-                status.labels = take(&mut self.labels);
-                status.annotations = take(&mut self.annotations);
-            }
-            writes.push(status);
+    pub fn into_writes(mut self) -> [Self; 2] {
+        let mut first = Self { addresses: self.addresses.take(), ..Self::default() };
+        if !take(&mut self.metadata_with_taints) && first.addresses.is_some() {
+            first.labels = take(&mut self.labels);
+            first.annotations = take(&mut self.annotations);
         }
-        writes.extend((!self.is_empty()).then_some(self));
-        writes
+        [first, self]
     }
 
     /// Lists each field that the edit changes on `node`.
@@ -81,11 +105,11 @@ impl Edit {
         note("spec.providerID".into(), None, self.provider_id.clone());
         note("spec.podCIDRs".into(), None, self.pod_cidrs.as_deref().and_then(listed));
         for (map, old, new) in [
-            ("labels", &node.metadata.labels, &self.labels),
-            ("annotations", &node.metadata.annotations, &self.annotations),
+            (LABELS, &node.metadata.labels, &self.labels),
+            ("metadata.annotations", &node.metadata.annotations, &self.annotations),
         ] {
             for (key, value) in new {
-                note(format!("metadata.{map}[{key}]"), old.get(key).cloned(), value.clone());
+                note(format!("{map}[{key}]"), old.get(key).cloned(), value.clone());
             }
         }
         if let Some(addresses) = &self.addresses {
@@ -96,7 +120,7 @@ impl Edit {
             for id in old.iter().chain(taints).map(Taint::id).collect::<BTreeSet<_>>() {
                 let find =
                     |list: &[Taint]| list.iter().find(|t| t.id() == id).map(Taint::to_string);
-                note(format!("spec.taints[{id}]"), find(old), find(taints));
+                note(format!("{TAINTS}[{id}]"), find(old), find(taints));
             }
         }
         changes

@@ -49,6 +49,8 @@ impl Failure {
 pub enum FailureKind {
     /// A call for a Node's machine got no answer from that machine.
     MachineUnreachable,
+    /// The machine that answered has the right name, and not the UUID that the Node reports.
+    OtherUuid,
     Other,
 }
 

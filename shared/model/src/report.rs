@@ -1,6 +1,7 @@
 //! What a run did. The JSON form of [`Report`] is a public interface.
 
 use serde::{Serialize, Serializer};
+use strum::IntoStaticStr;
 
 use crate::{Change, Failure};
 
@@ -14,7 +15,6 @@ pub struct Report {
 }
 
 impl Report {
-    /// This report and `other` as one.
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
         self.results.extend(other.results);
@@ -35,39 +35,48 @@ impl Report {
 /// The result for one object.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ObjectResult {
-    /// The object's kind.
     pub kind: Kind,
     /// The object's name. A list has none.
     pub name: String,
     /// What happened, or in a dry run what would have.
     pub outcome: Outcome,
-    /// Why, where the outcome does not speak for itself.
-    pub reason: Option<String>,
+    /// Why, where the outcome does not speak for itself, and any warnings. After a failure, the
+    /// first is its cause.
+    #[serde(rename = "reason", serialize_with = "serialize_joined")]
+    pub reasons: Vec<String>,
     /// The fields that were written.
     pub changes: Vec<Change>,
     /// The fields that differ from what we would write, and were left.
     pub drift: Vec<Change>,
-    /// What went wrong.
     pub error: Option<Failure>,
 }
 
 impl ObjectResult {
-    /// An outcome with nothing more to say.
     pub fn new(kind: Kind, name: impl Into<String>, outcome: Outcome) -> Self {
-        let (changes, drift) = Default::default();
-        Self { kind, name: name.into(), outcome, reason: None, changes, drift, error: None }
+        Self {
+            kind,
+            name: name.into(),
+            outcome,
+            reasons: Vec::new(),
+            changes: Vec::new(),
+            drift: Vec::new(),
+            error: None,
+        }
     }
 
-    /// An object that could not be reconciled.
     pub fn failed(kind: Kind, name: impl Into<String>, failure: Failure) -> Self {
-        let reason = Some(failure.cause.clone());
-        Self { reason, error: Some(failure), ..Self::new(kind, name, Outcome::Failed) }
+        let result = Self::new(kind, name, Outcome::Failed).because(&failure.cause);
+        Self { error: Some(failure), ..result }
     }
 
-    /// Adds the reason for the outcome.
     #[must_use]
-    pub fn because(self, reason: impl Into<String>) -> Self {
-        Self { reason: Some(reason.into()), ..self }
+    pub fn because(mut self, reason: impl Into<String>) -> Self {
+        self.reasons.push(reason.into());
+        self
+    }
+
+    pub fn reason(&self) -> Option<String> {
+        joined(&self.reasons)
     }
 
     /// Whether this is an initialised Node that was skipped because its machine does not answer.
@@ -81,42 +90,45 @@ impl ObjectResult {
     }
 }
 
-/// What a result is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+impl From<ObjectResult> for Report {
+    fn from(result: ObjectResult) -> Self {
+        Self { results: vec![result], remaining: 0 }
+    }
+}
+
+fn joined(reasons: &[String]) -> Option<String> {
+    (!reasons.is_empty()).then(|| reasons.join("; "))
+}
+
+fn serialize_joined<S: Serializer>(reasons: &[String], serializer: S) -> Result<S::Ok, S::Error> {
+    joined(reasons).serialize(serializer)
+}
+
+/// What a result is about, as Kubernetes spells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
+#[serde(into = "&str")]
 pub enum Kind {
     /// The list of Nodes, when it could not be read.
     NodeList,
-    /// A Node.
     Node,
     /// The list of claims on pod CIDRs, when it could not be read or tidied.
     LeaseList,
     /// The list of certificate requests, when it could not be read.
+    #[strum(serialize = "CertificateSigningRequestList")]
     CsrList,
-    /// A certificate request.
+    #[strum(serialize = "CertificateSigningRequest")]
     Csr,
 }
 
 impl Kind {
-    /// The kind as Kubernetes spells it.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::NodeList => "NodeList",
-            Self::Node => "Node",
-            Self::LeaseList => "LeaseList",
-            Self::CsrList => "CertificateSigningRequestList",
-            Self::Csr => "CertificateSigningRequest",
-        }
+        self.into()
     }
 }
 
-impl Serialize for Kind {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.as_str())
-    }
-}
-
-/// What happened to an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, IntoStaticStr)]
+#[serde(into = "&str")]
+#[strum(serialize_all = "lowercase")]
 pub enum Outcome {
     /// The Node lost its `uninitialized` taint.
     Initialized,
@@ -124,11 +136,8 @@ pub enum Outcome {
     Updated,
     /// The Node was right already.
     Unchanged,
-    /// The certificate request was approved.
     Approved,
-    /// The certificate request was denied.
     Denied,
-    /// The Node was deleted.
     Deleted,
     /// The certificate request could be neither approved nor denied. See the error.
     Pending,
@@ -139,24 +148,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// The name in reports, logs and metrics.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Initialized => "initialized",
-            Self::Updated => "updated",
-            Self::Unchanged => "unchanged",
-            Self::Approved => "approved",
-            Self::Denied => "denied",
-            Self::Deleted => "deleted",
-            Self::Pending => "pending",
-            Self::Skipped => "skipped",
-            Self::Failed => "failed",
-        }
-    }
-}
-
-impl Serialize for Outcome {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.as_str())
+        self.into()
     }
 }

@@ -8,7 +8,6 @@ use reconciler_model::Node;
 
 /// Nodes that have something in common.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Conflict<'a, T> {
     /// What they have in common.
     pub shared: T,

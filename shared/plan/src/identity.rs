@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use reconciler_config::Identity;
 use reconciler_model::names::quoted;
-use reconciler_model::{Failure, Machine, Node, Step};
+use reconciler_model::{Failure, FailureKind, Machine, Node, Step};
 
 /// What firmware reports when it has no UUID of its own. Many machines share each of these.
 const PLACEHOLDER_UUIDS: [&str; 6] = [
@@ -28,7 +28,7 @@ pub fn check_identity(identity: Identity, node: &Node, machine: &Machine) -> Res
     if identity != Identity::None && uuids_agree(node, machine) == Some(false) {
         let reported = &node.status.node_info.system_uuid;
         let read = &machine.system.uuid;
-        return Err(Failure::permanent(
+        let failure = Failure::permanent(
             Step::CheckIdentity,
             format!(
                 "the machine at the Node's address has another UUID than the Node: {read}, not \
@@ -37,7 +37,8 @@ pub fn check_identity(identity: Identity, node: &Node, machine: &Machine) -> Res
             "check that the talosconfig is this cluster's (--context, --talos-context); delete the \
              Node if its machine was replaced; if a META key replaces the machine's UUID, set \
              reconciler.identity: none",
-        ));
+        );
+        return Err(Failure { kind: FailureKind::OtherUuid, ..failure });
     }
     Ok(())
 }

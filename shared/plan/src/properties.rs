@@ -8,7 +8,7 @@ use reconciler_config::Config;
 use reconciler_model::{CsrSpec, LinkAddress, Machine, Network, Node, Taint, keys};
 use serde_json::json;
 
-use crate::csr::{Evidence, Exemptions, inspect};
+use crate::csr::{Evidence, inspect};
 use crate::fixtures::{applied, config, machine, node};
 use crate::{PlanOptions, explain, plan};
 
@@ -30,9 +30,12 @@ fn any_config(rng: &mut Rng) -> Config {
                 "labels": some(&LABELS, &VALUES),
                 "annotations": some(&["a", "b"], &VALUES),
                 "taints": some(&["a", "b"], &TAINTS),
-                "platformMetadata": some(&["zone", "zone", "spot", "providerID"], &["true", "x", "{{ .Region }}"]),
+                "platformMetadata": some(&["zone", "zone", "spot", "providerID"], &["true", "{{ .Spot }}", "{{ .Region }}"]),
                 "features": some(&["publicIPDiscovery"], &["true"]),
             });
+            if ["labels", "annotations", "taints", "platformMetadata", "features"].iter().all(|key| rule[key].is_null()) {
+                rule["labels"] = json!({"a": "x"});
+            }
             if rng.bool() {
                 rule["nodeSelector"] = json!([{"matchExpressions": [{"key": "zone", "operator": "Exists"}]}]);
             }
@@ -82,7 +85,8 @@ fn a_plan_applied_and_planned_again_is_empty_and_takes_nothing_of_others() {
             assert!(second.edit.is_empty(), "seed {seed}: {second:?}");
 
             // If a run stops after its first write, the next run finishes the work.
-            if let [status, _] = &first.edit.into_writes()[..] {
+            let [status, last] = &first.edit.into_writes();
+            if !status.is_empty() && !last.is_empty() {
                 let half = applied(&node, status);
                 let rest = plan(&config, &half, &machine, options).unwrap();
                 assert_eq!(applied(&half, &rest.edit), whole, "seed {seed}");
@@ -135,7 +139,9 @@ fn no_fact_causes_a_panic_or_is_run_as_a_template() {
         let target = pick(rng, &["labels", "annotations", "taints", "platformMetadata"]);
         let rules = json!([{"annotations": {"a": "{{ .Version }}"}}, {target: {"zone": pick(rng, &templates)}}]);
         let config = config(&json!({"transformations": rules}).to_string());
-        let explanation = explain(&config, &node("10.0.0.1"), Ok(&machine), PlanOptions::default());
+        let node = node("10.0.0.1");
+        let plan = plan(&config, &node, &machine, PlanOptions::default());
+        let explanation = explain(&config, &node, Some(&machine), plan);
         assert_eq!(
             explanation.rules[0].sets["annotation a"], machine.system.version,
             "seed {seed}"
@@ -235,12 +241,15 @@ fn whatever_we_publish_our_approver_approves() {
         let names = inspect(&serving_request(&node, &key), node.name());
         let names = names.unwrap_or_else(|denial| panic!("seed {seed}: {denial}"));
         for machine in [Some(&machine), None] {
-            let evidence = Evidence { node: &node, machine, network: &network };
-            assert_eq!(
-                evidence.check_with(&names, &Exemptions::new(config)),
-                Ok(()),
-                "seed {seed}"
-            );
+            let include_cidrs = &config.reconciler.external_ip.include_cidrs;
+            let evidence = Evidence {
+                node: &node,
+                machine,
+                network: &network,
+                include_cidrs,
+                is_control_plane: false,
+            };
+            assert_eq!(evidence.check(&names), Ok(()), "seed {seed}");
         }
         with_external_ip +=
             usize::from(node.status.addresses.iter().any(|it| it.kind == "ExternalIP"));

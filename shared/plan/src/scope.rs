@@ -36,6 +36,11 @@ pub fn scope(config: &Config, node: &Node) -> Scope {
     }
 }
 
+/// Whether the config selects `node`, and it is not being deleted.
+pub fn is_selected(config: &Config, node: &Node) -> bool {
+    !matches!(scope(config, node), Scope::Skip(_))
+}
+
 /// Whether the Node's `osImage` is Talos's, or is empty.
 pub fn runs_talos(node: &Node) -> bool {
     let os = &node.status.node_info.os_image;

@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderValue;
 use jiff::Timestamp;
 use reconciler_model::names::quoted;
-use reconciler_model::{causes, certificate};
+use reconciler_model::{causes, decode};
 use reconciler_proxy::InvalidProxy;
 use serde::Deserialize;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
@@ -188,8 +188,8 @@ impl Context {
     /// The client certificate with its key, and when it is valid.
     fn identity(&self, now: Timestamp) -> Result<(Identity, Range<Timestamp>), TalosconfigError> {
         let crt = pem::encode_many(&pem_blocks("crt", self.crt.as_deref())?);
-        let validity =
-            certificate::validity(crt.as_bytes()).map_err(|_| TalosconfigError::BadField("crt"))?;
+        let validity = decode::certificate_validity(crt.as_bytes())
+            .map_err(|_| TalosconfigError::BadField("crt"))?;
         if validity.end < now {
             return Err(TalosconfigError::Expired(validity.end));
         }

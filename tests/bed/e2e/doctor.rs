@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
-use reconciler_model::rights;
+use reconciler_model::rbac;
 use serde_json::{Value, json};
 use talos_sim::{Credentials, Role, Simulator};
 use test_bed::{
@@ -81,7 +81,7 @@ async fn a_sound_installation_passes_and_nothing_is_written() -> Result<()> {
 #[tokio::test]
 async fn an_expired_certificate_and_a_broken_config_do_not_hide_a_missing_right() -> Result<()> {
     let mut world = world().await?;
-    let mut rights = rights::to_reconcile(&"*".parse().unwrap());
+    let mut rights = rbac::to_reconcile(&"*".parse().unwrap());
     rights.retain(|it, _| it.resource != "nodes/status");
     world.product.home.write("kubeconfig", world.cluster.account(&rights).await?.kubeconfig)?;
     let not_after = Some(SystemTime::now() - DAY);
@@ -342,13 +342,13 @@ async fn each_fault_of_the_function_is_named() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_misspelt_config_key_is_a_warning() -> Result<()> {
+async fn a_misspelt_config_key_fails() -> Result<()> {
     let mut world = World::new().await?;
     let selector = world.selector();
     world.product.configure(&format!(
         "global: {{clustrName: a}}\nreconciler: {{nodeSelector: '{selector}'}}"
     ))?;
-    doctor(&world.product, "").await?.has("config", "warning", &["clustrName", "clusterName"]);
+    doctor(&world.product, "").await?.has("config", "failed", &["clustrName", "clusterName"]);
     Ok(())
 }
 

@@ -317,3 +317,16 @@ async fn serve_works_and_stops_while_nobody_reads_its_log() -> Result<()> {
     assert!(world.node(&member).await?.is_released());
     assert_stops_promptly(process).await
 }
+
+#[tokio::test]
+async fn the_relay_works_and_stops_while_nobody_reads_its_log() -> Result<()> {
+    let mut world = World::new().await?;
+    world.product.configure(&crate::triggers::fence(&world))?;
+    world.run_as(world.cluster.relay_account_for("*").await?)?;
+    let (process, _pipe) = spawn_unread(&world.product, &["relay"])?;
+    // The first release is logged, so the second shows that logging has not blocked.
+    for _ in 0..2 {
+        world.api.released(&world.join().await?.name).await?;
+    }
+    assert_stops_promptly(process).await
+}

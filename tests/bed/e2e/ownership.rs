@@ -113,7 +113,7 @@ async fn a_node_that_upstream_initialised_is_adopted_as_it_is() -> Result<()> {
     );
     assert_eq!(result["drift"], json!([]));
 
-    world.product.configure("{transformations: [{}], reconciler: {enforce: [taints]}}")?;
+    world.product.configure("{transformations: [], reconciler: {enforce: [taints]}}")?;
     world.expect(&member, "updated").await?;
     let node = world.node(&member).await?;
     assert_eq!((node.label("node-role.kubernetes.io/web"), node.taints().len()), (None, 1));

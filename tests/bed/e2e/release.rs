@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use reconciler_model::rights;
+use reconciler_model::rbac;
 use serde_json::json;
 use talos_sim::{Fault, Machine};
 use test_bed::UNINITIALIZED;
@@ -94,7 +94,7 @@ async fn a_node_whose_addresses_are_right_takes_one_write() -> Result<()> {
 #[tokio::test]
 async fn a_node_stays_tainted_when_its_addresses_cannot_be_written() -> Result<()> {
     let world = World::new().await?;
-    let mut rights = rights::to_reconcile(&"cloud-node".parse().unwrap());
+    let mut rights = rbac::to_reconcile(&"cloud-node".parse().unwrap());
     rights.retain(|on, _| on.resource == "nodes");
     let lacking = world.cluster.account(&rights).await?;
     world.product.home.write("kubeconfig", lacking.kubeconfig)?;

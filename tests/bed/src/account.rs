@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use reconciler_model::rights::{self, Resource, Rights};
+use reconciler_model::rbac::{self, Resource, Rules};
 use serde_json::{Value, json};
 
 use crate::{Api, Cluster, Request, audit, eventually, unique};
@@ -27,22 +27,23 @@ pub struct Account {
 impl Cluster {
     /// Makes a service account with the least rights for `controllers`, written as for the flag.
     pub async fn account_for(&self, controllers: &str) -> Result<Account> {
-        self.account(&rights::to_reconcile(&controllers.parse().map_err(anyhow::Error::msg)?)).await
+        self.account(&rbac::to_reconcile(&controllers.parse().map_err(anyhow::Error::msg)?)).await
     }
 
     /// The same for a relay that reconciles by itself.
     pub async fn relay_account_for(&self, controllers: &str) -> Result<Account> {
         let controllers = controllers.parse().map_err(anyhow::Error::msg)?;
-        self.account(&rights::to_watch_and_reconcile(&controllers)).await
+        self.account(&rbac::to_watch_and_reconcile(&controllers)).await
     }
 
     /// Makes a service account with these rights alone, and returns when they are in force.
-    pub async fn account(&self, rights: &Rights) -> Result<Account> {
+    pub async fn account(&self, rights: &Rules<'_>) -> Result<Account> {
         let (api, name) = (self.admin()?, unique("talos-reconciler"));
         let accounts = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts");
         api.create(&accounts, &json!({"metadata": {"name": name}})).await?;
         let account = self.existing_account(NAMESPACE, &name).await?;
-        let home = |resource: &Resource| resource.namespace(CLAIM_NAMESPACE).unwrap_or_default();
+        let home =
+            |resource: &Resource| resource.scope.namespace(CLAIM_NAMESPACE).unwrap_or_default();
         for namespace in BTreeSet::from_iter(rights.keys().map(home)) {
             let here = Vec::from_iter(rights.iter().filter(|it| home(it.0) == namespace));
             let Some(&(resource, verbs)) = here.first() else { continue };
@@ -98,7 +99,7 @@ async fn until_allowed(
     api: &Api,
     user: &str,
     namespace: &str,
-    on: &Resource,
+    on: &Resource<'_>,
     verb: Option<&str>,
 ) -> Result<()> {
     let (resource, subresource) = on.resource.split_once('/').unwrap_or((on.resource, ""));

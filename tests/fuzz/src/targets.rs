@@ -11,8 +11,7 @@ use jiff::Timestamp;
 use reconciler_config::Config;
 use reconciler_events::message::{self, Content};
 use reconciler_model::{
-    Controllers, CsrSpec, Failure, Hint, LinkAddress, Machine, Node, NodeName, Selector, keys,
-    names, text,
+    CsrSpec, Failure, Hint, LinkAddress, Machine, Node, NodeName, Selector, decode, keys, names,
 };
 use reconciler_plan::{PlanOptions, plan};
 use reconciler_talos::{Endpoint, Overrides, Saved, Talos, Talosconfig};
@@ -40,13 +39,14 @@ pub fn cloud_event(input: &[u8]) -> bool {
         value.map(|value| headers.insert(name, value));
     }
     let body = parts.next().unwrap_or_default();
-    let delivery = reconciler_events::cloudevents::delivery(&headers, body, &controllers());
+    let delivery =
+        reconciler_events::cloudevents::delivery(&headers, body, &Node::is_uninitialized);
     accepted(delivery, |delivery| check_hints(delivery.hints))
 }
 
 /// A message from a queue.
 pub fn message(body: &[u8]) -> bool {
-    accepted(message::content(body, &controllers()), |message| match message {
+    accepted(message::content(body, &Node::is_uninitialized), |message| match message {
         Content::Hints(hints) => check_hints(hints),
         Content::Call(call) => call.nodes.iter().for_each(check_name),
     })
@@ -62,7 +62,7 @@ pub fn admission(body: &[u8]) -> bool {
 
 /// A talosconfig, up to the client that is made from it.
 pub fn talosconfig(bytes: &[u8]) -> bool {
-    let Ok(text) = text::decode(bytes) else { return false };
+    let Ok(text) = decode::text(bytes) else { return false };
     let config = Talosconfig::parse(&text, &Overrides::default(), Timestamp::UNIX_EPOCH);
     config.and_then(|config| Talos::new(config, Arc::new(|_, _| ()))).is_ok()
 }
@@ -98,18 +98,18 @@ pub fn certificate_request(der: &[u8]) -> bool {
 
 /// A config, and the plan that it gives.
 pub fn config(bytes: &[u8]) -> bool {
-    Config::parse(bytes).map(|config| plan_with(&config)).is_ok()
+    Config::parse(bytes).map(|config| plan_under(&config)).is_ok()
 }
 
 /// What talosctl printed of a machine, and the plan that it gives.
 pub fn saved_facts(bytes: &[u8]) -> bool {
-    let (Ok(text), mut saved) = (text::decode(bytes), Saved::default()) else { return false };
+    let (Ok(text), mut saved) = (decode::text(bytes), Saved::default()) else { return false };
     let machine = saved.add("facts", &text).and_then(|()| saved.machine("a"));
     accepted(machine, |saved| _ = check_plan(&Config::default(), &saved.machine))
 }
 
 /// Plans a Node for a machine that has the facts which the sample configs use.
-pub(crate) fn plan_with(config: &Config) -> Result<(), Failure> {
+pub(crate) fn plan_under(config: &Config) -> Result<(), Failure> {
     let mut machine = Machine::default();
     machine.platform.platform = "nocloud".into();
     machine.platform.hostname = "app-batch01.example.com".into();
@@ -163,8 +163,4 @@ fn check_name(name: &NodeName) {
     assert!(
         name.bytes().all(is_plain) && !name.starts_with('.') && (1..=253).contains(&name.len())
     );
-}
-
-fn controllers() -> Controllers {
-    "*,node-csr-approval,node-ipam-controller,cloud-node-lifecycle".parse().expect("they exist")
 }

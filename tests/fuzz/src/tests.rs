@@ -130,7 +130,7 @@ fn configs() -> Vec<String> {
 fn every_sample_config_reaches_the_planner() {
     assert_eq!(Config::parse(SETTINGS.as_bytes()).unwrap().warnings, []);
     for config in configs() {
-        let plan = targets::plan_with(&Config::parse(config.as_bytes()).expect(&config));
+        let plan = targets::plan_under(&Config::parse(config.as_bytes()).expect(&config));
         assert!(plan.is_ok(), "{config}: {:?}", plan.err());
     }
 }

@@ -1,11 +1,14 @@
-//! Checks whether credentials are about to expire.
+//! Checks whether credentials are about to expire, and what else makes Omni refuse them. Omni gives
+//! the same error for every cause.
 
 use jiff::{SignedDuration, Timestamp};
 use reconciler_cluster::kubeconfig::{Expiry, RENEW_IN_OMNI};
-use reconciler_model::Finding;
-use reconciler_talos::OmniKey;
+use reconciler_core::{RENEW_OMNI_KEY, Settings};
+use reconciler_model::Controller;
+use reconciler_talos::{OmniKey, Talos};
+use tokio::time::Instant;
 
-use crate::inputs::RENEW_OMNI_KEY;
+use super::finding::Finding;
 
 /// Time enough for a person to notice and to act.
 const WARNING_PERIOD: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -14,6 +17,10 @@ const POD_LIFETIME: SignedDuration = SignedDuration::from_mins(6 * 60 + 10);
 /// Talos renews a pod's certificate when an hour is left, and the kubelet updates the mounted
 /// Secret within minutes.
 const POD_WARNING_PERIOD: SignedDuration = SignedDuration::from_mins(30);
+/// Omni refuses a signature whose time is further than this from its own.
+const MAX_SKEW: SignedDuration = SignedDuration::from_mins(5);
+/// A skew this large means that a clock is not synchronised.
+const NOTABLE_SKEW: SignedDuration = SignedDuration::from_mins(1);
 
 pub(super) fn kubeconfig(start: Option<Timestamp>, end: Option<Expiry>, now: Timestamp) -> Finding {
     if let Some(start) = start.filter(|start| now < *start) {
@@ -31,7 +38,40 @@ pub(super) fn kubeconfig(start: Option<Timestamp>, end: Option<Expiry>, now: Tim
     expiry_finding("kubeconfig", "its credentials expire", end.time, is_near, remedy)
 }
 
-pub(super) fn talosconfig(start: Timestamp, end: Timestamp, now: Timestamp) -> Finding {
+pub(super) async fn talos(talos: &Talos, settings: &Settings, deadline: Instant) -> Vec<Finding> {
+    let Some(key) = talos.omni_key() else {
+        return vec![talosconfig(talos.not_before(), talos.not_after(), Timestamp::now())];
+    };
+    let route = format!("it goes through Omni to the cluster {}", talos.cluster_name());
+    let clock = match talos.omni_time(deadline).await {
+        Ok(Some(theirs)) => clock(Timestamp::now().duration_since(theirs)),
+        Ok(None) => Finding::skipped("omni-clock", "Omni's answer has no Date header"),
+        Err(_) => Finding::skipped("omni-clock", "Omni was not reached"),
+    };
+    let lifecycle = settings.runs(Controller::Lifecycle).then(|| {
+        let detail = "cloud-node-lifecycle deletes no Node through Omni";
+        Finding::warning(
+            "controllers",
+            detail,
+            "run that controller in the cluster, or leave it out",
+        )
+    });
+    let route_and_key = [Finding::ok("talosconfig", route), omni_key(&key, Timestamp::now())];
+    route_and_key.into_iter().chain([clock]).chain(lifecycle).collect()
+}
+
+fn clock(skew: SignedDuration) -> Finding {
+    let side = if skew.is_negative() { "behind" } else { "ahead of" };
+    let detail = format!("our clock is {} s {side} Omni's", skew.abs().as_secs());
+    let remedy = "set the clocks right: Omni refuses every call when they are 300 s apart";
+    match skew.abs() {
+        skew if skew > MAX_SKEW => Finding::failed("omni-clock", detail, remedy),
+        skew if skew > NOTABLE_SKEW => Finding::warning("omni-clock", detail, remedy),
+        _ => Finding::ok("omni-clock", "our clock agrees with Omni's"),
+    }
+}
+
+fn talosconfig(start: Timestamp, end: Timestamp, now: Timestamp) -> Finding {
     if end == Timestamp::MAX {
         return Finding::ok("talosconfig", "it has no client certificate that could expire");
     }
@@ -59,7 +99,7 @@ fn too_early(check: &'static str, start: Timestamp, now: Timestamp) -> Finding {
     Finding::warning(check, detail, "set the clocks right, here and on the machine that issued it")
 }
 
-pub(super) fn omni_key(key: &OmniKey, now: Timestamp) -> Finding {
+fn omni_key(key: &OmniKey, now: Timestamp) -> Finding {
     let what = format!("the key of {}", key.account());
     let Some(end) = key.not_after() else {
         return Finding::ok("omni-key", format!("{what} has no expiry time"));
@@ -81,9 +121,8 @@ fn expiry_finding(
 
 #[cfg(test)]
 mod tests {
-    use reconciler_model::Health;
-
     use super::*;
+    use crate::doctor::finding::Health;
 
     #[test]
     fn a_pods_certificate_is_near_its_end_only_when_its_renewal_is_overdue() {

@@ -1,40 +1,34 @@
 //! What `doctor` found.
 
-use serde::{Serialize, Serializer};
-
-use crate::Failure;
+use reconciler_core::Warning;
+use reconciler_model::Failure;
+use serde::Serialize;
 
 /// The result of one check. The constructors make sure that every problem has a remedy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Finding {
     /// What was checked. Users match on these.
     pub check: &'static str,
-    /// How it went.
     pub status: Health,
     /// What was seen. Never holds a key or a token.
     pub detail: String,
     /// The Nodes or certificate requests that it is about.
     pub objects: Vec<String>,
-    /// What an operator can do.
     pub remedy: Option<String>,
 }
 
-/// How a check went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Health {
-    /// Nothing is wrong.
     Ok,
     /// It was not needed, or an earlier failure kept it from running.
     Skipped,
-    /// It works, but needs attention.
     Warning,
-    /// It does not work.
     Failed,
 }
 
 impl Finding {
-    /// Nothing is wrong.
     pub fn ok(check: &'static str, detail: impl Into<String>) -> Self {
         Self { check, status: Health::Ok, detail: detail.into(), objects: Vec::new(), remedy: None }
     }
@@ -44,7 +38,6 @@ impl Finding {
         Self { status: Health::Skipped, ..Self::ok(check, reason) }
     }
 
-    /// It works, but needs attention.
     pub fn warning(
         check: &'static str,
         detail: impl Into<String>,
@@ -53,7 +46,6 @@ impl Finding {
         Self { status: Health::Warning, remedy: Some(remedy.into()), ..Self::ok(check, detail) }
     }
 
-    /// It does not work.
     pub fn failed(
         check: &'static str,
         detail: impl Into<String>,
@@ -62,7 +54,6 @@ impl Finding {
         Self { status: Health::Failed, ..Self::warning(check, detail, remedy) }
     }
 
-    /// The check ended in `failure`.
     pub fn of(check: &'static str, failure: &Failure) -> Self {
         Self::failed(check, &failure.cause, &failure.remedy)
     }
@@ -74,20 +65,8 @@ impl Finding {
     }
 }
 
-impl Health {
-    /// The name in reports.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Skipped => "skipped",
-            Self::Warning => "warning",
-            Self::Failed => "failed",
-        }
-    }
-}
-
-impl Serialize for Health {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.as_str())
+impl From<Warning> for Finding {
+    fn from(Warning { check, detail, nodes, remedy, .. }: Warning) -> Self {
+        Self { objects: nodes, ..Self::warning(check, detail, remedy) }
     }
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use http::StatusCode;
 use reconciler_core::ReadOnce;
-use reconciler_model::Finding;
 use reconciler_model::names::quoted;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use super::finding::Finding;
 use crate::function_url::FunctionUrl;
 use crate::relay::{Answer, FunctionClient, RequestError};
 

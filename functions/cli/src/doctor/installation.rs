@@ -4,48 +4,52 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use reconciler_cluster::Api;
-use reconciler_model::{Failure, Finding};
-use tokio::time::Instant;
+use reconciler_core::Counts;
+use reconciler_model::Failure;
 
-use super::{Examination, uuids, workloads};
+use super::checks::Doctor;
+use super::finding::Finding;
+use super::workloads;
 use crate::installation::{Installation, Lookup};
-use crate::reconciler::Reconciler;
-use crate::status::Counts;
 
 const INSTALLATION: &str = "installation";
+pub(super) const TALOS_CLUSTER: &str = "talos-cluster";
 const LAST_SWEEP: &str = "last-sweep";
 const NAME_LABEL: &str = "app.kubernetes.io/name";
 const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 
-impl Reconciler {
-    /// Checks the installations that [`crate::Builder::build_beside_installation`] found. A sweep
-    /// is overdue when none has succeeded for `overdue_after`.
-    pub async fn examine_installation(
-        &self,
-        how: Examination,
-        overdue_after: Duration,
-    ) -> Vec<Finding> {
-        let (lookup, now) = (&self.context.lookup, Timestamp::now());
-        let mut findings = describe(lookup);
-        findings.extend(lookup.installations.iter().map(|it| last_sweep(it, now, overdue_after)));
-        // `examine` says why Kubernetes cannot be asked.
-        let cluster = self.context.inputs.cluster().await.ok().filter(|_| lookup.has_answer);
-        let Some(cluster) = cluster else { return findings };
-        let api = cluster.api(Instant::now() + how.limit);
-        let (pairing, workloads) =
-            tokio::join!(uuids::examine(&self.context, api, how), releases(api, lookup, how));
-        findings.extend(pairing);
-        findings.extend(workloads.unwrap_or_else(|it| vec![Finding::of(workloads::PODS, &it)]));
+impl Doctor {
+    pub(super) async fn check_installation(&self) -> Vec<Finding> {
+        let lookup = &self.lookup;
+        let mut findings = describe(lookup, self.context.settings.write_ban.as_ref());
+        let overdue_after = self.options.sweep_overdue_after;
+        let sweeps =
+            lookup.installations.iter().map(|each| last_sweep(each, self.now, overdue_after));
+        findings.extend(sweeps);
+        if lookup.has_same_talos_cluster {
+            let detail = "the talosconfig matches the installation's cluster";
+            findings.push(Finding::ok(TALOS_CLUSTER, detail));
+        }
+        let mismatch = lookup.start_error.as_ref().filter(|_| !lookup.installations.is_empty());
+        findings.extend(mismatch.map(|failure| Finding::of(TALOS_CLUSTER, failure)));
+        // Another check says why Kubernetes cannot be asked.
+        if let (Ok(cluster), None) = (self.context.inputs.cluster().await, &lookup.unanswered) {
+            let workloads = releases(cluster.api(self.deadline()), lookup, self.old_before()).await;
+            findings.extend(
+                workloads.unwrap_or_else(|failure| vec![Finding::of(workloads::PODS, &failure)]),
+            );
+        }
         findings
     }
 }
 
-fn describe(lookup: &Lookup) -> Vec<Finding> {
+fn describe(lookup: &Lookup, write_ban: Option<&Failure>) -> Vec<Finding> {
     let mut findings = Vec::from_iter(lookup.installations.iter().map(|installation| {
         let name = &installation.lease.name;
         match &installation.status {
             Ok(Some(status)) => {
-                let (version, list) = (&status.reconciler_version, status.controllers.join(","));
+                let version = &status.reconciler_version;
+                let list = status.controllers.join(",");
                 Finding::ok(INSTALLATION, format!("{name} has version {version}, and runs {list}"))
             }
             Ok(None) => Finding::ok(INSTALLATION, format!("{name} has a status Lease")),
@@ -61,18 +65,19 @@ fn describe(lookup: &Lookup) -> Vec<Finding> {
             Some(failure) => Finding::of(INSTALLATION, failure),
             None => Finding::skipped(INSTALLATION, lookup.absence),
         });
-    } else if let Some(Failure { cause, remedy, .. }) = &lookup.write_ban {
+    } else if let Some(Failure { cause, remedy, .. }) = write_ban {
         findings.push(Finding::warning(INSTALLATION, cause, remedy));
     }
     findings
 }
 
 fn last_sweep(installation: &Installation, now: Timestamp, overdue_after: Duration) -> Finding {
-    let (lease, name) = (&installation.lease, &installation.lease.name);
+    let lease = &installation.lease;
+    let name = &lease.name;
     let since = lease.renewed.or(lease.created).unwrap_or(now);
     let age = SignedDuration::from_secs(now.duration_since(since).as_secs().max(0));
     let is_overdue =
-        now.duration_since(since).try_into().is_ok_and(|it: Duration| it > overdue_after);
+        now.duration_since(since).try_into().is_ok_and(|age: Duration| age > overdue_after);
     let detail = match lease.renewed {
         Some(_) => format!("a sweep of {name} last worked {age:#} ago"),
         None => format!("no sweep of {name} has worked since it was installed, {age:#} ago"),
@@ -80,7 +85,7 @@ fn last_sweep(installation: &Installation, now: Timestamp, overdue_after: Durati
     let remedy = "see the checks of its workloads, or its pods' logs; if it was uninstalled, delete its \
                   Lease in kube-system";
     let counts = installation.status().map(|status| status.counts).unwrap_or_default();
-    let Counts { failed, unreachable, drifting, pending, remaining } = counts;
+    let Counts { failed, unreachable, drifting, pending, remaining, .. } = counts;
     let counted = format!(
         "{detail}: {failed} failed, {unreachable} unreachable, {drifting} drifting, {pending} \
          pending, {remaining} remaining"
@@ -100,7 +105,7 @@ fn last_sweep(installation: &Installation, now: Timestamp, overdue_after: Durati
 async fn releases(
     api: Api<'_>,
     lookup: &Lookup,
-    how: Examination,
+    old_before: Timestamp,
 ) -> Result<Vec<Finding>, Failure> {
     let mut scopes = Vec::new();
     for (namespace, name) in lookup.installations.iter().filter_map(Installation::config_map) {
@@ -112,13 +117,13 @@ async fn releases(
         }
     }
     if scopes.is_empty() {
-        // An earlier chart made no Lease.
+        // The chart can be installed without its status Lease.
         scopes.push((None, format!("{NAME_LABEL}=talos-reconciler")));
     }
     let mut findings = Vec::new();
     for (namespace, selector) in scopes {
         findings.extend(match api.workloads(namespace, &selector).await? {
-            Some(found) => workloads::examine(&found, how.max_wait()),
+            Some(found) => workloads::examine(&found, old_before),
             None => vec![Finding::skipped(workloads::PODS, "these credentials may not list them")],
         });
     }

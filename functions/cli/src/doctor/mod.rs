@@ -1,18 +1,28 @@
 //! `talos-reconciler doctor`: tests an installation, and changes nothing.
 
+mod checks;
+mod credentials;
+mod finding;
 mod function;
+mod installation;
+mod nodes;
+mod rbac;
+mod wake;
+mod workloads;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use reconciler_core::{Diagnosis, Examination, ReadOnce};
+use jiff::Timestamp;
+use reconciler_core::ReadOnce;
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
-use reconciler_model::{Finding, Health};
 use serde_json::json;
 use tokio::time::Instant;
 
+use self::checks::{Diagnosis, Doctor};
+use self::finding::{Finding, Health};
 use self::function::Remote;
 use crate::function_url::FunctionUrl;
 use crate::installation::InstallationFlag;
@@ -35,6 +45,22 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
 
+    #[command(flatten)]
+    options: DoctorOptions,
+
+    #[command(flatten)]
+    output: OutputFlag,
+
+    #[command(flatten)]
+    installation: InstallationFlag,
+
+    #[command(flatten)]
+    reconciler: ReconcilerFlags,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+#[command(about = None, long_about = None)]
+struct DoctorOptions {
     /// Also check the RBAC permissions that `relay` needs in order to watch
     #[arg(long)]
     relay: bool,
@@ -50,30 +76,20 @@ pub struct Args {
     /// The time limit for each check
     #[arg(long, value_name = "DURATION", default_value = "35s", value_parser = duration)]
     timeout: Duration,
-
-    #[command(flatten)]
-    output: OutputFlag,
-
-    #[command(flatten)]
-    installation: InstallationFlag,
-
-    #[command(flatten)]
-    reconciler: ReconcilerFlags,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
-    let Args { token_file, ca_file, relay, stuck_after, timeout: limit, .. } = args;
     let url = args.url.as_deref().map(FunctionUrl::parse).transpose()?;
-    let how = Examination { relay, stuck_after, limit };
-    let reconciler = args.installation.reconciler(&args.reconciler, Instant::now() + limit).await;
-    let (Diagnosis { mut findings, sample }, installed) = tokio::join!(
-        reconciler.examine(how),
-        reconciler.examine_installation(how, args.sweep_overdue_after),
-    );
-    findings.extend(installed);
+    let limit = args.options.timeout;
+    let (context, lookup) =
+        args.installation.follow(&args.reconciler, Instant::now() + limit).await;
+    let doctor =
+        Doctor { context: context.dry_run(), lookup, options: args.options, now: Timestamp::now() };
+    let Diagnosis { mut findings, sample } = doctor.examine().await;
     match url {
         Some(url) => {
-            let (token_file, ca_file) = (token_file.map(ReadOnce::new), ca_file.map(ReadOnce::new));
+            let token_file = args.token_file.map(ReadOnce::new);
+            let ca_file = args.ca_file.map(ReadOnce::new);
             findings.extend(Remote { url, token_file, ca_file, limit }.examine(sample).await);
         }
         None => findings.push(Finding::skipped("function", "no --url was given")),
@@ -87,15 +103,16 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
 
 fn table(findings: &[Finding]) -> Vec<String> {
     let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or_default();
-    let (mut lines, mut counts) = (Vec::new(), BTreeMap::new());
+    let mut lines = Vec::new();
+    let mut counts = BTreeMap::new();
     for Finding { check, status, detail, objects, remedy, .. } in findings {
-        lines.push(format!("{:7}  {check:width$}  {detail}{}", status.as_str(), names(objects)));
+        lines.push(format!("{status:7}  {check:width$}  {detail}{}", names(objects)));
         if let Some(remedy) = remedy {
             lines.push(format!("{:7}  {:width$}  remedy: {remedy}", "", ""));
         }
         *counts.entry(status).or_insert(0) += 1;
     }
-    let counts = counts.iter().map(|(status, count)| format!("{count} {}", status.as_str()));
+    let counts = counts.iter().map(|(status, count)| format!("{count} {status}"));
     lines.push(counts.collect::<Vec<_>>().join(", "));
     lines
 }

@@ -1,70 +1,268 @@
 //! Which Nodes and certificate requests show that something is wrong.
 
-use futures::future::OptionFuture;
+use std::collections::HashMap;
+
+use futures::{StreamExt, stream};
 use reconciler_config::Config;
-use reconciler_model::{Csr, Finding, Health, Node, keys};
-use reconciler_plan::{Scope, scope};
+use reconciler_core::controllers::cloud_node::{self, ENFORCE_TAINTS, REREGISTER, RESOLVE_LABELS};
+use reconciler_core::controllers::{conflicts, csr_approval, lifecycle};
+use reconciler_core::{Clients, Pass};
+use reconciler_model::{
+    Change, Controller, Csr, DeletionReason, Ec2Instance, Failure, FailureKind, Metadata, Node,
+    keys,
+};
+use reconciler_plan::lifecycle::may_be_gone;
+use reconciler_plan::{Plan, Scope, is_selected, runs_talos, scope, uuids_agree};
 
-use crate::attempt::Attempt;
-use crate::controllers::{Registry, diagnose_gone_nodes};
-use crate::inspection::{Inspection, MaxWait, selected};
+use super::checks::Doctor;
+use super::finding::{Finding, Health};
 
-/// One finding for each kind of problem that any Node has, or a single `ok` finding.
-pub(super) async fn nodes(
-    controllers: &Registry,
-    attempt: Option<&Attempt<'_>>,
-    config: &Config,
-    nodes: &[Node],
-    max_wait: MaxWait,
-) -> Vec<Finding> {
-    let inspection = Inspection { config, selected: selected(config, nodes), max_wait };
-    let each_controller = async {
+const WHY_STUCK: &str = "run `talos-reconciler reconcile --dry-run NODE` to see why; if that finds \
+    nothing wrong, neither a trigger nor the sweep is starting the reconciler";
+/// This only bounds memory. The limit on Talos reads sets the pace.
+const MAX_MACHINES_AT_ONCE: usize = 512;
+
+/// What was learnt by reading one Node's machine.
+struct Visit<'a> {
+    node: &'a Node,
+    /// `None` if `cloud-node` is off, or the Node has no providerID to compare.
+    plan: Option<Result<Plan, Failure>>,
+    uuids_agree: Option<bool>,
+    looks_gone: Option<Finding>,
+}
+
+impl Doctor {
+    /// One finding for each kind of problem that any Node has, or a single `ok` finding.
+    pub(super) async fn check_nodes(&self, config: &Config, nodes: &[Node]) -> Vec<Finding> {
+        let selected = Vec::from_iter(nodes.iter().filter(|node| is_selected(config, node)));
+        let mut findings = self.check_objects(config, &selected);
+        let mut pairing = None;
+        // If this fails, so does the check of the config or of the talosconfig.
+        if let Ok(clients) = self.context.clients().await {
+            let ours = selected.iter().filter(|node| scope(config, node) == Scope::Ours);
+            let visits = stream::iter(ours).map(|node| self.visit(clients.clone(), node));
+            let pass = Pass::new(&self.context, clients.clone(), self.deadline());
+            let (mut visits, ec2) = tokio::join!(
+                visits.buffer_unordered(MAX_MACHINES_AT_ONCE).collect::<Vec<_>>(),
+                check_ec2(&pass, &selected),
+            );
+            visits.sort_by_key(|visit| visit.node.name());
+            pairing = self.check_pairing(&visits);
+            findings.extend(check_plans(&visits).into_iter().chain(ec2));
+            findings.extend(visits.into_iter().filter_map(|visit| visit.looks_gone));
+        }
+        let conflicts = conflicts(&self.context.settings, config, nodes);
+        findings.extend(conflicts.into_iter().map(Finding::from));
+        if findings.iter().all(|finding| finding.status < Health::Warning) {
+            let detail =
+                format!("{} of {} selected, and none is stuck", selected.len(), nodes.len());
+            findings.insert(0, Finding::ok("nodes", detail));
+        }
+        findings.extend(pairing);
+        findings
+    }
+
+    /// What the Nodes show by themselves.
+    fn check_objects(&self, config: &Config, nodes: &[&Node]) -> Vec<Finding> {
+        let about = |finding: Finding, test: &dyn Fn(&Node) -> bool| {
+            finding.about(nodes.iter().filter(|node| test(node)).map(|node| node.name()))
+        };
         let mut findings = Vec::new();
-        for controller in &controllers.nodes {
-            findings.extend(controller.diagnose(&inspection));
-            if let Some(attempt) = attempt {
-                findings.extend(controller.diagnose_machines(attempt, &inspection).await);
-            }
+        if self.context.settings.runs(Controller::CloudNode) {
+            let is_stuck = |node: &Node| node.is_uninitialized() && self.is_old(&node.metadata);
+            let detail = format!("still uninitialized, and older than {}", self.max_wait());
+            let stuck = Finding::failed("stuck-nodes", &detail, WHY_STUCK);
+            findings.extend(about(stuck, &|node| is_stuck(node) && runs_talos(node)));
+
+            let remedy = "run a cloud controller manager for them, or their kubelets without \
+                          --cloud-provider=external";
+            let foreign = Finding::warning("stuck-nodes", format!("not Talos, {detail}"), remedy);
+            findings.extend(about(foreign, &|node| is_stuck(node) && !runs_talos(node)));
+
+            let remedy = "`talos-reconciler reconcile --all` fills it in, or says why it cannot";
+            findings.extend(about(
+                Finding::warning("provider-id", "no providerID", remedy),
+                &|node| {
+                    node.spec.provider_id.is_empty()
+                        && !node.is_uninitialized()
+                        && scope(config, node) == Scope::Ours
+                },
+            ));
+
+            let detail = "the kubelet runs without --cloud-provider=external";
+            let remedy = "give these machines the patch of `talos-reconciler setup talos`";
+            let internal = Finding::warning("external-provider", detail, remedy);
+            findings
+                .extend(about(internal, &|node| node.provided_ips().is_none() && runs_talos(node)));
+        }
+        if self.context.settings.runs(Controller::Ipam) {
+            let detail = format!("no pod CIDR, and older than {}", self.max_wait());
+            findings.extend(about(Finding::failed("pod-cidrs", detail, WHY_STUCK), &|node| {
+                node.spec.pod_cidrs.is_empty() && self.is_old(&node.metadata)
+            }));
         }
         findings
-    };
-    // Both wait for the same silent machines, so they run together.
-    let gone = OptionFuture::from(attempt.map(|it| diagnose_gone_nodes(it, &inspection)));
-    let (mut findings, gone) = tokio::join!(each_controller, gone);
-    findings.extend(gone.into_iter().flatten());
-    findings
-        .extend(controllers.conflicts(config, nodes).into_iter().map(|warning| warning.finding));
-    if findings.iter().all(|finding| finding.status < Health::Warning) {
-        let (selected, all) = (inspection.selected.len(), nodes.len());
-        let detail = format!("{selected} of {all} selected, and none is stuck");
-        findings.insert(0, Finding::ok("nodes", detail));
     }
-    findings
+
+    /// Reads the machine as a pass does, once for all checks.
+    async fn visit<'a>(&self, clients: Clients, node: &'a Node) -> Visit<'a> {
+        let pass = Pass::new(&self.context, clients, self.deadline());
+        let mut visit = Visit { node, plan: None, uuids_agree: None, looks_gone: None };
+        if may_be_gone(node) {
+            visit.looks_gone = match lifecycle::looks_gone(&pass, node).await {
+                Ok(warning) => warning.map(Finding::from),
+                Err(failure) => Finding::skipped("gone-nodes", failure.cause).about([node.name()]),
+            };
+        }
+        if pass.settings().runs(Controller::CloudNode) && !node.spec.provider_id.is_empty() {
+            visit.plan = Some(cloud_node::plan(&pass, node).await.map(|(plan, _)| plan));
+        }
+        if self.compares_uuids()
+            && reconciler_plan::is_real_uuid(&node.status.node_info.system_uuid)
+        {
+            let config = pass.config();
+            visit.uuids_agree =
+                match pass.locate(node, config.reconciler.identity, config.needs()).await {
+                    Ok((machine, _)) => uuids_agree(node, &machine),
+                    Err(failure) => (failure.kind == FailureKind::OtherUuid).then_some(false),
+                };
+        }
+        visit
+    }
+
+    /// Whether only the machines' UUIDs can show that the talosconfig is this cluster's.
+    fn compares_uuids(&self) -> bool {
+        self.context.settings.needs_talos()
+            && !self.lookup.has_same_talos_cluster
+            && self.lookup.start_error.is_none()
+    }
+
+    fn check_pairing(&self, visits: &[Visit<'_>]) -> Option<Finding> {
+        const CHECK: &str = super::installation::TALOS_CLUSTER;
+        self.compares_uuids().then_some(())?;
+        let those = |agrees| {
+            let visits = visits.iter().filter(move |visit| visit.uuids_agree == Some(agrees));
+            visits.map(|visit| visit.node.name())
+        };
+        let detail = "the machine at the Node's address has another UUID than the Node";
+        Some(match those(true).count() {
+            0 => {
+                let remedy = "the talosconfig is probably another cluster's: choose a matching \
+                              pair with --context and --talos-context";
+                let unknown =
+                    "no status Lease has the Talos cluster's ID, and no UUID could be compared";
+                let differing = Finding::failed(CHECK, detail, remedy).about(those(false));
+                differing.unwrap_or(Finding::skipped(CHECK, unknown))
+            }
+            count => {
+                let remedy = "delete the Node if its machine was replaced";
+                let differing = Finding::warning(CHECK, detail, remedy).about(those(false));
+                differing.unwrap_or(Finding::ok(
+                    CHECK,
+                    format!("{count} machines have their Nodes' UUIDs"),
+                ))
+            }
+        })
+    }
+
+    /// Only warnings: a kubelet whose addresses change leaves its old request pending for a day.
+    pub(super) fn check_requests(
+        &self,
+        config: &Config,
+        nodes: &[Node],
+        pending: &[Csr],
+    ) -> Vec<Finding> {
+        let by_name: HashMap<_, _> = nodes.iter().map(|node| (node.name(), node)).collect();
+        let obstacle = |node| csr_approval::obstacle(&self.context.settings, config, node);
+        let detail = format!("pending for more than {}", self.max_wait());
+        let mut findings = Vec::<Finding>::new();
+        for csr in pending.iter().filter(|csr| self.is_old(&csr.metadata)) {
+            let Some(requester) = csr.requester() else { continue };
+            let mut finding = match by_name.get(requester).copied().and_then(obstacle) {
+                Some(Failure { cause, remedy, .. }) => {
+                    let detail = format!("{detail}, from a Node that is not ours: {cause}");
+                    Finding::warning("csrs", detail, remedy)
+                }
+                None => Finding::warning(
+                    "csrs",
+                    &detail,
+                    "run `kubectl describe csr NAME` on a Node's newest request to see why; if it \
+                     has no Event, neither a trigger nor the sweep is starting the reconciler",
+                ),
+            };
+            match findings.iter_mut().find(|earlier| earlier.detail == finding.detail) {
+                Some(earlier) => earlier.objects.push(csr.metadata.name.clone()),
+                None => {
+                    finding.objects.push(csr.metadata.name.clone());
+                    findings.push(finding);
+                }
+            }
+        }
+        if findings.is_empty() {
+            findings.push(Finding::ok("csrs", format!("none is {detail}")));
+        }
+        findings
+    }
+
+    fn is_old(&self, object: &Metadata) -> bool {
+        object.creation_timestamp.is_some_and(|created| created < self.old_before())
+    }
+}
+
+/// Where the Nodes differ from what we would write.
+fn check_plans(visits: &[Visit<'_>]) -> Vec<Finding> {
+    let about = |finding: Finding, test: &dyn Fn(&Result<Plan, Failure>) -> bool| {
+        let visits = visits.iter().filter(|visit| visit.plan.as_ref().is_some_and(test));
+        finding.about(visits.map(|visit| visit.node.name()))
+    };
+    let drift = |is_kind: fn(&Change) -> bool| {
+        move |plan: &Result<Plan, _>| plan.as_ref().is_ok_and(|plan| plan.drift.iter().any(is_kind))
+    };
+    let replaced = "the providerID is that of an earlier machine with this name";
+    let unknown = "not compared with the machine's; `talos-reconciler explain NODE` says why";
+    let taints = "the taints are not those that the rules give";
+    let labels = "a label is not the one that the rules or the platform give";
+    let findings = [
+        about(Finding::warning("provider-id", replaced, REREGISTER), &|plan| {
+            plan.as_ref().is_ok_and(|plan| plan.replaced_provider_id.is_some())
+        }),
+        about(Finding::skipped("provider-id", unknown), &Result::is_err),
+        about(Finding::warning("drift", taints, ENFORCE_TAINTS), &drift(Change::is_taint)),
+        about(Finding::warning("drift", labels, RESOLVE_LABELS), &drift(Change::is_label)),
+    ];
+    findings.into_iter().flatten().collect()
+}
+
+/// Asks EC2 about one Node, so that a missing permission shows before it matters.
+async fn check_ec2(pass: &Pass<'_>, nodes: &[&Node]) -> Option<Finding> {
+    const CHECK: &str = "ec2";
+    pass.settings().deletion_reasons().find(|reason| *reason == DeletionReason::Terminated)?;
+    let instances = nodes.iter().filter_map(|node| Some((node, Ec2Instance::of(node)?)));
+    let Some((node, instance)) = instances.min_by_key(|(node, _)| node.is_unreachable()) else {
+        return Some(Finding::skipped(CHECK, "no Node's providerID names an EC2 instance"));
+    };
+    let id = instance.id();
+    let answers = tokio::try_join!(
+        lifecycle::ec2_state(pass, instance),
+        lifecycle::other_instance(pass, node, instance)
+    );
+    // These are only warnings, because the installation may have other credentials than `doctor`.
+    Some(match answers {
+        Ok((Some(state), _)) => Finding::ok(CHECK, format!("EC2 says that {id} is {state}")),
+        Ok((None, _)) => Finding::warning(
+            CHECK,
+            format!("EC2 does not know {id}"),
+            "use credentials of the AWS account that has the instances",
+        ),
+        Err(failure) => Finding::warning(CHECK, failure.cause, failure.remedy),
+    })
 }
 
 /// The healthiest Node. If a dry run fails on it, the fault is probably the reconciler's.
 pub(super) fn sample(config: &Config, nodes: &[Node]) -> Option<String> {
-    let ours = nodes.iter().filter(|node| is_ours(config, node));
-    ours.min_by_key(|node| (is_down(node), node.is_uninitialized())).map(|it| it.name().to_owned())
-}
-
-/// Whether the Node is tainted as not ready or unreachable.
-pub(super) fn is_down(node: &Node) -> bool {
-    node.spec.taints.iter().any(|taint| keys::LOST.contains(&&*taint.key))
-}
-
-fn is_ours(config: &Config, node: &Node) -> bool {
-    scope(config, node) == Scope::Ours
-}
-
-/// Only a warning: a kubelet whose addresses change leaves its old request pending for a day.
-pub(super) fn requests(pending: &[Csr], max_wait: MaxWait) -> Finding {
-    let old =
-        pending.iter().filter(|it| it.requester().is_some() && max_wait.is_over_for(&it.metadata));
-    let detail = format!("pending for more than {}", max_wait.text());
-    let remedy = "run `kubectl describe csr NAME` to see why; if it has no Event, neither a trigger \
-                  nor the sweep is starting the reconciler";
-    let finding = Finding::warning("csrs", &detail, remedy);
-    let finding = finding.about(old.map(|csr| csr.metadata.name.as_str()));
-    finding.unwrap_or_else(|| Finding::ok("csrs", format!("none is {detail}")))
+    let is_down =
+        |node: &Node| node.spec.taints.iter().any(|taint| keys::LOST.contains(&&*taint.key));
+    let ours = nodes.iter().filter(|node| scope(config, node) == Scope::Ours);
+    let healthiest = ours.min_by_key(|node| (is_down(node), node.is_uninitialized()));
+    healthiest.map(|node| node.name().to_owned())
 }

@@ -2,21 +2,22 @@
 
 use futures::future::try_join_all;
 use reconciler_cluster::Api;
-use reconciler_model::rights::{self, Place, Resource};
-use reconciler_model::{Controllers, Failure, Finding};
+use reconciler_core::Settings;
+use reconciler_model::rbac::{self, Resource, RoleScope};
+use reconciler_model::{Controller, Failure};
 
-use crate::options::Options;
+use super::finding::Finding;
 
 const CHECK: &str = "rights";
 const EVERYTHING: Resource =
-    Resource { place: Place::Cluster, group: "*", resource: "*", name: None };
+    Resource { scope: RoleScope::Cluster, group: "*", resource: "*", name: None };
 
 /// One finding for each missing permission, or a single `ok` finding.
-pub(super) async fn examine(api: Api<'_>, options: &Options, relay: bool) -> Vec<Finding> {
-    review(api, options, relay).await.unwrap_or_else(|failure| vec![Finding::of(CHECK, &failure)])
+pub(super) async fn check(api: Api<'_>, settings: &Settings, relay: bool) -> Vec<Finding> {
+    review(api, settings, relay).await.unwrap_or_else(|failure| vec![Finding::of(CHECK, &failure)])
 }
 
-async fn review(api: Api<'_>, options: &Options, relay: bool) -> Result<Vec<Finding>, Failure> {
+async fn review(api: Api<'_>, settings: &Settings, relay: bool) -> Result<Vec<Finding>, Failure> {
     if api.may("*", &EVERYTHING, None).await? {
         return Ok(vec![Finding::warning(
             CHECK,
@@ -25,51 +26,34 @@ async fn review(api: Api<'_>, options: &Options, relay: bool) -> Result<Vec<Find
              cluster, `talos-reconciler setup kubeconfig` prints it",
         )]);
     }
-    let needed = if relay { rights::to_watch_and_reconcile } else { rights::to_reconcile };
-    let needed = needed(&options.controllers);
+    let needed = [
+        Some(rbac::to_reconcile(&settings.controllers)),
+        relay.then(|| rbac::to_watch(&settings.controllers)),
+        settings.status_lease.as_deref().map(rbac::to_report),
+    ];
+    let needed = rbac::merged(needed.into_iter().flatten());
     let each = needed.iter().flat_map(|(what, verbs)| verbs.iter().map(move |verb| (*verb, what)));
     let answers = try_join_all(each.map(async |(verb, what)| {
-        let namespace = what.namespace(&options.ipam.namespace);
+        let namespace = what.scope.namespace(&settings.ipam.namespace);
         let is_allowed = api.may(verb, what, namespace).await?;
         let named = what.name.map(|name| format!(" {name}")).unwrap_or_default();
-        let within = namespace.map(|it| format!(" in the namespace {it}")).unwrap_or_default();
+        let within = namespace.map(|name| format!(" in the namespace {name}")).unwrap_or_default();
         let detail = format!("may not {verb} {}{named}{within}", what.resource);
-        let finding = match without(&options.controllers, relay, what, verb) {
-            Some(effect) => {
-                Finding::warning(CHECK, format!("{detail}, so {effect}"), grant(options, relay))
-            }
-            None => Finding::failed(CHECK, detail, grant(options, relay)),
-        };
-        Ok::<_, Failure>((!is_allowed).then_some(finding))
+        Ok::<_, Failure>(
+            (!is_allowed).then(|| Finding::failed(CHECK, detail, grant(settings, relay))),
+        )
     }))
     .await?;
     let all = Finding::ok(CHECK, format!("has all {} required permissions", answers.len()));
-    let missing: Vec<_> = answers.into_iter().flatten().collect();
+    let missing = Vec::from_iter(answers.into_iter().flatten());
     Ok(if missing.is_empty() { vec![all] } else { missing })
 }
 
-/// The effect of lacking a permission, if that permission is optional.
-fn without(
-    controllers: &Controllers,
-    relay: bool,
-    what: &Resource,
-    verb: &str,
-) -> Option<&'static str> {
-    let to_watch = rights::to_watch(controllers);
-    let relay_needs_it = relay && to_watch.get(what).is_some_and(|verbs| verbs.contains(verb));
-    let right = rights::optional(controllers).find(|it| it.resource == *what && it.verb == verb);
-    right.filter(|_| !relay_needs_it).map(|right| right.without)
-}
-
-fn makes_claims(controllers: &Controllers) -> bool {
-    rights::to_reconcile(controllers).keys().any(|resource| resource.place == Place::Claims)
-}
-
 /// Whether pod CIDRs can be claimed, if that is needed.
-pub(super) async fn claims(api: Api<'_>, options: &Options) -> Option<Finding> {
+pub(super) async fn check_claims(api: Api<'_>, settings: &Settings) -> Option<Finding> {
     const CHECK: &str = "claim-namespace";
-    makes_claims(&options.controllers).then_some(())?;
-    let namespace = &options.ipam.namespace;
+    settings.runs(Controller::Ipam).then_some(())?;
+    let namespace = &settings.ipam.namespace;
     Some(match api.dry_run_claim(namespace).await {
         Ok(()) => Finding::ok(CHECK, format!("pod CIDR claims can be created in {namespace}")),
         Err(failure) => Finding::failed(
@@ -77,16 +61,16 @@ pub(super) async fn claims(api: Api<'_>, options: &Options) -> Option<Finding> {
             format!("pod CIDR claims cannot be created in {namespace}: {}", failure.cause),
             format!(
                 "the namespace must exist, and allow creating Leases: {}",
-                grant(options, false)
+                grant(settings, false)
             ),
         ),
     })
 }
 
-fn grant(Options { controllers, ipam, .. }: &Options, relay: bool) -> String {
-    let mut flags = format!("--controllers {controllers}");
-    if makes_claims(controllers) {
-        flags += &format!(" --claim-namespace {}", ipam.namespace);
+fn grant(settings: &Settings, relay: bool) -> String {
+    let mut flags = format!("--controllers {}", settings.controllers);
+    if settings.runs(Controller::Ipam) {
+        flags += &format!(" --claim-namespace {}", settings.ipam.namespace);
     }
     if relay {
         flags += " --relay";

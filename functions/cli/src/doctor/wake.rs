@@ -5,8 +5,10 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement};
 use reconciler_cluster::Api;
 use reconciler_config::Config;
-use reconciler_model::{Finding, Node, keys};
+use reconciler_model::{Node, keys};
 use reconciler_plan::{Scope, scope};
+
+use super::finding::Finding;
 
 const CHECK: &str = "wake-nodes";
 const WAKE_LABELS: &str = "app.kubernetes.io/component=wake";

@@ -8,10 +8,9 @@ use k8s_openapi::api::batch::v1::CronJob;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use reconciler_cluster::Workloads;
-use reconciler_model::{Finding, Metadata};
 use serde_json::Value;
 
-use crate::inspection::MaxWait;
+use super::finding::Finding;
 
 pub(super) const PODS: &str = "pods";
 const CRON_JOB: &str = "cronjob";
@@ -25,11 +24,11 @@ const CONFIG_CHECK: &str = "config-check";
 /// The reasons for which a healthy container waits.
 const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
-pub(super) fn examine(workloads: &Workloads, max_wait: MaxWait) -> Vec<Finding> {
+pub(super) fn examine(workloads: &Workloads, old_before: Timestamp) -> Vec<Finding> {
     let mut findings = Vec::from_iter(workloads.cron_jobs.iter().map(cron_job));
     let triggers = workloads.daemon_sets.iter();
     findings.extend(triggers.filter_map(|trigger| wake_trigger(trigger, &workloads.deployments)));
-    let failures = pods(workloads, max_wait);
+    let failures = pods(workloads, old_before);
     if failures.is_empty() && (!findings.is_empty() || !workloads.pods.is_empty()) {
         findings.push(Finding::ok(PODS, "no pod has failed since the last successful one"));
     }
@@ -111,7 +110,7 @@ fn knative(service: &ObjectMeta, status: &Value) -> Finding {
 }
 
 /// A finding for the latest failure of each component, unless a sweep has worked since.
-fn pods(workloads: &Workloads, max_wait: MaxWait) -> Vec<Finding> {
+fn pods(workloads: &Workloads, old_before: Timestamp) -> Vec<Finding> {
     let mut last_success = BTreeMap::new();
     for cron_job in &workloads.cron_jobs {
         let time = cron_job.status.as_ref().and_then(|status| status.last_successful_time.as_ref());
@@ -130,17 +129,16 @@ fn pods(workloads: &Workloads, max_wait: MaxWait) -> Vec<Finding> {
             Some("Failed") if created(pod) < *success => continue,
             _ => {}
         }
-        if let Some(finding) = failure(pod, max_wait) {
+        if let Some(finding) = failure(pod, old_before) {
             latest.entry((release, component(&pod.metadata))).or_insert(finding);
         }
     }
     latest.into_values().collect()
 }
 
-fn failure(pod: &Pod, max_wait: MaxWait) -> Option<Finding> {
+fn failure(pod: &Pod, old_before: Timestamp) -> Option<Finding> {
     let status = pod.status.as_ref()?;
-    let is_stuck =
-        max_wait.is_over_for(&Metadata { creation_timestamp: created(pod), ..Metadata::default() });
+    let is_stuck = created(pod).is_some_and(|created| created < old_before);
     // Knative and service meshes add containers, and the kubelet lists them by name.
     let containers =
         status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
@@ -216,9 +214,7 @@ fn text(field: &Option<String>) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
-    use reconciler_model::Health;
+    use crate::doctor::finding::Health;
     use serde::de::DeserializeOwned;
     use serde_json::json;
 
@@ -246,9 +242,11 @@ mod tests {
         let mut workloads = Workloads::default();
         workloads.cron_jobs.push(object("sweep", 0, json!({"lastSuccessfulTime": minute(5)})));
         edit(&mut workloads);
-        let max_wait = MaxWait { now: minute(10), limit: Duration::from_mins(3) };
-        let worst =
-            examine(&workloads, max_wait).into_iter().max_by_key(|finding| finding.status).unwrap();
+        let old_before = minute(7);
+        let worst = examine(&workloads, old_before)
+            .into_iter()
+            .max_by_key(|finding| finding.status)
+            .unwrap();
         (worst.check, worst.status, worst.detail)
     }
 

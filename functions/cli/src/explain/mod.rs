@@ -1,25 +1,23 @@
 //! `talos-reconciler explain`: why a Node gets what it gets.
 
+mod saved;
 mod text;
 
-use std::io::Read;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use reconciler_core::{Saved, explain_saved};
+use reconciler_config::Identity;
+use reconciler_core::controllers::cloud_node;
+use reconciler_core::{Pass, no_such_node};
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
-use reconciler_model::{LinkAddress, NodeName};
-use reconciler_plan::{AddressExplanation, Explanation};
+use reconciler_model::{FactSet, Failure, NodeName, Step};
+use reconciler_plan::{Explanation, Scope, explain, runs_talos, scope};
 use tokio::time::Instant;
 
-use crate::installation::InstallationFlag;
+use crate::installation::{self, InstallationFlag};
 use crate::output::{Format, OutputFlag, print_json, print_lines};
-
-/// Room for the addresses of a machine that has thousands of Services.
-const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,22 +54,17 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<bool> {
     let explanation = if args.facts.is_empty() {
         let deadline = Instant::now() + args.timeout;
-        let reconciler = args.installation.reconciler(&args.reconciler, deadline).await;
-        reconciler.explain(&args.node, args.prune, deadline).await?
+        let (mut context, lookup) = args.installation.follow(&args.reconciler, deadline).await;
+        lookup.check()?;
+        context.settings.prune = args.prune;
+        // Whichever controllers run, what is explained is the work of this one.
+        context.settings.controllers = "cloud-node".parse()?;
+        let context = context.dry_run();
+        explain_node(Pass::new(&context, context.clients().await?, deadline), args.node.as_str())
+            .await
     } else {
-        let mut saved = Saved::default();
-        for path in &args.facts {
-            let name = format!("facts {}", path.display());
-            saved.add(&name, &read(path).context(name.clone())?).map_err(|cause| {
-                anyhow::anyhow!("{cause}; save what `talosctl get RESOURCE -o yaml` prints")
-            })?;
-        }
-        let config = args.reconciler.sources().config;
-        let mut explanation = explain_saved(config, &args.node, &saved, &args.node_ip).await?;
-        let mut peers = saved.machine(args.node.as_str())?.possible_peers;
-        peers.retain(|peer| !args.node_ip.contains(&peer.ip()));
-        add_peers(&mut explanation, peers);
-        explanation
+        let context = installation::context(&args.reconciler, args.reconciler.settings(None));
+        saved::explain(&*context.inputs.config().await?, &args.node, &args.facts, &args.node_ip)?
     };
     match args.output.format {
         Format::Table => print_lines(text::explanation(&explanation))?,
@@ -80,24 +73,39 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     Ok(explanation.error.is_none())
 }
 
-/// Lists the saved addresses that were left out as possible peers, and says how to include them.
-fn add_peers(explanation: &mut Explanation, peers: Vec<LinkAddress>) {
-    if !peers.is_empty() {
-        let note = "talosctl does not print a machine's own end of a point-to-point link; to have \
-                    a possible peer's link count, add `local: ADDRESS` to its saved spec";
-        explanation.notes.push(note.into());
+async fn explain_node(mut pass: Pass<'_>, name: &str) -> Explanation {
+    let node = match pass.node(name).await.and_then(|node| node.ok_or_else(|| no_such_node(name))) {
+        Ok(node) => node,
+        Err(failure) => {
+            return Explanation {
+                node: name.into(),
+                error: Some(failure),
+                ..Explanation::default()
+            };
+        }
+    };
+    // The firmware's facts are shown even if no rule needs them yet.
+    pass.extra_needs = FactSet { system: true, ..FactSet::default() };
+    let config = pass.config();
+    let explanation = if runs_talos(&node) {
+        let plan = cloud_node::plan(&pass, &node).await.map(|(plan, _)| plan);
+        let machine = match pass.machine(&node).await {
+            Ok(machine) => Some(machine),
+            // What did answer shows what is wrong, also if it is another machine.
+            Err(_) => pass
+                .locate(&node, Identity::None, config.needs())
+                .await
+                .ok()
+                .map(|(machine, _)| machine),
+        };
+        explain(config, &node, machine.as_deref(), plan)
+    } else {
+        let failure =
+            Failure::permanent(Step::ReadMachine, "it does not run Talos", "explain another Node");
+        explain(config, &node, None, Err(failure))
+    };
+    match scope(config, &node) {
+        Scope::Ours => explanation,
+        Scope::Skip(reason) | Scope::OnlyRanges(reason) => explanation.skip(reason),
     }
-    explanation.addresses.extend(peers.into_iter().map(|peer| AddressExplanation {
-        link: peer.link,
-        address: peer.prefix,
-        kept: false,
-        reason: "Talos did not configure it, so it may be the peer of a point-to-point link",
-    }));
-}
-
-fn read(path: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    let length = std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(length as u64 <= MAX_BYTES, "it is larger than the limit of 16 MiB");
-    reconciler_model::text::decode(&bytes).map_err(anyhow::Error::msg)
 }

@@ -1,125 +1,47 @@
-//! Gathers the inputs of an explanation, from the cluster or from saved facts. It writes nothing.
+//! `explain --facts`: what a Node would get if it registered now, from what talosctl printed.
 
+use std::io::Read;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
+use anyhow::{Context, anyhow, ensure};
 use reconciler_config::Config;
-use reconciler_model::{
-    Failure, LinkAddress, Machine, FactSet, Node, NodeName, OptionalFacts, Selector, Step, Taint,
-    keys,
-};
+use reconciler_model::{Failure, LinkAddress, Node, NodeName, Selector, Step, Taint, decode, keys};
 use reconciler_plan::{
-    Explanation, PlanOptions, Scope, check_identity, explain_with, likely_node_ip,
-    machine_addresses, needs_cluster_ranges, runs_talos, scope, use_cluster_ranges, uuids_agree,
+    AddressExplanation, Explanation, PlanOptions, check_identity, likely_node_ip, plan,
 };
-use reconciler_talos::{Route, Saved, SavedMachine, Talos};
-use tokio::time::Instant;
+use reconciler_talos::{Saved, SavedMachine};
 
-use crate::attempt::CLUSTER_RANGES;
-use crate::config_input::ConfigInput;
-use crate::engine::no_such_node;
-use crate::inputs::Source;
-use crate::installation::OTHER_UUID;
-use crate::reconciler::Reconciler;
+/// Room for the addresses of a machine that has thousands of Services.
+const MAX_BYTES: u64 = 16 << 20;
 
-impl Reconciler {
-    /// Explains a Node of the cluster. It fails only if the config or the credentials are unusable.
-    pub async fn explain(
-        &self,
-        name: &NodeName,
-        prune: bool,
-        deadline: Instant,
-    ) -> Result<Explanation, Failure> {
-        let inputs = &self.context.inputs;
-        self.context.lookup.start_error.clone().map_or(Ok(()), Err)?;
-        let (config, cluster, talos) =
-            (inputs.config().await?, inputs.cluster().await?, inputs.talos().await?);
-        let node = talos.connect_during(cluster.api(deadline).node(name.as_str())).await;
-        let node = match node.and_then(|node| node.ok_or_else(|| no_such_node(name.as_str()))) {
-            Ok(node) => node,
-            Err(failure) => {
-                let (node, error) = (name.to_string(), Some(failure));
-                return Ok(Explanation { node, error, ..Explanation::default() });
-            }
-        };
-        let mut machine = machine(&config, &talos, &node, deadline).await;
-        let mut optional = Ok(OptionalFacts::new());
-        if let Ok((machine, route)) = &mut machine {
-            let wanted = config.optional_facts();
-            optional = talos.optional_facts(&wanted, &node, (machine, route), deadline).await;
-            if needs_cluster_ranges(&config, machine) {
-                match talos.network(deadline).await {
-                    Ok(network) => use_cluster_ranges(machine, &network),
-                    // The facts are still shown, and the Node fails as it would in a real run.
-                    Err(error) => optional = Err(talos.failure(&error, CLUSTER_RANGES)),
-                }
-            }
-            self.options().ipam.add_ranges_to(machine);
-            if self.context.lookup.compares_uuids && uuids_agree(&node, machine) == Some(false) {
-                tracing::warn!("{OTHER_UUID}");
-            }
-        }
-        let options = PlanOptions { cluster_name: talos.cluster_name(), prune };
-        let machine = machine.as_ref().map(|(machine, _)| machine).map_err(Failure::clone);
-        let explanation = explain_with(&config, &node, machine, optional, options);
-        Ok(match scope(&config, &node) {
-            Scope::Ours => explanation,
-            Scope::Skip(reason) | Scope::OnlyRanges(reason) => explanation.skip(reason),
-        })
-    }
-}
-
-/// The Node's machine. If another machine answers at its address, that machine is returned, because
-/// its facts show what is wrong.
-async fn machine(
+/// `node_ips` is the kubelet's `--node-ip`. If empty, it is taken from the facts.
+pub fn explain(
     config: &Config,
-    talos: &Talos,
-    node: &Node,
-    deadline: Instant,
-) -> Result<(Machine, Route), Failure> {
-    if !runs_talos(node) {
-        return Err(Failure::permanent(
-            Step::ReadMachine,
-            "it does not run Talos",
-            "explain another Node",
-        ));
-    }
-    let addresses = machine_addresses(config, node)?;
-    let needs = FactSet { system: true, ..config.needs() };
-    let is_its_own = |machine: &Machine| check_identity(config.reconciler.identity, node, machine);
-    match talos.locate(node, &addresses, needs, is_its_own, deadline).await {
-        Err(failure) if failure.step == Step::CheckIdentity => {
-            talos.locate(node, &addresses, needs, |_| Ok(()), deadline).await
-        }
-        result => result,
-    }
-}
-
-/// Explains what the Node `name` would get if it registered now, from what talosctl printed.
-///
-/// `node_ips` is its kubelet's `--node-ip`. If empty, it is taken from the facts.
-pub async fn explain_saved(
-    config: Option<Box<dyn Source>>,
     name: &NodeName,
-    saved: &Saved,
+    files: &[PathBuf],
     node_ips: &[IpAddr],
-) -> Result<Explanation, Failure> {
-    let config = match config {
-        Some(source) => ConfigInput::new(source).live.current().await?,
-        None => Arc::default(),
-    };
-    let unusable = |cause, remedy| Failure::permanent(Step::Load, format!("facts: {cause}"), remedy);
+) -> anyhow::Result<Explanation> {
+    let mut saved = Saved::default();
+    for path in files {
+        let name = format!("facts {}", path.display());
+        let added = saved.add(&name, &read(path).context(name.clone())?);
+        added.map_err(|cause| {
+            anyhow!("{cause}; save what `talosctl get RESOURCE -o yaml` prints")
+        })?;
+    }
+    let unusable =
+        |cause: String, remedy| Failure::permanent(Step::Load, format!("facts: {cause}"), remedy);
     let optional = saved.optional_facts(&config.optional_facts(), name.as_str());
-    let saved = saved.machine(name.as_str()).map_err(|cause| {
-        unusable(
-            cause,
-            "save one machine's `talosctl get platformmetadata -o yaml`, and more if rules need it",
-        )
+    let saved = saved.machine(name.as_str()).map_err(|error| {
+        let remedy =
+            "save one machine's `talosctl get platformmetadata -o yaml`, and more if rules need it";
+        unusable(error.to_string(), remedy)
     })?;
     let (ips, origin) = choose_ips(node_ips, &saved)
         .ok_or_else(|| unusable("they hold no address of the machine".into(), "give --node-ip"))?;
-    let ips = ips.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(",");
-    let SavedMachine { mut machine, mut missing, .. } = saved;
+    let ips = Vec::from_iter(ips.iter().map(IpAddr::to_string)).join(",");
+    let SavedMachine { mut machine, mut missing, mut possible_peers, .. } = saved;
     if machine.nodename.is_empty() {
         machine.nodename = name.to_string();
     }
@@ -128,14 +50,22 @@ pub async fn explain_saved(
     node.metadata.name = name.to_string();
     node.metadata.annotations.insert(keys::PROVIDED_NODE_IP.into(), ips.clone());
     node.status.node_info.system_uuid.clone_from(&machine.system.uuid);
-    let (key, value, effect) = (keys::UNINITIALIZED.into(), "true".into(), "NoSchedule".into());
-    node.spec.taints.push(Taint { key, value, effect, ..Taint::default() });
+    node.spec.taints.push(Taint {
+        key: keys::UNINITIALIZED.into(),
+        value: "true".into(),
+        effect: "NoSchedule".into(),
+        ..Taint::default()
+    });
 
-    let empty = optional.iter().flatten().filter(|(_, value)| value.is_empty());
+    let plan = check_identity(config.reconciler.identity, &node, &machine).and(optional).and_then(
+        |optional| {
+            machine.optional = optional;
+            plan(config, &node, &machine, PlanOptions::default())
+        },
+    );
+    let empty = machine.optional.iter().filter(|(_, value)| value.is_empty());
     missing.extend(empty.map(|(fact, _)| fact.name()));
-
-    let mut explanation =
-        explain_with(&config, &node, Ok(&machine), optional, PlanOptions::default());
+    let mut explanation = reconciler_plan::explain(config, &node, Some(&machine), plan);
     // With no Node there are no labels, so whether it would be selected cannot be told.
     if config.reconciler.node_selector != Selector::default() {
         explanation.notes.push("reconciler.nodeSelector is taken to select the Node".into());
@@ -144,6 +74,8 @@ pub async fn explain_saved(
     explanation.notes.extend(
         (!missing.is_empty()).then(|| format!("not among the facts: {}", missing.join(", "))),
     );
+    possible_peers.retain(|peer| !node_ips.contains(&peer.ip()));
+    add_peers(&mut explanation, possible_peers);
     Ok(explanation)
 }
 
@@ -163,4 +95,26 @@ fn choose_ips(given: &[IpAddr], saved: &SavedMachine) -> Option<(Vec<IpAddr>, &'
     ]
     .into_iter()
     .find(|(ips, _)| !ips.is_empty())
+}
+
+/// Lists the saved addresses that were left out as possible peers, and says how to include them.
+fn add_peers(explanation: &mut Explanation, peers: Vec<LinkAddress>) {
+    if !peers.is_empty() {
+        let note = "talosctl does not print a machine's own end of a point-to-point link; to have \
+                    a possible peer's link count, add `local: ADDRESS` to its saved spec";
+        explanation.notes.push(note.into());
+    }
+    explanation.addresses.extend(peers.into_iter().map(|peer| AddressExplanation {
+        link: peer.link,
+        address: peer.prefix,
+        kept: false,
+        reason: "Talos did not configure it, so it may be the peer of a point-to-point link",
+    }));
+}
+
+fn read(path: &Path) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    let length = std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(length as u64 <= MAX_BYTES, "it is larger than the limit of 16 MiB");
+    Ok(decode::text(&bytes)?)
 }

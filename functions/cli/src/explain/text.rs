@@ -2,7 +2,7 @@
 
 use reconciler_plan::{AddressExplanation, Explanation, RuleExplanation, TermExplanation};
 
-use crate::table::{change, changes};
+use crate::table::changes;
 
 pub fn explanation(explained: &Explanation) -> Vec<String> {
     let mut lines = vec![format!("Node {}", explained.node)];
@@ -16,7 +16,7 @@ pub fn explanation(explained: &Explanation) -> Vec<String> {
     section("Rules", explained.rules.iter().flat_map(rule).collect());
     section("Addresses", addresses(&explained.addresses));
     section("Notes", explained.notes.clone());
-    section("Drift, not written", explained.drift.iter().map(change).collect());
+    section("Drift, not written", explained.drift.iter().map(ToString::to_string).collect());
     match (&explained.skipped, &explained.error) {
         (Some(reason), _) => section("Skipped", vec![reason.clone()]),
         (None, Some(failure)) => {

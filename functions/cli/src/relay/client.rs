@@ -60,8 +60,8 @@ impl FunctionClient {
             None => {
                 let client = client((url.scheme() == "http").then(Vec::new));
                 let remedy = "install the system's CA certificates, or give --ca-file";
-                let client =
-                    client.map_err(|error| Failure::permanent(Step::Load, causes(&error), remedy))?;
+                let client = client
+                    .map_err(|error| Failure::permanent(Step::Load, causes(&error), remedy))?;
                 Trust::System(client.into())
             }
         };

@@ -1,16 +1,28 @@
 //! A relay that sends its hints to another process.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::ensure;
 use reconciler_aws::Queue;
 use reconciler_core::Reconciler;
-use reconciler_core::queue::{Requeue, WorkQueue, Worker};
+use reconciler_core::queue::{Item, Priority, Requeue, Slot, WorkQueue, Worker};
 use reconciler_events::cloudevents;
-use reconciler_model::Hint;
+use reconciler_model::{Hint, NodeName};
 
-use super::watch::{Change, watch};
+use super::watch::{Change, Object, watch};
 use super::{DRAIN_TIME, FunctionClient};
+
+/// A delivery stays open for as long as its machine hangs. One instance of `serve` accepts 512
+/// requests at once.
+const MAX_DELIVERIES: usize = 400;
+
+/// What waits to be sent for one key.
+pub struct Pending {
+    priority: Priority,
+    /// The names of a Node's certificate requests, which share one delivery and one backoff.
+    requests: BTreeSet<String>,
+}
 
 pub enum Destination {
     /// An HTTP function, or a broker in front of one.
@@ -26,13 +38,34 @@ pub async fn run(
     stop: impl Future<Output = ()>,
 ) -> usize {
     tracing::info!(%to, "relaying");
-    let queue = WorkQueue::new(to);
-    let on_change = |change| match change {
-        Change::MayNeedWork(hint) => drop(queue.add(hint, ())),
-        Change::Settled(hint) => queue.forget(&hint),
+    let queue = WorkQueue::new(to, MAX_DELIVERIES);
+    let on_change = |Change { object, needs_work, .. }| match object {
+        Object::Node(node) => {
+            let Ok(hint) = node.name().parse().map(Hint::UnsettledNode) else { return };
+            let priority =
+                if node.is_uninitialized() { Priority::NewNode(0) } else { Priority::Routine };
+            match needs_work {
+                true => _ = queue.add(hint, Pending { priority, requests: BTreeSet::new() }),
+                false => queue.forget(&hint),
+            }
+        }
+        Object::Csr(csr) => {
+            let requester = csr.requester().and_then(|name| name.parse().ok());
+            let hint = requester.map_or(Hint::SomeCsr, Hint::CsrOf);
+            let name = csr.metadata.name;
+            match needs_work {
+                true => {
+                    _ = queue.add(
+                        hint,
+                        Pending { priority: Priority::NewRequest(0), requests: [name].into() },
+                    )
+                }
+                false => queue.amend(&hint, |pending| _ = pending.requests.remove(&name)),
+            }
+        }
     };
     tokio::select! {
-        () = watch(reconciler, &reconciler.options().controllers, on_change) => {}
+        () = watch(reconciler, on_change) => {}
         () = stop => {}
     }
     queue.drain(DRAIN_TIME).await
@@ -63,29 +96,46 @@ impl fmt::Display for Destination {
     }
 }
 
+impl Item for Pending {
+    fn merge(mut self, newer: Self) -> Self {
+        self.requests.extend(newer.requests);
+        Self { priority: self.priority.min(newer.priority), ..self }
+    }
+
+    fn priority(&self) -> Priority {
+        self.priority
+    }
+}
+
 impl Worker for Destination {
     type Key = Hint;
-    type Item = ();
+    type Item = Pending;
     type Output = ();
 
-    /// A delivery stays open for as long as its machine hangs. One instance of `serve` accepts 512
-    /// requests at once.
-    const MAX_ACTIVE: usize = 400;
-
-    async fn work(&self, _: &WorkQueue<Self>, hint: &Hint, (): ()) -> ((), Requeue<()>) {
-        let subject = match hint {
+    async fn work(
+        queue: &WorkQueue<Self>,
+        _: &Slot<'_>,
+        key: &Hint,
+        pending: Pending,
+    ) -> ((), Requeue<Pending>) {
+        // A request may have any name, but a hint can carry only a DNS subdomain.
+        let only = pending.requests.first().filter(|_| pending.requests.len() == 1);
+        let hint =
+            only.and_then(|name| name.parse::<NodeName>().ok()).map_or(key.clone(), Hint::Csr);
+        let subject = match &hint {
             Hint::UnsettledNode(name) => format!("node/{name}"),
+            _ if pending.requests.is_empty() => return ((), Requeue::No),
             Hint::Csr(name) => format!("certificatesigningrequest/{name}"),
             _ => "certificatesigningrequests".into(),
         };
-        match self.deliver(hint).await {
+        match queue.worker().deliver(&hint).await {
             Ok(()) => {
                 tracing::info!(%subject, "delivered");
                 ((), Requeue::No)
             }
             Err(error) => {
                 tracing::warn!(%subject, "not delivered, and will be tried again: {error}");
-                ((), Requeue::Retry(()))
+                ((), Requeue::Retry(Pending { priority: Priority::Routine, ..pending }))
             }
         }
     }

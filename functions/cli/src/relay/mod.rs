@@ -1,7 +1,7 @@
 //! `talos-reconciler relay`: the trigger for a cluster whose API server cannot be changed.
 //!
 //! ```text
-//! list, watch ─► work queue, one key per object ─► a function, SQS, or the reconciler itself
+//! list, watch ─► work queue, one key per Node ─► a function, SQS, or the reconciler itself
 //! ```
 //!
 //! The relay stores nothing. After a restart, it lists the cluster and finds the remaining work.
@@ -20,13 +20,12 @@ use reconciler_aws::{Aws, Queue};
 use reconciler_core::{File, Reconciler};
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::{duration, object_name, url};
-use reconciler_model::Hint;
 use tokio::time::{Instant, sleep};
 use url::Url;
 
 pub use self::client::{Answer, FunctionClient, RequestError};
 use self::forward::Destination;
-use self::watch::{Change, watch};
+use self::watch::{Change, Object, watch};
 use crate::{installation, serve, signal};
 
 /// How long a stop waits for the work under way.
@@ -73,18 +72,22 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<bool> {
+    let _logs = reconciler_host::NonBlockingLogs::start()?;
     let signal = signal::stop()?;
     let forwards = args.to.is_some() || args.to_sqs.is_some();
     let reconciler = if forwards {
-        args.reconciler.watcher()
+        Reconciler::new(installation::context(
+            &args.reconciler,
+            args.reconciler.settings_for_watching(),
+        ))
     } else {
-        installation::builder(&args.reconciler).build()
+        Reconciler::new(installation::own_context(&args.reconciler))
     };
     ensure!(
-        reconciler.options().controllers.iter().next().is_some(),
+        reconciler.settings().controllers.iter().next().is_some(),
         "no controller is enabled, so there is nothing to watch; add --allocate-node-cidrs"
     );
-    reconciler.cluster().await?;
+    reconciler.context().inputs.cluster().await?;
     let destination = match (args.to, args.to_sqs) {
         (Some(url), _) => {
             let client =
@@ -126,19 +129,16 @@ async fn run_in_place(reconciler: &Reconciler, stop: impl Future<Output = ()>) -
     tracing::info!(to = %"this process", "relaying");
     let on_change = |change| enqueue(reconciler, change);
     tokio::select! {
-        () = watch(reconciler, &reconciler.options().controllers, on_change) => {}
+        () = watch(reconciler, on_change) => {}
         () = stop => {}
     }
     reconciler.drain(DRAIN_TIME).await
 }
 
-fn enqueue(reconciler: &Reconciler, change: Change) {
-    let hint = match change {
-        // Leave out the Node's certificate requests, because they have their own watch.
-        Change::MayNeedWork(Hint::UnsettledNode(name)) => Hint::ChangedNode(name),
-        Change::MayNeedWork(hint) => hint,
-        // There is nothing to cancel: a pending retry reads the object, finds no work, and ends.
-        Change::Settled(_) => return,
-    };
-    reconciler.enqueue([&hint], Instant::now() + RETRY_TIME);
+fn enqueue(reconciler: &Reconciler, Change { object, needs_work, .. }: Change) {
+    let retry_until = Instant::now() + RETRY_TIME;
+    match object {
+        Object::Node(node) => reconciler.saw_node(&node, needs_work, retry_until),
+        Object::Csr(csr) => reconciler.saw_request(csr, needs_work, retry_until),
+    }
 }

@@ -1,50 +1,59 @@
-//! From the cluster's changes to hints.
+//! Finds the changes that matter among all that a watch sees.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use reconciler_cluster::{Collection, WatchEvent, Watch};
+use parking_lot::Mutex;
+use reconciler_cluster::{Collection, Watch, WatchEvent};
 use reconciler_core::Reconciler;
-use reconciler_core::retry::Backoff;
-use reconciler_model::{Controllers, Csr, Hint, Node};
-use reconciler_plan::may_need_work;
+use reconciler_core::queue::Backoff;
+use reconciler_model::{Controller, Csr, Node};
 use tokio::time::sleep;
 
-/// What a change means for an object.
-pub enum Change {
-    MayNeedWork(Hint),
-    /// The object needs no work, or is gone. The hint identifies the queued work to drop.
-    Settled(Hint),
+/// A change to an object that needs work, or that needed it until now.
+pub struct Change {
+    pub object: Object,
+    pub needs_work: bool,
+    /// Whether `needs_work` is what changed.
+    pub is_news: bool,
 }
 
-/// Watches what `controllers` work on, without end.
-pub async fn watch(reconciler: &Reconciler, controllers: &Controllers, on_change: impl Fn(Change)) {
-    let on_node = |seen: WatchEvent<Node>| {
-        let (is_wanted, node) = match seen {
-            WatchEvent::Present(node) => (may_need_work(controllers, &node), node),
-            WatchEvent::Gone(node) => (false, node),
-        };
-        match node.metadata.name.try_into().map(Hint::UnsettledNode) {
-            Ok(hint) if is_wanted => on_change(Change::MayNeedWork(hint)),
-            Ok(hint) => on_change(Change::Settled(hint)),
-            Err(problem) => tracing::warn!("{problem}"),
-        }
-    };
-    let on_csr = |seen: WatchEvent<Csr>| {
-        let (is_wanted, csr) = match seen {
-            WatchEvent::Present(csr) => (csr.is_pending(), csr),
-            WatchEvent::Gone(csr) => (false, csr),
-        };
-        // A request may have any name, but a hint can carry only a DNS subdomain.
-        match csr.metadata.name.try_into().map(Hint::Csr) {
-            hint if is_wanted => on_change(Change::MayNeedWork(hint.unwrap_or(Hint::SomeCsr))),
-            Ok(hint) => on_change(Change::Settled(hint)),
-            Err(_) => {}
-        }
-    };
+pub enum Object {
+    Node(Node),
+    Csr(Csr),
+}
+
+/// Watches what the controllers work on, without end.
+pub async fn watch(reconciler: &Reconciler, on_change: impl Fn(Change)) {
+    let settings = reconciler.settings();
+    let on_node = changes(|node| settings.may_need_work(node), Object::Node, &on_change);
+    let on_csr = changes(Csr::is_pending, Object::Csr, &on_change);
     tokio::join!(
-        follow(reconciler, controllers.work_on_nodes(), on_node),
-        follow(reconciler, controllers.work_on_csrs(), on_csr),
+        follow(reconciler, settings.controllers.work_on_nodes(), on_node),
+        follow(reconciler, settings.runs(Controller::CsrApproval), on_csr),
     );
+}
+
+fn changes<T: Collection>(
+    needs_work: impl Fn(&T) -> bool,
+    into_object: fn(T) -> Object,
+    on_change: impl Fn(Change),
+) -> impl Fn(WatchEvent<T>) {
+    let unsettled = Mutex::new(HashSet::new());
+    move |event| {
+        let (needs_work, object) = match event {
+            WatchEvent::Present(object) => (needs_work(&object), object),
+            WatchEvent::Gone(object) => (false, object),
+        };
+        let name = &object.metadata().name;
+        let is_news = match needs_work {
+            true => unsettled.lock().insert(name.clone()),
+            false => unsettled.lock().remove(name),
+        };
+        if needs_work || is_news {
+            on_change(Change { object: into_object(object), needs_work, is_news });
+        }
+    }
 }
 
 async fn follow<T: Collection + Default>(
@@ -59,12 +68,32 @@ async fn follow<T: Collection + Default>(
     let mut watch = Watch::default();
     let mut backoff = fresh();
     loop {
-        match async { watch.next(&*reconciler.cluster().await?, &seen).await }.await {
+        match async { watch.next(&*reconciler.context().inputs.cluster().await?, &seen).await }
+            .await
+        {
             Ok(()) => backoff = fresh(),
             Err(failure) => {
                 tracing::warn!(path = T::PATH, "cannot watch, and will try again: {failure}");
                 sleep(backoff.pause()).await;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn new_and_finished_work_is_news_and_a_heartbeat_is_not() {
+        let seen = Mutex::new(Vec::new());
+        let note = |change: Change| seen.lock().push((change.needs_work, change.is_news));
+        let on_node = changes(|node: &Node| node.spec.provider_id.is_empty(), Object::Node, note);
+        for provider_id in ["old", "", "", "new", "new"] {
+            let mut node = Node::default();
+            node.spec.provider_id = provider_id.into();
+            on_node(WatchEvent::Present(node));
+        }
+        assert_eq!(*seen.lock(), [(true, true), (true, false), (false, true)]);
     }
 }

@@ -61,7 +61,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
              --allow-unauthenticated if only the cluster can reach this server"
         );
     }
-    let reconciler = Arc::new(installation::builder(&args.reconciler).build());
+    let reconciler = Arc::new(Reconciler::new(installation::own_context(&args.reconciler)));
     let tokens = |path: Option<PathBuf>| path.map(|path| Tokens::new(Box::new(File(path))));
     let handover = Box::new(Background(reconciler.clone()));
     let access = Access {

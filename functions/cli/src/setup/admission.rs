@@ -34,7 +34,7 @@ pub fn configuration(args: &Args) -> anyhow::Result<Printout> {
     let hook =
         Webhook::read(&args.url, &args.admission_token_file, args.ca_file.as_deref(), plain_http)?;
     ensure!(
-        hook.token.len() >= 16 && is_path_segment(&hook.token),
+        is_path_segment(&hook.token),
         "the token in {} goes in a URL path, so it must be at least 16 letters, digits or `-._~`; \
          make one with `openssl rand -hex 32`",
         args.admission_token_file.display()

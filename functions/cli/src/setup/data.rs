@@ -3,7 +3,7 @@
 //! `infra/generate` stores it as `infra/chart/generated.json`, so that neither repeats it by hand.
 
 use clap::{Arg, Args, Command};
-use reconciler_model::rights::{self, Rights};
+use reconciler_model::rbac::{self, Rules};
 use reconciler_model::{
     Controller, Controllers, DeletionReason, DeletionReasons, UNIMPLEMENTED_CONTROLLERS,
 };
@@ -16,7 +16,7 @@ pub fn json() -> Value {
     let default_reasons = DeletionReasons::default();
     json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "controllers": Controller::ALL.map(controller),
+        "controllers": Vec::from_iter(Controller::ALL.iter().copied().map(controller)),
         "unimplementedControllers": UNIMPLEMENTED_CONTROLLERS,
         "deletionReasons": Vec::from_iter(DeletionReason::ALL.iter().map(|reason| reason.name())),
         "defaultDeletionReasons": Vec::from_iter(default_reasons.iter().map(DeletionReason::name)),
@@ -28,18 +28,18 @@ fn controller(controller: Controller) -> Value {
     let alone: Controllers = controller.name().parse().expect("a controller's name is a list");
     json!({
         "name": controller.name(),
-        "aliases": controller.declaration().aliases,
-        "rules": rules(rights::to_reconcile(&alone)),
-        "watchRules": rules(rights::to_watch(&alone)),
+        "aliases": controller.aliases(),
+        "rules": rules(rbac::to_reconcile(&alone)),
+        "watchRules": rules(rbac::to_watch(&alone)),
     })
 }
 
 /// The namespace of the claims is the user's choice, so it is given as the chart value's name.
-fn rules(rights: Rights) -> Vec<Value> {
-    let rules = rights.into_iter().map(|(resource, verbs)| {
+fn rules(rules: Rules<'_>) -> Vec<Value> {
+    let rules = rules.into_iter().map(|(resource, verbs)| {
         json!({
-            "role": role_suffix(&resource).unwrap_or_default(),
-            "namespace": resource.namespace("claimNamespace.name").unwrap_or_default(),
+            "role": role_suffix(resource.scope).unwrap_or_default(),
+            "namespace": resource.scope.namespace("claimNamespace.name").unwrap_or_default(),
             "group": resource.group,
             "resource": resource.resource,
             "name": resource.name.unwrap_or_default(),

@@ -7,7 +7,7 @@ use std::{fmt, io};
 use anyhow::ensure;
 use reconciler_host::args::label;
 use reconciler_host::tokens_in;
-use reconciler_model::text;
+use reconciler_model::decode;
 
 use crate::function_url::FunctionUrl;
 
@@ -91,7 +91,7 @@ fn first_token(bytes: &[u8]) -> Result<String, ContentError> {
 
 /// Keeps only the certificates, because the file may also hold a private key.
 fn certificates(bytes: &[u8]) -> Result<String, ContentError> {
-    let text = text::decode(bytes).map_err(|error| ContentError::Parse(error.into()))?;
+    let text = decode::text(bytes).map_err(|error| ContentError::Parse(error.into()))?;
     let mut blocks = pem::parse_many(text).unwrap_or_default();
     blocks.retain(|block| block.tag() == "CERTIFICATE");
     if blocks.is_empty() {

@@ -69,7 +69,7 @@ pub struct Request {
 
 impl Request {
     pub async fn open(args: Args) -> anyhow::Result<Self> {
-        let cluster = args.kubeconfig.find().open_context(args.kubeconfig.context.clone()).await?;
+        let cluster = args.kubeconfig.find().open().await?;
         let server = server(&args.server.clone().unwrap_or_else(|| cluster.url().to_string()))?;
         Ok(Self { args, cluster, server })
     }

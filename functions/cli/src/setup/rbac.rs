@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use clap::builder::NonEmptyStringValueParser;
 use reconciler_host::args::object_name;
 use reconciler_host::{ClaimsFlag, ControllersFlag};
-use reconciler_model::keys::STATUS_NAMESPACE;
-use reconciler_model::rights::{self, Place, Resource};
+use reconciler_model::rbac::{self, RoleScope};
 use serde_json::{Value, json};
 
 use super::Printout;
@@ -69,8 +68,6 @@ pub fn objects(args: &Args) -> Printout {
         };
         grant(&mut printout, &subjects, &metadata, &rules);
     }
-    let metadata = json!({"name": format!("{name}-status"), "namespace": STATUS_NAMESPACE});
-    grant(&mut printout, &subjects, &metadata, &status_rules(&args.status_lease));
     printout
 }
 
@@ -110,16 +107,6 @@ fn grant(printout: &mut Printout, subjects: &[Value], metadata: &Value, rules: &
     printout.add(RBAC_V1, binding, bound);
 }
 
-/// `list` lets a command that uses these credentials find the installation.
-fn status_rules(lease: &str) -> [Value; 2] {
-    let groups = ["coordination.k8s.io"];
-    let resources = ["leases"];
-    [
-        json!({"apiGroups": groups, "resources": resources, "verbs": ["list"]}),
-        json!({"apiGroups": groups, "resources": resources, "resourceNames": [lease], "verbs": ["create", "patch"]}),
-    ]
-}
-
 /// A Role, or with neither field the ClusterRole.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Role<'a> {
@@ -127,19 +114,31 @@ struct Role<'a> {
     namespace: Option<&'a str>,
 }
 
-/// The end of the name of the Role that grants `resource`. `None` is the ClusterRole.
-pub fn role_suffix(resource: &Resource) -> Option<&'static str> {
-    match resource.place {
-        Place::Cluster => resource.namespace("").map(|_| "node-leases"),
-        Place::Events => Some("events"),
-        Place::Claims => Some("claims"),
+/// The end of the name of the Role for `scope`. `None` is the ClusterRole.
+pub fn role_suffix(scope: RoleScope) -> Option<&'static str> {
+    match scope {
+        RoleScope::Cluster => None,
+        RoleScope::Events => Some("events"),
+        RoleScope::Claims => Some("claims"),
+        RoleScope::NodeLeases => Some("node-leases"),
+        RoleScope::Deletions => Some("deletions"),
+        RoleScope::Status => Some("status"),
     }
 }
 
 fn roles(args: &Args) -> BTreeMap<Role<'_>, Vec<Value>> {
-    let needed = if args.relay { rights::to_watch_and_reconcile } else { rights::to_reconcile };
+    let controllers = args.controllers.get();
+    let needed = rbac::merged([
+        if args.relay {
+            rbac::to_watch_and_reconcile(&controllers)
+        } else {
+            rbac::to_reconcile(&controllers)
+        },
+        rbac::to_report(&args.status_lease),
+        rbac::to_find_installations(),
+    ]);
     let mut roles = BTreeMap::<_, Vec<_>>::new();
-    for (resource, verbs) in needed(&args.controllers.get()) {
+    for (resource, verbs) in needed {
         let mut rule = json!({
             "apiGroups": [resource.group],
             "resources": [resource.resource],
@@ -148,8 +147,11 @@ fn roles(args: &Args) -> BTreeMap<Role<'_>, Vec<Value>> {
         if let Some(name) = resource.name {
             rule["resourceNames"] = json!([name]);
         }
-        let namespace = resource.namespace(&args.claims.claim_namespace);
-        roles.entry(Role { suffix: role_suffix(&resource), namespace }).or_default().push(rule);
+        let namespace = resource.scope.namespace(&args.claims.claim_namespace);
+        roles
+            .entry(Role { suffix: role_suffix(resource.scope), namespace })
+            .or_default()
+            .push(rule);
     }
     roles
 }

@@ -91,14 +91,20 @@ impl<T: Collection> Watch<T> {
     ///
     /// The first call lists every object. So does a call after a failure, or with another
     /// `cluster`.
-    pub async fn next(&mut self, cluster: &Cluster, seen: impl Fn(WatchEvent<T>)) -> Result<(), Failure> {
+    pub async fn next(
+        &mut self,
+        cluster: &Cluster,
+        seen: impl Fn(WatchEvent<T>),
+    ) -> Result<(), Failure> {
         let kept = self.watcher.get_mut().take();
         let kept = kept.filter(|watcher| Arc::ptr_eq(&watcher.client, &cluster.client));
         let mut watcher = kept.unwrap_or_else(|| Watcher::start(cluster));
         let until = Instant::now() + Duration::from_secs(WATCH_SECONDS.into());
         while let Ok(Some(event)) = timeout_at(until, watcher.events.next()).await {
             match event {
-                Ok(Event::Apply(new) | Event::InitApply(new)) => seen(WatchEvent::Present(new.object)),
+                Ok(Event::Apply(new) | Event::InitApply(new)) => {
+                    seen(WatchEvent::Present(new.object))
+                }
                 Ok(Event::Delete(old)) => seen(WatchEvent::Gone(old.object)),
                 Ok(Event::Init | Event::InitDone) => {}
                 // The version is too old, as after an API server restart. The watcher lists again.

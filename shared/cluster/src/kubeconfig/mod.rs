@@ -13,8 +13,8 @@ use http::HeaderValue;
 use jiff::Timestamp;
 use kube::Config;
 use kube::config::{AuthInfo, Kubeconfig};
+use reconciler_model::decode;
 use reconciler_model::names::quoted;
-use reconciler_model::{certificate, text};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use tower::util::MapErrLayer;
@@ -48,7 +48,7 @@ pub fn from_bytes(
     bytes: &[u8],
     context: Option<&str>,
 ) -> Result<Cluster, KubeconfigError> {
-    let text = text::decode(bytes).map_err(KubeconfigError::other)?;
+    let text = decode::text(bytes).map_err(KubeconfigError::other)?;
     open(origin, normalize(Kubeconfig::from_yaml(&text)?), context)
 }
 
@@ -133,7 +133,7 @@ pub struct Expiry {
 impl Validity {
     /// Fails if the credentials have expired.
     pub(crate) fn check(user: &AuthInfo) -> Result<Self, KubeconfigError> {
-        let period = client_certificate(user)?.map(|pem| certificate::validity(&pem));
+        let period = client_certificate(user)?.map(|pem| decode::certificate_validity(&pem));
         let period = period.transpose().map_err(KubeconfigError::other)?;
         let not_after = match &period {
             Some(period) => Some(Expiry { time: period.end, is_from_omni: false }),

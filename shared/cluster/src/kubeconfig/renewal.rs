@@ -14,7 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::client::Body;
 use kube::config::{AuthInfo, ExecConfig};
 use parking_lot::Mutex;
-use reconciler_model::{certificate, text};
+use reconciler_model::decode;
 use secrecy::{ExposeSecret, SecretString};
 use tower::BoxError;
 
@@ -72,7 +72,7 @@ impl Provider {
 }
 
 fn read_token(path: &str) -> io::Result<SecretString> {
-    match text::decode(&std::fs::read(path)?).map_err(io::Error::other)?.trim() {
+    match decode::text(&std::fs::read(path)?).map_err(io::Error::other)?.trim() {
         "" => Err(io::Error::other("it is empty")),
         token => Ok(token.into()),
     }
@@ -92,7 +92,7 @@ impl Session {
         let mut expires = credential.expires;
         user.token = credential.token.map(Into::into);
         if let Some((certificate, key)) = credential.key_pair {
-            let validity = certificate::validity(certificate.as_bytes()).ok();
+            let validity = decode::certificate_validity(certificate.as_bytes()).ok();
             expires = expires.into_iter().chain(validity.map(|period| period.end)).min();
             user.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
             user.client_key_data = Some(BASE64_STANDARD.encode(key).into());

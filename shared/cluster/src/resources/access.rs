@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use k8s_openapi::api::core::v1::Secret;
-use reconciler_model::rights::Resource;
+use reconciler_model::rbac::Resource;
 use reconciler_model::{Failure, Step};
 use serde_json::{Value, json};
 
@@ -38,7 +38,7 @@ impl Api<'_> {
     pub async fn may(
         self,
         verb: &str,
-        what: &Resource,
+        what: &Resource<'_>,
         namespace: Option<&str>,
     ) -> Result<bool, Failure> {
         let (resource, subresource) = what.resource.split_once('/').unwrap_or((what.resource, ""));

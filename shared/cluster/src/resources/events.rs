@@ -2,15 +2,14 @@
 
 use http::StatusCode;
 use jiff::Timestamp;
-use kube::core::Request;
-use reconciler_model::{Failure, Kind, Metadata, Step};
+use reconciler_model::{Csr, Failure, Kind, Metadata, Node, Step};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::Api;
-use crate::client::api::{COMPONENT, GET_TIMEOUT};
+use crate::client::api::COMPONENT;
 use crate::client::error::unless;
 
 /// Events about objects that have no namespace belong in this one.
@@ -27,6 +26,18 @@ pub struct Subject<'a> {
 struct Counted {
     #[serde(default)]
     count: i32,
+}
+
+impl<'a> From<&'a Node> for Subject<'a> {
+    fn from(node: &'a Node) -> Self {
+        Self { kind: Kind::Node, metadata: &node.metadata }
+    }
+}
+
+impl<'a> From<&'a Csr> for Subject<'a> {
+    fn from(csr: &'a Csr) -> Self {
+        Self { kind: Kind::Csr, metadata: &csr.metadata }
+    }
 }
 
 impl Api<'_> {
@@ -80,16 +91,12 @@ impl Api<'_> {
         });
         let target = (EVENTS, name.as_str(), None);
         let mut repeat = json!({"message": message, "lastTimestamp": now});
-        let read = Request::new(EVENTS).get(&name, &Default::default());
-        let Counted { count } = match self.send(Step::WriteEvent, read, GET_TIMEOUT).await {
-            Ok(counted) => counted,
-            // Either the Event does not exist yet, or we may not read Events.
-            Err(_) => {
+        let Counted { count } = match self.get(Step::WriteEvent, EVENTS, &name).await? {
+            Some(counted) => counted,
+            // If another process is quicker, its Event says the same.
+            None => {
                 let created = self.create::<IgnoredAny>(Step::WriteEvent, EVENTS, &event).await;
-                if unless(StatusCode::CONFLICT, created)?.is_some() {
-                    return Ok(());
-                }
-                self.merge(Step::WriteEvent, target, &repeat).await?
+                return unless(StatusCode::CONFLICT, created).map(drop);
             }
         };
         repeat["count"] = count.saturating_add(1).into();

@@ -1,4 +1,5 @@
-//! Three uses of Leases: claims on pod CIDRs, kubelets' heartbeats, and an installation's status.
+//! Our uses of Leases: claims on pod CIDRs, kubelets' heartbeats, the count of deleted Nodes, and an
+//! installation's status.
 
 use http::StatusCode;
 use http::header::DATE;
@@ -9,10 +10,10 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use kube::api::{ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
-use reconciler_model::keys::{NODE_LEASE_NAMESPACE, STATUS_NAMESPACE};
-use reconciler_model::{Claim, Failure, Metadata, Node, NodeLease, Step};
+use reconciler_model::keys::{DELETIONS_LEASE, NODE_LEASE_NAMESPACE, STATUS_NAMESPACE};
+use reconciler_model::{Claim, Failure, Metadata, Node, Retry, Step};
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Api;
 use crate::client::api::{COMPONENT, GET_TIMEOUT, OnlyMetadata, TIMEOUT};
@@ -29,6 +30,19 @@ const STATUS: &str = "talos-reconciler/status";
 /// The annotation in which the chart names its ConfigMap. It is used until the first sweep has
 /// written a status.
 const CONFIG_MAP: &str = "talos-reconciler/config-map";
+/// The holder of a status Lease while any Node's taints drift. kube-state-metrics exports a Lease's
+/// holder, and not its annotations.
+const TAINT_DRIFT: &str = "talos-reconciler/taint-drift";
+const DELETIONS: &str = "talos-reconciler/deletions";
+
+/// The Lease in which deleted Nodes are counted.
+pub struct DeletionsLease {
+    pub deletions: Option<String>,
+    /// The API server's time when it was read.
+    pub now: Timestamp,
+    /// `None` if the Lease does not exist yet.
+    version: Option<String>,
+}
 
 /// The Lease in which an installation says how its last sweep went.
 #[derive(Clone, Debug)]
@@ -97,22 +111,57 @@ impl Api<'_> {
         Ok(())
     }
 
-    /// The Lease of the Node `name`, and the API server's time. The time comes from the `Date`
-    /// header, which error responses have too.
-    pub async fn node_lease(self, name: &str) -> Result<(NodeLease, Timestamp), Failure> {
-        let request = Request::new(leases(NODE_LEASE_NAMESPACE)).get(name, &Default::default());
-        let response = self.exchange(Step::ReadNode, request, GET_TIMEOUT).await?;
-        let lease = match response.status() {
-            StatusCode::FORBIDDEN => NodeLease::Forbidden,
-            StatusCode::NOT_FOUND => NodeLease::Missing,
-            _ => kubelet_renewal(&self.decode(Step::ReadNode, &response)?)
-                .map_or(NodeLease::Missing, NodeLease::Renewed),
+    /// When the kubelet of the Node `name` last renewed its Lease, and the API server's time.
+    pub async fn node_lease(self, name: &str) -> Result<(Option<Timestamp>, Timestamp), Failure> {
+        let (lease, now) = self.lease(Step::ReadNode, NODE_LEASE_NAMESPACE, name).await?;
+        Ok((lease.as_ref().and_then(kubelet_renewal), now))
+    }
+
+    pub async fn deletions_lease(self) -> Result<DeletionsLease, Failure> {
+        let (lease, now) = self.lease(Step::Delete, STATUS_NAMESPACE, DELETIONS_LEASE).await?;
+        let deletions =
+            lease.as_ref().and_then(|lease| lease.annotations().get(DELETIONS).cloned());
+        Ok(DeletionsLease {
+            deletions,
+            now,
+            version: lease.and_then(|lease| lease.metadata.resource_version),
+        })
+    }
+
+    /// Fails with a conflict if the Lease has changed since it was `read`.
+    pub async fn write_deletions_lease(
+        self,
+        read: &DeletionsLease,
+        deletions: &str,
+    ) -> Result<(), Failure> {
+        let Some(version) = &read.version else {
+            // An apply has no precondition for a new object, so it creates the Lease empty.
+            self.apply_lease(Step::Delete, DELETIONS_LEASE, json!({})).await?;
+            let created = Failure::transient(Step::Delete, "the Lease is new", "try again");
+            return Err(created.retried(Retry::Conflict));
         };
+        let patch = json!({"metadata": {"resourceVersion": version, "annotations": {DELETIONS: deletions}}});
+        let lease = (&*leases(STATUS_NAMESPACE), DELETIONS_LEASE, None);
+        self.merge::<IgnoredAny>(Step::Delete, lease, &patch).await?;
+        Ok(())
+    }
+
+    /// A Lease, and the API server's time. The time comes from the `Date` header, which error
+    /// responses have too.
+    async fn lease(
+        self,
+        step: Step,
+        namespace: &str,
+        name: &str,
+    ) -> Result<(Option<Lease>, Timestamp), Failure> {
+        let request = Request::new(leases(namespace)).get(name, &Default::default());
+        let response = self.exchange(step, request, GET_TIMEOUT).await?;
+        let lease = unless(StatusCode::NOT_FOUND, self.decode(step, &response))?;
         let date = response.headers().get(DATE);
         let now = date.and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
         let now = now.ok_or_else(|| {
             let remedy = "configure the proxy in front of the API server to forward that header";
-            Failure::permanent(Step::ReadNode, "the API server's answer has no Date header", remedy)
+            Failure::permanent(step, "the API server's answer has no Date header", remedy)
         })?;
         Ok((lease, now))
     }
@@ -130,21 +179,30 @@ impl Api<'_> {
         Ok(unless(StatusCode::FORBIDDEN, found)?.map(|found| found.iter().map(convert).collect()))
     }
 
-    /// Renews the Lease `name`, or creates it.
-    ///
-    /// A server-side apply does either in one request. Unlike a POST it has the name in its path,
-    /// so RBAC can limit the right to create to this one Lease.
-    pub async fn renew_status_lease(self, name: &str, status: &str) -> Result<(), Failure> {
+    pub async fn renew_status_lease(
+        self,
+        name: &str,
+        status: &str,
+        taints_drift: bool,
+    ) -> Result<(), Failure> {
+        let holder = if taints_drift { TAINT_DRIFT } else { COMPONENT };
         let lease = json!({
-            "apiVersion": "coordination.k8s.io/v1",
-            "kind": "Lease",
-            "metadata": {"name": name, "labels": {STATUS: ""}, "annotations": {STATUS: status}},
-            "spec": {"holderIdentity": COMPONENT, "renewTime": format!("{:.6}", Timestamp::now())},
+            "metadata": {"labels": {STATUS: ""}, "annotations": {STATUS: status}},
+            "spec": {"holderIdentity": holder, "renewTime": format!("{:.6}", Timestamp::now())},
         });
+        self.apply_lease(Step::WriteStatus, name, lease).await
+    }
+
+    /// A server-side apply creates or updates in one request. Unlike a POST it has the name in its
+    /// path, so RBAC can limit the permission to create to this one Lease.
+    async fn apply_lease(self, step: Step, name: &str, mut lease: Value) -> Result<(), Failure> {
+        lease["apiVersion"] = "coordination.k8s.io/v1".into();
+        lease["kind"] = "Lease".into();
+        lease["metadata"]["name"] = name.into();
         let params = PatchParams::apply(COMPONENT).force();
         let request =
             Request::new(leases(STATUS_NAMESPACE)).patch(name, &params, &Patch::Apply(&lease));
-        self.send::<IgnoredAny>(Step::WriteStatus, request, GET_TIMEOUT).await?;
+        self.send::<IgnoredAny>(step, request, GET_TIMEOUT).await?;
         Ok(())
     }
 }

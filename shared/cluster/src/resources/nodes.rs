@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use futures::StreamExt;
 use http::HeaderValue;
 use http::header::ACCEPT;
 use kube::api::{ListParams, Preconditions, WatchEvent, WatchParams};
 use kube::core::Request;
-use reconciler_model::{Edit, Failure, Metadata, Node, NodeIdentity, Selector, Step};
+use reconciler_model::{Edit, Failure, Metadata, Node, Selector, Step};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
@@ -19,6 +19,8 @@ use crate::client::api::{OnlyMetadata, TIMEOUT, merge_patch};
 pub(crate) const NODES: &str = "/api/v1/nodes";
 const ONLY_METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json";
+/// After this long, a list of all Nodes costs less than a watch of all their changes.
+const CACHE_TTL: Duration = Duration::from_secs(30);
 /// If a watch has not reached the wanted resource version in this time, we list again instead.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
 /// A watch does not mark the end of its backlog. A pause of this length is taken as the end.
@@ -32,21 +34,10 @@ impl Api<'_> {
         self.get(Step::ReadNode, NODES, name).await
     }
 
-    /// How many pods the kubelet of the Node `name` may run, if it says so.
-    pub async fn max_pods(self, name: &str) -> Result<Option<u64>, Failure> {
-        let node: Option<Value> = self.get(Step::ReadNode, NODES, name).await?;
-        Ok(node.and_then(|node| count(node["status"]["capacity"]["pods"].as_str()?)))
-    }
-
     /// Every Node that `selector` selects.
     pub async fn nodes(self, selector: &Selector) -> Result<Vec<Node>, Failure> {
         let label_selector = Some(selector.to_string()).filter(|text| !text.is_empty());
         Ok(self.list(NODES, ListParams { label_selector, ..ListParams::default() }, Some).await?.0)
-    }
-
-    /// Every Node, with what its kubelet reports about its machine.
-    pub async fn node_identities(self) -> Result<Vec<NodeIdentity>, Failure> {
-        Ok(self.list(NODES, ListParams::default(), Some).await?.0)
     }
 
     /// Deletes `node`, unless it has changed, or has registered again, since it was read.
@@ -79,11 +70,6 @@ impl Api<'_> {
     }
 }
 
-/// The API server writes a round thousand as `1k`.
-fn count(quantity: &str) -> Option<u64> {
-    quantity.replace('k', "000").parse().ok()
-}
-
 fn patch(version: &str, write: &Edit) -> Value {
     let mut patch = json!({"metadata": {"resourceVersion": version}});
     for (key, entries) in [("labels", &write.labels), ("annotations", &write.annotations)] {
@@ -112,13 +98,15 @@ fn patch(version: &str, write: &Edit) -> Value {
 pub struct NodeCache<T> {
     nodes: HashMap<String, T>,
     version: String,
+    /// Wall-clock time, because the monotonic clock may stop while Lambda freezes the function.
+    updated: SystemTime,
 }
 
 impl<T: From<Node>> NodeCache<T> {
     pub async fn list(api: Api<'_>) -> Result<Self, Failure> {
         let keep = |node: Node| Some((node.metadata.uid.clone(), T::from(node)));
         let (nodes, version) = api.list(NODES, ListParams::default(), keep).await?;
-        Ok(Self { nodes: nodes.into_iter().collect(), version })
+        Ok(Self { nodes: nodes.into_iter().collect(), version, updated: SystemTime::now() })
     }
 
     /// The Nodes, in no order.
@@ -126,11 +114,41 @@ impl<T: From<Node>> NodeCache<T> {
         self.nodes.values()
     }
 
-    /// Watches until the cache has every change up to `version`, and whatever follows at once.
+    pub fn is_recent(&self) -> bool {
+        self.updated.elapsed().is_ok_and(|age| age < CACHE_TTL)
+    }
+
+    /// Whether the cache has every change up to `version`.
+    pub fn has_version(&self, version: Option<u64>) -> bool {
+        version.is_some() && self.version.parse().ok() >= version
+    }
+
+    /// A cache that has every change up to `version`: `stale` after a watch, or else a new list.
+    pub async fn update(
+        stale: Option<Self>,
+        api: Api<'_>,
+        version: Option<u64>,
+    ) -> Result<Self, Failure> {
+        if let Some((stale, version)) = stale.filter(Self::is_recent).zip(version) {
+            // Without a version to wait for, only a pause shows that the watch has caught up.
+            let awaits_pause = stale.has_version(Some(version));
+            if let Some(cache) = stale.catch_up(api, version, awaits_pause).await {
+                return Ok(cache);
+            }
+        }
+        Self::list(api).await
+    }
+
+    /// Watches until the cache has every change up to `version`. If it `awaits_pause`, it also takes
+    /// whatever follows at once.
     ///
-    /// `None` means that a list is needed: we are not allowed to watch, the cache is too old, or
-    /// the watch broke.
-    pub async fn catch_up(mut self, api: Api<'_>, version: u64) -> Option<Self> {
+    /// `None` means that a list is needed: the watch was refused or broke.
+    pub async fn catch_up(
+        mut self,
+        api: Api<'_>,
+        version: u64,
+        awaits_pause: bool,
+    ) -> Option<Self> {
         let params = WatchParams::default().timeout(10);
         let request = Request::new(NODES).watch(&params, &self.version).ok()?;
         let client = api.cluster.client();
@@ -141,12 +159,13 @@ impl<T: From<Node>> NodeCache<T> {
             self.apply(timeout_at(until, events.next()).await.ok()??.ok()?)?;
         }
         let until = Instant::now() + MAX_EXTRA_TIME;
-        while Instant::now() < until
+        while awaits_pause
+            && Instant::now() < until
             && let Ok(event) = timeout_at(Instant::now() + QUIET_TIME, events.next()).await
         {
             self.apply(event?.ok()?)?;
         }
-        Some(self)
+        Some(Self { updated: SystemTime::now(), ..self })
     }
 
     fn apply(&mut self, event: WatchEvent<Node>) -> Option<()> {

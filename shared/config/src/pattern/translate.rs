@@ -91,7 +91,7 @@ impl<'a> Go<'a> {
         let name = if self.eat("?P<") || self.eat("?<") {
             let is_word =
                 |name: &&str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-            self.api(">").filter(|name| !name.is_empty()).filter(is_word).ok_or(UNKNOWN)?
+            self.until(">").filter(|name| !name.is_empty()).filter(is_word).ok_or(UNKNOWN)?
         } else if self.eat("?") {
             return self.flags().ok_or(UNKNOWN);
         } else {
@@ -168,7 +168,7 @@ impl<'a> Go<'a> {
         if let Some((_, anchor)) = anchors.into_iter().find(|(letter, _)| self.eat(letter)) {
             self.out += anchor;
         } else if self.eat("Q") {
-            let quoted = self.api(r"\E").unwrap_or_else(|| std::mem::take(&mut self.rest));
+            let quoted = self.until(r"\E").unwrap_or_else(|| std::mem::take(&mut self.rest));
             quoted.chars().for_each(|c| self.literal(c));
         } else if !self.named_class()? {
             let c = self.escaped_character()?;
@@ -188,7 +188,7 @@ impl<'a> Go<'a> {
             's' => r"\t\n\f\r\x20".to_owned(),
             'p' => {
                 let name = match self.next() {
-                    Some('{') => self.api("}").map(str::to_owned),
+                    Some('{') => self.until("}").map(str::to_owned),
                     letter => letter.map(String::from),
                 };
                 let name = name.unwrap_or_default();

@@ -2,13 +2,13 @@
 
 use std::sync::LazyLock;
 
-use reconciler_model::text;
-use reconciler_yaml::{Entry, Value, Yaml};
+use reconciler_model::decode;
 use serde_json::{Value as Json, json};
 
 use super::problem::{ConfigError, Diagnostic, Problem, diagnostic};
 use super::{Reader, Shape, section};
 use crate::Config;
+use crate::read::yaml::{self, Entry, Value, Yaml};
 use crate::rule::{self, Rules};
 use crate::settings::{Global, Settings, Version};
 
@@ -82,11 +82,11 @@ fn decode(bytes: &[u8]) -> Result<String, Diagnostic> {
             "check that it is the right file",
         ));
     }
-    text::decode(bytes).map_err(|why| diagnostic(why, "save it as UTF-8"))
+    decode::text(bytes).map_err(|why| diagnostic(why.to_string(), "save it as UTF-8"))
 }
 
 pub(super) fn read(text: &str, document: ReadDocument, reader: &mut Reader) -> Option<Config> {
-    let documents = match reconciler_yaml::documents(text) {
+    let documents = match yaml::documents(text) {
         Ok(documents) => documents,
         Err(error) => {
             reader.rule = error.partial.as_ref().and_then(last_rule);
@@ -131,7 +131,7 @@ fn last_rule(partial: &Yaml) -> Option<String> {
     Some(rule::title(rules.len(), rules.last()?))
 }
 
-fn syntax_hint(error: &reconciler_yaml::Error, text: &str) -> &'static str {
+fn syntax_hint(error: &yaml::Error, text: &str) -> &'static str {
     let line = text.lines().nth(error.line.saturating_sub(1)).unwrap_or_default();
     if line.contains(": {{") || line.contains("- {{") {
         "put the template in single quotes: '{{ .Zone }}'"

@@ -6,17 +6,18 @@
 pub(crate) mod file;
 pub(crate) mod problem;
 pub(crate) mod values;
+pub(crate) mod yaml;
 
 use std::str::FromStr;
 
 use ipnet::IpNet;
 use reconciler_model::names::quoted;
-use reconciler_yaml::{Entry, Value, Yaml};
 use serde_json::{Value as Json, json};
 use strum::VariantNames;
 
 use crate::pattern::Patterns;
 use crate::read::problem::{Diagnostic, Problem, diagnostic, nearest, suggest};
+use crate::read::yaml::{Entry, Value, Yaml};
 
 /// The state of reading one file.
 #[derive(Default)]
@@ -139,7 +140,7 @@ macro_rules! section {
         impl $crate::read::Shape for $name {
             fn read(
                 key: &str,
-                yaml: &reconciler_yaml::Yaml,
+                yaml: &$crate::read::yaml::Yaml,
                 reader: &mut $crate::read::Reader,
             ) -> Option<Self> {
                 let mut section = Self::default();

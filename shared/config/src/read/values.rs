@@ -1,10 +1,10 @@
 //! The config that the chart makes of a Helm values file.
 
 use reconciler_model::names::quoted;
-use reconciler_yaml::{Entry, Value, Yaml};
 
 use super::problem::{Diagnostic, diagnostic, nearest};
 use super::{Reader, file};
+use crate::read::yaml::{Entry, Value, Yaml};
 use crate::{Config, Settings};
 
 /// The values that make up the config. The chart's own schema checks the others.

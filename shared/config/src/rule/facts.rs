@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use gotmpl::{ToValue, Value};
 use reconciler_model::{FactKind, FactValue, OptionalFact, OptionalFacts, Platform, System};
@@ -65,7 +64,7 @@ pub struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(platform: &'a Platform, system: &'a System) -> Self {
+    pub fn new(platform: &'a Platform, system: &'a System, optional: &OptionalFacts) -> Self {
         let mut of_platform = values(&PLATFORM, platform);
         of_platform.insert("Spot".into(), Value::Bool(platform.spot));
         of_platform.insert(TAGS.into(), platform.tags.to_value());
@@ -74,19 +73,10 @@ impl<'a> Facts<'a> {
             all.extend(group.clone());
             all.insert(name.to_owned(), group.into());
         }
+        all.extend(
+            optional.iter().map(|(fact, value)| (fact.name().into(), to_value(*fact, value))),
+        );
         Self { platform, system, dot: all.into(), work_left: Cell::new(MAX_TEMPLATE_WORK) }
-    }
-
-    /// Adds the facts that [`Config::optional_facts`](crate::Config::optional_facts) asks for.
-    /// A rule that names a fact which is missing here fails.
-    #[must_use]
-    pub fn with_optional(mut self, optional: &OptionalFacts) -> Self {
-        if let Value::Map(all) = &mut self.dot {
-            for (fact, value) in optional {
-                Arc::make_mut(all).insert(fact.name().into(), to_value(*fact, value));
-            }
-        }
-        self
     }
 
     /// Every fact but the tags, by its name in templates.

@@ -11,11 +11,12 @@ use std::collections::BTreeSet;
 
 use reconciler_model::OptionalFact;
 use reconciler_model::names::quoted;
-use reconciler_yaml::Yaml;
 use serde_json::Value as Json;
 
 use crate::Facts;
+use crate::OutputTarget;
 use crate::read::problem::diagnostic;
+use crate::read::yaml::Yaml;
 use crate::read::{Reader, Shape, items, section, whole};
 use crate::rule::outputs::{Annotations, Labels, Output, Overrides, Taints};
 use crate::rule::selector::Term;
@@ -31,6 +32,10 @@ pub enum RuleError {
     /// The template library describes its errors only as text.
     #[error("{0}")]
     Template(String),
+    #[error("{0}: {1}")]
+    Output(OutputTarget, #[source] Box<RuleError>),
+    #[error("{problem}: {hint}")]
+    InvalidValue { problem: String, hint: String },
 }
 
 #[derive(Debug)]
@@ -47,9 +52,9 @@ pub struct Rule {
 
 impl Rule {
     /// Whether the rule applies: it has no terms, or one of them matches.
-    pub fn matches(&self, facts: &Facts<'_>) -> Result<bool, String> {
+    pub fn matches(&self, facts: &Facts<'_>) -> Result<bool, RuleError> {
         for term in &self.terms {
-            if term.matches(facts).map_err(|error| error.to_string())? {
+            if term.matches(facts)? {
                 return Ok(true);
             }
         }

@@ -2,13 +2,14 @@
 
 use reconciler_model::names::{check_key, check_value, quoted};
 use reconciler_model::{OptionalFact, keys};
-use reconciler_yaml::{Entry, Value, Yaml};
 use serde_json::{Value as Json, json};
 use strum::{EnumString, VariantNames};
 
 use crate::Facts;
 use crate::read::problem::{Diagnostic, diagnostic, suggest};
+use crate::read::yaml::{Entry, Value, Yaml};
 use crate::read::{Reader, Shape};
+use crate::rule::RuleError;
 use crate::template::{EmptyFacts, Template};
 
 /// Taints that Kubernetes sets and removes itself.
@@ -55,16 +56,14 @@ impl Output {
     ///
     /// A taint is always returned as `value:Effect`. A providerID is not checked here, because it
     /// matters only if no later rule replaces it and the Node has none.
-    pub fn render(&self, facts: &Facts<'_>) -> Result<String, String> {
-        self.evaluate(facts).map(|rendered| rendered.value)
-    }
-
-    /// As [`Output::render`], and also says how empty the facts behind the value were.
-    pub fn evaluate(&self, facts: &Facts<'_>) -> Result<Rendered, String> {
+    pub fn evaluate(&self, facts: &Facts<'_>) -> Result<Rendered, RuleError> {
+        let rendered = self.template.render(facts);
         let (text, empty_facts) =
-            self.template.render(facts).map_err(|why| format!("{}: {why}", self.target))?;
-        let value =
-            self.target.accept(&text).map_err(|why| format!("{}: {}", why.message, why.hint))?;
+            rendered.map_err(|error| RuleError::Output(self.target.clone(), error.into()))?;
+        let value = self
+            .target
+            .accept(&text)
+            .map_err(|why| RuleError::InvalidValue { problem: why.message, hint: why.hint })?;
         Ok(Rendered { value, empty_facts })
     }
 

@@ -34,9 +34,14 @@ fn apply(config: &Config, optional: &OptionalFacts) -> Result<(bool, String), St
     let platform = Platform::default();
     let system = System::default();
     let rule = &config.rules[0];
-    let facts = Facts::new(&platform, &system).with_optional(optional);
-    let text = rule.outputs.iter().map(|output| output.render(&facts)).collect::<Result<_, _>>()?;
-    Ok((rule.matches(&facts)?, text))
+    let facts = Facts::new(&platform, &system, optional);
+    let text = rule
+        .outputs
+        .iter()
+        .map(|output| Ok(output.evaluate(&facts)?.value))
+        .collect::<Result<_, RuleError>>()
+        .map_err(|error| error.to_string())?;
+    Ok((rule.matches(&facts).map_err(|error| error.to_string())?, text))
 }
 
 #[test]

@@ -7,11 +7,11 @@ use std::ops::Deref;
 use ipnet::IpNet;
 use reconciler_model::Selector;
 use reconciler_model::names::{check_value, quoted};
-use reconciler_yaml::Yaml;
 use serde_json::{Value as Json, json};
 use strum::{EnumString, VariantNames};
 
 use crate::read::problem::diagnostic;
+use crate::read::yaml::Yaml;
 use crate::read::{Reader, Shape, Word, section};
 
 section! {

@@ -2,11 +2,11 @@
 
 use reconciler_model::Selector;
 use reconciler_model::names::{check_key, quoted};
-use reconciler_yaml::{Value, Yaml};
 use serde_json::{Value as Json, json};
 use strum::{EnumString, VariantNames};
 
 use crate::read::problem::{Diagnostic, diagnostic};
+use crate::read::yaml::{Value, Yaml};
 use crate::read::{Reader, Shape, Word, section, whole};
 use crate::settings::LabelValue;
 
@@ -60,7 +60,8 @@ impl Shape for Selector {
                 labels.0.into_iter().chain(requirements).collect::<Vec<_>>().join(",")
             }
         };
-        let selector = text.parse::<Self>().map_err(|why| diagnostic(why, hint).about(key));
+        let selector =
+            text.parse::<Self>().map_err(|why| diagnostic(why.to_string(), hint).about(key));
         reader.accept(yaml.line, selector)
     }
 

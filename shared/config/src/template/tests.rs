@@ -12,7 +12,10 @@ fn render(source: &str) -> Result<String, RuleError> {
     let tags = [("team".into(), "a+b".into()), ("bare".into(), String::new())].into();
     let platform = Platform { hostname: "web-01".into(), spot: true, tags, ..Platform::default() };
     let system = System { serial_number: "i=7;h=a=b;flag".into(), ..System::default() };
-    compile(source).unwrap().render(&Facts::new(&platform, &system)).map(|(text, _)| text)
+    compile(source)
+        .unwrap()
+        .render(&Facts::new(&platform, &system, &Default::default()))
+        .map(|(text, _)| text)
 }
 
 #[test]

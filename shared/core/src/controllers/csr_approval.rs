@@ -1,123 +1,158 @@
 //! `node-csr-approval`: a kubelet gets a serving certificate for its machine's own names.
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use reconciler_cluster::Decision;
 use reconciler_config::{Config, Identity};
 use reconciler_model::names::quoted;
-use reconciler_model::{Csr, Failure, Machine, FactSet, Network, Node, NodeName, Retry, Step};
-use reconciler_plan::csr::{Evidence, Exemptions, Names, inspect};
-use reconciler_plan::{Scope, check_identity, machine_addresses, runs_talos, scope};
+use reconciler_model::{
+    Controller, Csr, FactSet, Failure, Machine, Network, Node, NodeName, Retry, Selector, Step,
+};
+use reconciler_plan::csr::{Evidence, Names, inspect};
+use reconciler_plan::{Scope, runs_talos, scope};
 
-use crate::attempt::Attempt;
-use crate::controller::{Controller, CsrController};
-use crate::options::CsrVerify;
+use crate::{CsrVerify, Pass, Settings};
 
-const NEEDS: FactSet = FactSet { nodename: true, own_names: true, system: false };
 /// If a request is this old and its Node does not exist, the Node was deleted and is not about to
 /// register. The request is then not retried.
 const MAX_AGE_WITHOUT_NODE: SignedDuration = SignedDuration::from_mins(1);
+/// A request that is not ours gets an Event once it is this old. Until then, another installation
+/// or approver may be about to decide it.
+const OTHER_APPROVER_TIME: SignedDuration = SignedDuration::from_mins(1);
 
-pub(super) struct CsrApproval(pub(super) CsrVerify);
+const VERIFY_AGAINST_NODE: &str = "if all nodes are equally trusted, use --csr-verify=node (the \
+    chart's csrVerify: node); otherwise run another approver for this Node, or approve each request \
+    with `kubectl certificate approve`";
+const SELECT_NODE: &str = "add the Node to reconciler.nodeSelector, run another approver for it, or \
+    approve each request with `kubectl certificate approve`";
 
-impl Controller for CsrApproval {
-    fn needs(&self, _: &Config) -> Option<FactSet> {
-        (self.0 == CsrVerify::Talos).then_some(NEEDS)
-    }
+/// The facts that verifying a request reads from its machine.
+pub(crate) fn needs(settings: &Settings) -> FactSet {
+    let reads = settings.csr_verify == CsrVerify::Talos;
+    FactSet { nodename: reads, own_names: reads, system: false }
 }
 
-impl CsrController for CsrApproval {
-    fn decide<'a>(
-        &'a self,
-        attempt: &'a Attempt<'a>,
-        csr: &'a Csr,
-    ) -> BoxFuture<'a, Result<(Option<Decision>, String), Failure>> {
-        async move {
-            let Some(requester) = csr.requester().and_then(|it| it.parse::<NodeName>().ok()) else {
-                let user = quoted(&csr.spec.username);
-                return Ok((None, format!("its requester, {user}, is not a node")));
-            };
-            let node = attempt.node(requester.as_str()).await?;
-            if let Some(reason) = node.as_ref().and_then(|node| self.why_not_ours(attempt, node)) {
-                return Ok((None, format!("it is from the Node {requester}, and {reason}")));
-            }
-            let names = match inspect(&csr.spec, requester.as_str()) {
-                Ok(names) => names,
-                Err(reason) => return Ok((Some(Decision::Denied), reason)),
-            };
-            let node = node.ok_or_else(|| no_requester(csr, &requester))?;
-            let witness = self.verify(attempt, &node, &names).await?;
-            let reason = format!("{witness} confirms that its names are those of {requester}");
-            Ok((Some(Decision::Approved), reason))
+/// Why no request of `node` can be approved, if that is so.
+pub fn obstacle(settings: &Settings, config: &Config, node: &Node) -> Option<Failure> {
+    let (reason, remedy) = match scope(config, node) {
+        Scope::Skip(_) if node.metadata.deletion_timestamp.is_some() => return None,
+        Scope::Skip(reason) => (reason, SELECT_NODE),
+        Scope::OnlyRanges(reason)
+            if !runs_talos(node) && settings.csr_verify == CsrVerify::Talos =>
+        {
+            (reason, VERIFY_AGAINST_NODE)
         }
-        .boxed()
-    }
+        _ => return None,
+    };
+    Some(Failure::permanent(Step::Verify, reason, remedy))
 }
 
-impl CsrApproval {
-    fn why_not_ours(&self, attempt: &Attempt<'_>, node: &Node) -> Option<String> {
-        match (scope(attempt.config(), node), &attempt.pass.item.selector) {
-            (_, Some(selector)) if !selector.matches(&node.metadata.labels) => {
-                Some(format!("the selector ({selector}) does not select it"))
+/// Says in the result of a Node that does not run Talos what will happen when it next needs a
+/// certificate, so that a preview shows it.
+pub(crate) fn note_on(pass: &Pass<'_>, node: &Node) -> Option<String> {
+    let applies = pass.settings().runs(Controller::CsrApproval)
+        && !runs_talos(node)
+        && !matches!(scope(pass.config(), node), Scope::Skip(_));
+    let failure = applies.then(|| obstacle(pass.settings(), pass.config(), node))??;
+    Some(format!("its certificate requests will not be approved: {}", failure.remedy))
+}
+
+/// The decision on `csr` and the reason for it. No decision means that it is not ours. `node` is
+/// its requester, if that exists.
+pub(crate) async fn decide(
+    pass: &Pass<'_>,
+    csr: &Csr,
+    node: Option<&Node>,
+    selector: Option<&Selector>,
+) -> Result<(Option<Decision>, String), Failure> {
+    let Some(requester) = csr.requester().and_then(|name| name.parse::<NodeName>().ok()) else {
+        return Ok((None, format!("its requester, {}, is not a node", quoted(&csr.spec.username))));
+    };
+    let from = |reason: &str| format!("it is from the Node {requester}, and {reason}");
+    if let Some(node) = node {
+        if let Some(selector) = selector.filter(|selector| !selector.matches(&node.metadata.labels))
+        {
+            return Ok((None, from(&format!("the selector ({selector}) does not select it"))));
+        }
+        let obstacle = obstacle(pass.settings(), pass.config(), node);
+        match (scope(pass.config(), node), obstacle) {
+            (Scope::Skip(reason), None) => return Ok((None, from(&reason))),
+            (Scope::Skip(reason), _) if is_younger(csr, OTHER_APPROVER_TIME) => {
+                return Ok((None, from(&reason)));
             }
-            (Scope::Skip(reason), _) => Some(reason),
-            (Scope::OnlyRanges(reason), _) if !runs_talos(node) && self.0 == CsrVerify::Talos => {
-                Some(reason)
-            }
-            _ => None,
+            (_, Some(failure)) => return Err(Failure { cause: from(&failure.cause), ..failure }),
+            (_, None) => {}
         }
     }
+    let names = match inspect(&csr.spec, requester.as_str()) {
+        Ok(names) => names,
+        Err(denial) => return Ok((Some(Decision::Denied), denial.to_string())),
+    };
+    let node = node.ok_or_else(|| {
+        let cause = format!("its requester, the Node {requester}, does not exist");
+        let retry = if is_younger(csr, MAX_AGE_WITHOUT_NODE) { Retry::Later } else { Retry::Never };
+        Failure::transient(Step::Verify, cause, "restart its kubelet, or delete the request")
+            .retried(retry)
+    })?;
+    let witness = verify(pass, node, &names).await?;
+    let reason = format!("{witness} confirms that its names are those of {requester}");
+    Ok((Some(Decision::Approved), reason))
+}
 
-    /// Checks `names`, and returns the source that confirmed them: Talos or the Node.
-    async fn verify(
-        &self,
-        attempt: &Attempt<'_>,
-        node: &Node,
-        names: &Names,
-    ) -> Result<&'static str, Failure> {
-        let (machine, network, witness) = match self.0 {
-            CsrVerify::Node => (None, Network::default(), "the Node"),
-            CsrVerify::Talos => {
-                // The Node supplies only the machine's addresses. Talos confirms the names.
-                let addresses = machine_addresses(attempt.config(), node)
-                    .map_err(|it| Failure { step: Step::Verify, ..it })?;
-                let accept = |machine: &Machine| has_the_name_of(node, machine);
-                let machine = attempt.machine(node, &addresses, NEEDS, accept);
-                let (machine, network) = tokio::join!(machine, attempt.network());
-                (Some(machine?), network?, "Talos")
-            }
-        };
-        let mut network = attempt.options().ipam.over(network);
-        network.endpoint_hosts.extend(attempt.clients.cluster.url().host().map(str::to_owned));
-        let evidence = Evidence { node, machine: machine.as_deref(), network: &network };
-        let is_control_plane =
-            evidence.asks_for_endpoint(names) && is_control_plane(attempt, node).await?;
-        let exemptions = Exemptions::new(attempt.config()).for_control_plane(is_control_plane);
-        evidence.check_with(names, &exemptions).map(|()| witness)
+/// Checks `names`, and returns the source that confirmed them: Talos or the Node.
+async fn verify(pass: &Pass<'_>, node: &Node, names: &Names) -> Result<&'static str, Failure> {
+    let (machine, network, witness) = match pass.settings().csr_verify {
+        CsrVerify::Node => (None, Network::default(), "the Node"),
+        CsrVerify::Talos => {
+            let (machine, network) = tokio::join!(machine_of(pass, node), pass.network());
+            (Some(machine?), network?, "Talos")
+        }
+    };
+    let mut network = pass.settings().ipam.over(network);
+    network.endpoint_hosts.extend(pass.clients.cluster.url().host().map(str::to_owned));
+    let mut evidence = Evidence {
+        node,
+        machine: machine.as_deref(),
+        network: &network,
+        include_cidrs: &pass.config().reconciler.external_ip.include_cidrs,
+        is_control_plane: false,
+    };
+    if evidence.asks_for_endpoint(names) {
+        let ask = pass.clients.talos()?.is_control_plane(node.name(), pass.deadline);
+        let answer = pass.ask_talos(Box::pin(ask)).await?;
+        evidence.is_control_plane =
+            answer.map_err(|error| error.reading("whether it is a control plane"))?;
+    }
+    evidence.check(names).map(|()| witness)
+}
+
+/// The Node supplies only the machine's addresses. The nodename is always compared, whatever
+/// `reconciler.identity` says, because a kubelet can forge the other proofs.
+async fn machine_of(pass: &Pass<'_>, node: &Node) -> Result<Arc<Machine>, Failure> {
+    // `identity: none` is also the way out for a machine whose UUID is not its kubelet's.
+    let mut without_uuid;
+    let mut node = node;
+    if pass.config().reconciler.identity == Identity::None {
+        without_uuid = node.clone();
+        without_uuid.status.node_info.system_uuid.clear();
+        node = &without_uuid;
+    }
+    match pass.locate(node, Identity::Name, needs(pass.settings())).await {
+        Ok((machine, _)) => Ok(machine),
+        Err(failure) if failure.step == Step::CheckIdentity => {
+            let remedy = "if its kubelet has a hostname override, use --csr-verify=node; otherwise \
+                          the node may be compromised";
+            Err(Failure { remedy: remedy.into(), ..failure })
+        }
+        Err(failure) if failure.step == Step::ReadNode => {
+            Err(Failure { step: Step::Verify, ..failure })
+        }
+        Err(failure) => Err(failure),
     }
 }
 
-async fn is_control_plane(attempt: &Attempt<'_>, node: &Node) -> Result<bool, Failure> {
-    let ask = attempt.clients.talos()?.is_control_plane(node.name(), attempt.pass.deadline);
-    let answer = attempt.within_talos_limit(ask).await?;
-    answer.map_err(|error| error.reading("whether it is a control plane"))
-}
-
-/// Always compares the nodename, whatever `reconciler.identity` says. A kubelet can forge the other
-/// proofs.
-fn has_the_name_of(node: &Node, machine: &Machine) -> Result<(), Failure> {
-    let remedy = "if its kubelet has a hostname override, use --csr-verify=node; otherwise the \
-                  node may be compromised";
-    check_identity(Identity::Name, node, machine)
-        .map_err(|failure| Failure { remedy: remedy.into(), ..failure })
-}
-
-fn no_requester(csr: &Csr, requester: &NodeName) -> Failure {
-    let cause = format!("its requester, the Node {requester}, does not exist");
-    let age =
-        csr.metadata.creation_timestamp.map(|created| Timestamp::now().duration_since(created));
-    let is_early = age.is_some_and(|age| age < MAX_AGE_WITHOUT_NODE);
-    Failure::transient(Step::Verify, cause, "restart its kubelet, or delete the request")
-        .retried(if is_early { Retry::Later } else { Retry::Never })
+fn is_younger(csr: &Csr, age: SignedDuration) -> bool {
+    let created = csr.metadata.creation_timestamp;
+    created.is_some_and(|created| Timestamp::now().duration_since(created) < age)
 }

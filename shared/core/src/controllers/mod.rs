@@ -1,65 +1,50 @@
-//! The controllers. The engine reaches them through [`Registry`], and knows none of them by name.
+//! The controllers. Each gathers what its decisions in `reconciler-plan` need. `pass/node.rs` calls
+//! them in order.
 
-mod cloud_node;
-mod csr_approval;
-mod ipam;
-mod lifecycle;
+pub mod cloud_node;
+pub mod csr_approval;
+pub(crate) mod ipam;
+pub mod lifecycle;
+pub(crate) mod provider_id;
 
 use reconciler_config::Config;
-use reconciler_model::{Controller as Name, Failure, FactSet, Node};
+use reconciler_model::names::quoted;
+use reconciler_model::{Controller, Node};
+use reconciler_plan::{duplicate_provider_ids, is_selected, overlapping_pod_cidrs};
 
-pub(crate) use self::lifecycle::diagnose_gone_nodes;
-use crate::controller::{Controller, CsrController, NodeController};
-use crate::machines::union;
-use crate::options::Options;
-use crate::warning::Warning;
+use crate::{Settings, Warning};
 
-/// The controllers that are turned on.
-pub(crate) struct Registry {
-    /// In the order in which they see a Node.
-    pub(crate) nodes: Vec<Box<dyn NodeController>>,
-    pub(crate) csrs: Option<Box<dyn CsrController>>,
-}
-
-impl Registry {
-    pub(crate) fn new(options: &Options) -> Self {
-        let is_on = |name| options.controllers.declarations().any(|it| it.name == name);
-        // A Node that is to be deleted needs no plan, and a pod CIDR can depend on new addresses.
-        let nodes: [(_, Box<dyn NodeController>); _] = [
-            (Name::Lifecycle.name(), Box::new(lifecycle::Lifecycle)),
-            (Name::CloudNode.name(), Box::new(cloud_node::CloudNode)),
-            (Name::Ipam.name(), Box::new(ipam::Ipam::new(options))),
-        ];
-        let csrs: Box<dyn CsrController> = Box::new(csr_approval::CsrApproval(options.csr_verify));
-        Self {
-            nodes: nodes.into_iter().filter_map(|(name, it)| is_on(name).then_some(it)).collect(),
-            csrs: is_on(Name::CsrApproval.name()).then_some(csrs),
-        }
+/// The conflicts between `nodes`. Only a sweep and `doctor` look for them, because only they see all
+/// Nodes.
+pub fn conflicts(settings: &Settings, config: &Config, nodes: &[Node]) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    if settings.runs(Controller::CloudNode) {
+        let selected = Vec::from_iter(nodes.iter().filter(|node| is_selected(config, node)));
+        warnings.extend(duplicate_provider_ids(&selected).into_iter().map(|conflict| {
+            Warning {
+                reason: "DuplicateProviderID",
+                check: "provider-id",
+                detail: format!("several Nodes have the providerID {}", quoted(conflict.shared)),
+                nodes: conflict.nodes.into_iter().map(String::from).collect(),
+                remedy:
+                    "delete the Node that is left over; if all are in use, correct the rule or the \
+                     metadata that gives the ID, and register them again"
+                        .into(),
+            }
+        }));
     }
-
-    /// The facts that any controller reads. `None` if none asks Talos.
-    pub(crate) fn needs(&self, config: &Config) -> Option<FactSet> {
-        self.all().filter_map(|controller| controller.needs(config)).reduce(union)
+    if settings.runs(Controller::Ipam) {
+        // Nodes that the config leaves out count too: another allocator may serve them.
+        let all = Vec::from_iter(nodes);
+        warnings.extend(overlapping_pod_cidrs(&all).into_iter().map(|conflict| Warning {
+            reason: "CIDROverlap",
+            check: "pod-cidrs",
+            detail: format!("pod CIDRs overlap in {}", conflict.shared),
+            nodes: conflict.nodes.into_iter().map(String::from).collect(),
+            remedy: "drain and delete all but one of these Nodes, and restart their kubelets; check \
+                     that no other allocator is running"
+                .into(),
+        }));
     }
-
-    /// The conflicts between `nodes`, such as a shared providerID.
-    pub(crate) fn conflicts(&self, config: &Config, nodes: &[Node]) -> Vec<Warning> {
-        self.nodes.iter().flat_map(|controller| controller.conflicts(config, nodes)).collect()
-    }
-
-    pub(crate) fn check_options(&self) -> Result<(), Failure> {
-        self.all().try_for_each(Controller::check_options)
-    }
-
-    fn all(&self) -> impl Iterator<Item = &dyn Controller> {
-        let nodes = self.nodes.iter().map(|it| &**it as &dyn Controller);
-        nodes.chain(self.csrs.iter().map(|it| &**it as &dyn Controller))
-    }
-}
-
-impl Options {
-    /// Whether any controller that runs has to ask Talos.
-    pub fn needs_talos(&self) -> bool {
-        Registry::new(self).needs(&Config::default()).is_some()
-    }
+    warnings
 }

@@ -6,34 +6,48 @@ use parking_lot::Mutex;
 use reconciler_config::Config;
 use sha2::{Digest, Sha256};
 
-use crate::inputs::{Reloading, Source};
+use super::{Reloading, Source};
 
-pub(crate) struct ConfigInput {
-    pub(crate) live: Reloading<Config>,
+pub(super) struct ConfigInput {
+    pub(super) config: Reloading<Config>,
     name: String,
-    sha256: Arc<Mutex<Option<String>>>,
+    in_use: Arc<Mutex<Option<InUse>>>,
+}
+
+struct InUse {
+    sha256: String,
+    is_given: bool,
 }
 
 impl ConfigInput {
-    pub(crate) fn new(source: Box<dyn Source>) -> Self {
-        let (name, sha256) = (source.name(), Arc::<Mutex<_>>::default());
-        let live = Reloading::new("config", source, {
-            let (name, sha256) = (name.clone(), sha256.clone());
+    pub(super) fn new(source: Box<dyn Source>) -> Self {
+        let name = source.name();
+        let in_use = Arc::<Mutex<Option<InUse>>>::default();
+        let config = Reloading::new("config", source, {
+            let name = name.clone();
+            let in_use = in_use.clone();
             move |bytes| {
                 let config = Config::parse(bytes)
                     .map_err(|error| (error.to_string(), "correct the file"))?;
+                let mut in_use = in_use.lock();
+                // `>` empties a file before it writes, and a Node released then would lack its taints.
+                if !config.is_given && in_use.as_ref().is_some_and(|last| last.is_given) {
+                    let remedy = "to have no rules, write `transformations: []`";
+                    return Err(("it has become empty".to_owned(), remedy));
+                }
                 for warning in &config.warnings {
                     tracing::warn!("config {name}: {warning}");
                 }
-                *sha256.lock() = Some(format!("{:x}", Sha256::digest(bytes)));
+                let sha256 = format!("{:x}", Sha256::digest(bytes));
+                *in_use = Some(InUse { sha256, is_given: config.is_given });
                 Ok(config)
             }
         });
-        Self { live, name, sha256 }
+        Self { config, name, in_use }
     }
 
     /// The source's name, and the SHA-256 of its last valid content. `None` if it was never valid.
-    pub(crate) fn in_use(&self) -> Option<(String, String)> {
-        Some((self.name.clone(), self.sha256.lock().clone()?))
+    pub(super) fn in_use(&self) -> Option<(String, String)> {
+        Some((self.name.clone(), self.in_use.lock().as_ref()?.sha256.clone()))
     }
 }

@@ -1,6 +1,7 @@
 //! The config and the Kubernetes and Talos clients. Each is rebuilt when its file or secret
 //! changes.
 
+mod config;
 mod reload;
 mod source;
 
@@ -12,16 +13,16 @@ use jiff::Timestamp;
 use reconciler_cluster::Cluster;
 use reconciler_cluster::kubeconfig::{self, KubeconfigError, RENEW_IN_OMNI};
 use reconciler_config::Config;
-use reconciler_model::{Failure, Step, causes, text};
+use reconciler_model::{Failure, Step, causes, decode};
 use reconciler_talos::{Observer, OmniKey, Overrides, Talos, Talosconfig, TalosconfigError};
 
+use self::config::ConfigInput;
 pub use self::reload::Reloading;
-pub use self::source::{Content, File, Fixed, ReadOnce, Source};
-use crate::config_input::ConfigInput;
+pub use self::source::{Content, File, Fixed, ReadOnce, Source, SourceError};
 
 const CREATE_OMNI_KEY: &str =
     "make one with `omnictl serviceaccount create NAME --use-user-role=false --role Reader`";
-pub(crate) const RENEW_OMNI_KEY: &str = "make a new one with `omnictl serviceaccount renew NAME`";
+pub const RENEW_OMNI_KEY: &str = "make a new one with `omnictl serviceaccount renew NAME`";
 
 /// Where a reconciler's config and credentials come from.
 pub struct Sources {
@@ -30,17 +31,18 @@ pub struct Sources {
     pub talosconfig: Box<dyn Source>,
     /// What replaces the talosconfig's own context and endpoints.
     pub overrides: Overrides,
+    /// The service account key for a talosconfig that goes through Omni.
+    pub omni_key: Option<Box<dyn Source>>,
 }
 
-/// More sources. Adding them to [`Sources`], whose fields are public, would break its users.
-#[derive(Default)]
-pub(crate) struct ExtraSources {
-    pub(crate) kube_context: Option<String>,
-    pub(crate) omni_key: Option<Box<dyn Source>>,
+/// The credentials for Kubernetes.
+pub struct Kubeconfig {
+    pub location: KubeconfigLocation,
+    /// The context to use instead of the current one.
+    pub context: Option<String>,
 }
 
-/// Where the credentials for Kubernetes are.
-pub enum Kubeconfig {
+pub enum KubeconfigLocation {
     /// In files, merged as kubectl does. They may name other files.
     Files(Vec<PathBuf>),
     /// In one self-contained document.
@@ -52,12 +54,7 @@ pub enum Kubeconfig {
 impl Kubeconfig {
     /// Reads the credentials once, for a command that needs nothing else.
     pub async fn open(self) -> Result<Arc<Cluster>, Failure> {
-        self.open_context(None).await
-    }
-
-    /// The same, with `context` in place of the current one.
-    pub async fn open_context(self, context: Option<String>) -> Result<Arc<Cluster>, Failure> {
-        match live_cluster(self, context) {
+        match reloading_cluster(self) {
             Some(live) => authenticated(&live).await,
             None => pod_cluster(),
         }
@@ -66,24 +63,20 @@ impl Kubeconfig {
 
 /// A snapshot of the config and the two clients.
 #[derive(Clone)]
-pub(crate) struct Clients {
-    pub(crate) config: Arc<Config>,
-    pub(crate) cluster: Arc<Cluster>,
-    /// Absent unless [`Options::needs_talos`](crate::Options::needs_talos).
+pub struct Clients {
+    pub config: Arc<Config>,
+    pub cluster: Arc<Cluster>,
+    /// Absent unless [`crate::Settings::needs_talos`].
     talos: Option<Arc<Talos>>,
     /// The key that signs calls, if they go through Omni.
     omni_key: Option<Arc<OmniKey>>,
 }
 
 impl Clients {
-    pub(crate) fn talos(&self) -> Result<&Talos, Failure> {
+    pub fn talos(&self) -> Result<&Talos, Failure> {
         let missing =
             || Failure::permanent(Step::Load, "no talosconfig was loaded", "report this as a bug");
         self.talos.as_deref().ok_or_else(missing)
-    }
-
-    pub(crate) fn has_talos(&self) -> bool {
-        self.talos.is_some()
     }
 
     /// Whether `other` has the same credentials, that is, none was reloaded in between.
@@ -102,37 +95,30 @@ impl Clients {
     }
 }
 
-pub(crate) struct Inputs {
-    config: Option<ConfigInput>,
+pub struct Inputs {
+    config: OnceLock<ConfigInput>,
     /// `None` in a pod, where kube reloads the service account's token by itself.
     cluster: Option<Reloading<Cluster>>,
     in_cluster: OnceLock<Result<Arc<Cluster>, Failure>>,
     talos: Reloading<Talos>,
     omni_key: Option<Reloading<OmniKey>>,
-    pub(crate) needs_talos: bool,
 }
 
 impl Inputs {
-    pub(crate) fn new(
-        sources: Sources,
-        extra: ExtraSources,
-        needs_talos: bool,
-        observer: Observer,
-    ) -> Self {
+    pub(crate) fn new(sources: Sources, observer: Observer) -> Self {
         Self {
-            config: sources.config.map(ConfigInput::new),
-            cluster: live_cluster(sources.kubeconfig, extra.kube_context),
+            config: sources.config.map(ConfigInput::new).map(OnceLock::from).unwrap_or_default(),
+            cluster: reloading_cluster(sources.kubeconfig),
             in_cluster: OnceLock::new(),
-            talos: live_talos(sources.talosconfig, sources.overrides, observer),
-            omni_key: extra.omni_key.map(live_omni_key),
-            needs_talos,
+            talos: reloading_talos(sources.talosconfig, sources.overrides, observer),
+            omni_key: sources.omni_key.map(reloading_omni_key),
         }
     }
 
     /// Loads the config and both clients concurrently, because each may be a call to a secret
     /// store.
-    pub(crate) async fn clients(&self) -> Result<Clients, Failure> {
-        let talos = OptionFuture::from(self.needs_talos.then(|| self.talos()));
+    pub(crate) async fn clients(&self, needs_talos: bool) -> Result<Clients, Failure> {
+        let talos = OptionFuture::from(needs_talos.then(|| self.talos()));
         let (config, cluster, talos) = tokio::join!(self.config(), self.cluster(), talos);
         let config = config?;
         let cluster = cluster?;
@@ -141,13 +127,12 @@ impl Inputs {
         Ok(Clients { config, cluster, talos, omni_key })
     }
 
-    /// The clients, from credentials that are fetched after this call.
-    pub(crate) async fn refreshed(&self) -> Result<Clients, Failure> {
+    /// Has the credentials fetched again, whatever their sources have cached.
+    pub(crate) async fn refresh(&self, needs_talos: bool) {
         let cluster = OptionFuture::from(self.cluster.as_ref().map(Reloading::refresh));
-        let talos = OptionFuture::from(self.needs_talos.then(|| self.talos.refresh()));
+        let talos = OptionFuture::from(needs_talos.then(|| self.talos.refresh()));
         let omni_key = OptionFuture::from(self.omni_key.as_ref().map(Reloading::refresh));
         tokio::join!(cluster, talos, omni_key);
-        self.clients().await
     }
 
     /// Marks the credentials as possibly stale, after they were rejected or their server was
@@ -158,32 +143,33 @@ impl Inputs {
         self.omni_key.iter().for_each(Reloading::invalidate);
     }
 
-    pub(crate) async fn config(&self) -> Result<Arc<Config>, Failure> {
-        let current = OptionFuture::from(self.config.as_ref().map(|config| config.live.current()));
+    pub async fn config(&self) -> Result<Arc<Config>, Failure> {
+        let current = OptionFuture::from(self.config.get().map(|input| input.config.current()));
         current.await.unwrap_or_else(|| Ok(Arc::default()))
     }
 
-    pub(crate) fn has_config(&self) -> bool {
-        self.config.is_some()
+    pub fn has_config(&self) -> bool {
+        self.config.get().is_some()
     }
 
-    pub(crate) fn set_config(&mut self, source: Box<dyn Source>) {
-        self.config = Some(ConfigInput::new(source));
+    /// Gives a config to inputs that have none.
+    pub fn set_config(&self, source: Box<dyn Source>) {
+        self.config.get_or_init(|| ConfigInput::new(source));
     }
 
-    /// See [`ConfigInput::in_use`].
-    pub(crate) fn config_in_use(&self) -> Option<(String, String)> {
-        self.config.as_ref()?.in_use()
+    /// The config's source, and the SHA-256 of its last valid content.
+    pub fn config_in_use(&self) -> Option<(String, String)> {
+        self.config.get()?.in_use()
     }
 
-    pub(crate) async fn cluster(&self) -> Result<Arc<Cluster>, Failure> {
+    pub async fn cluster(&self) -> Result<Arc<Cluster>, Failure> {
         match &self.cluster {
             Some(live) => authenticated(live).await,
             None => self.in_cluster.get_or_init(pod_cluster).clone(),
         }
     }
 
-    pub(crate) async fn talos(&self) -> Result<Arc<Talos>, Failure> {
+    pub async fn talos(&self) -> Result<Arc<Talos>, Failure> {
         let talos = self.talos.current().await?;
         if talos.not_after() < Timestamp::now() {
             let expired = TalosconfigError::Expired(talos.not_after());
@@ -211,13 +197,13 @@ impl Inputs {
     }
 }
 
-fn live_cluster(location: Kubeconfig, context: Option<String>) -> Option<Reloading<Cluster>> {
+fn reloading_cluster(Kubeconfig { location, context }: Kubeconfig) -> Option<Reloading<Cluster>> {
     let (source, paths): (Box<dyn Source>, _) = match location {
-        Kubeconfig::Files(paths) => {
+        KubeconfigLocation::Files(paths) => {
             (Box::new(paths.iter().cloned().map(File).collect::<Vec<_>>()), Some(paths))
         }
-        Kubeconfig::Document(source) => (source, None),
-        Kubeconfig::InCluster => return None,
+        KubeconfigLocation::Document(source) => (source, None),
+        KubeconfigLocation::InCluster => return None,
     };
     let origin = format!("kubeconfig {}", source.name());
     Some(Reloading::new("kubeconfig", source, move |bytes| {
@@ -249,9 +235,13 @@ fn pod_cluster() -> Result<Arc<Cluster>, Failure> {
     })
 }
 
-fn live_talos(source: Box<dyn Source>, overrides: Overrides, observer: Observer) -> Reloading<Talos> {
+fn reloading_talos(
+    source: Box<dyn Source>,
+    overrides: Overrides,
+    observer: Observer,
+) -> Reloading<Talos> {
     Reloading::new("talosconfig", source, move |bytes| {
-        let text = text::decode(bytes).map_err(|cause| (cause.to_string(), "save it as UTF-8"))?;
+        let text = decode::text(bytes).map_err(|cause| (cause.to_string(), "save it as UTF-8"))?;
         let config = Talosconfig::parse(&text, &overrides, Timestamp::now());
         config.and_then(|config| Talos::new(config, observer.clone())).map_err(talos_diagnostic)
     })
@@ -261,15 +251,15 @@ fn talos_diagnostic(error: TalosconfigError) -> (String, &'static str) {
     (error.to_string(), error.remedy())
 }
 
-fn live_omni_key(mut source: Box<dyn Source>) -> Reloading<OmniKey> {
+fn reloading_omni_key(mut source: Box<dyn Source>) -> Reloading<OmniKey> {
     // Omni prints the key as one line, so users may paste it where a file name is expected. Errors
     // must not then print that "name".
     if source.name().split(' ').any(|word| OmniKey::parse(word).is_ok()) {
-        let content = Err("it holds the key itself, and must name a file or a secret".into());
+        let content = Err(SourceError::NameIsKey);
         source = Box::new(Fixed { name: "setting".into(), content });
     }
     Reloading::new("Omni key", source, |bytes| {
-        let text = text::decode(bytes).map_err(|cause| (cause.to_string(), "save it as UTF-8"))?;
+        let text = decode::text(bytes).map_err(|cause| (cause.to_string(), "save it as UTF-8"))?;
         let key = OmniKey::parse(&text).map_err(|error| (error.to_string(), CREATE_OMNI_KEY))?;
         check_expiry(&key).map(|()| key)
     })

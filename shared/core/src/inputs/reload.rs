@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use reconciler_model::{Failure, Retry, Step};
+use reconciler_model::{Failure, Retry, Step, causes};
 
-use super::{Content, Source};
+use super::Source;
 
 /// Why a document cannot be used, and what to do about it.
 type Diagnostic = (String, &'static str);
@@ -25,8 +25,9 @@ pub struct Reloading<T> {
 }
 
 struct State<T> {
-    /// What was read last, good or bad, so that each change is parsed and logged once.
-    seen: Option<Content>,
+    /// What was read last, good or bad, so that each change is parsed and logged once. `None` if
+    /// the source was unreadable.
+    seen: Option<Vec<u8>>,
     good: Option<Arc<T>>,
 }
 
@@ -48,14 +49,16 @@ impl<T> Reloading<T> {
     pub async fn current(&self) -> Result<Arc<T>, Failure> {
         let read = self.source.read().await;
         let mut state = self.state.lock();
-        if let Some(good) = state.good.as_ref().filter(|_| state.seen.as_ref() == Some(&read)) {
+        if let Some(good) =
+            state.good.as_ref().filter(|_| state.seen.as_ref() == read.as_ref().ok())
+        {
             return Ok(good.clone());
         }
         let parsed = match &read {
             Ok(bytes) => (self.parse)(bytes),
-            Err(cause) => Err((cause.to_string(), "check its name and its permissions")),
+            Err(error) => Err((causes(error), "check its name and its permissions")),
         };
-        state.seen = Some(read);
+        state.seen = read.ok();
         match (parsed, &state.good) {
             (Ok(value), previous) => {
                 if previous.is_some() {

@@ -1,5 +1,6 @@
 //! Where a config, credentials or tokens are kept.
 
+use std::error::Error;
 use std::io::Read;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,7 +12,26 @@ use tokio::sync::OnceCell;
 /// Far above any real file, and low enough that a wrong path cannot exhaust memory.
 const MAX_BYTES: u64 = 4 << 20;
 
-pub type Content = Result<Vec<u8>, String>;
+pub type Content = Result<Vec<u8>, SourceError>;
+
+/// Why a [`Source`] cannot be read. Sources cache it, so it can be cloned.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SourceError {
+    #[error("it is larger than 4 MiB; the limit for a config is 1 MiB")]
+    TooLarge,
+    #[error("it holds the key itself, and must name a file or a secret")]
+    NameIsKey,
+    #[error("it has not been fetched yet")]
+    NotFetched,
+    #[error(transparent)]
+    Read(Arc<dyn Error + Send + Sync>),
+}
+
+impl SourceError {
+    pub fn read(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self::Read(error.into().into())
+    }
+}
 
 /// A document that may be replaced while we run.
 pub trait Source: Send + Sync {
@@ -42,17 +62,15 @@ impl Source for File {
 
     fn read(&self) -> BoxFuture<'_, Content> {
         // A small local file is read faster than a thread is woken to do it.
-        let read = || {
-            let mut bytes = Vec::new();
-            std::fs::File::open(&self.0)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-            if bytes.len() as u64 > MAX_BYTES {
-                return Err(std::io::Error::other(
-                    "it is larger than 4 MiB; the limit for a config is 1 MiB",
-                ));
-            }
-            Ok(bytes)
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(&self.0)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+        let content = match read {
+            Ok(length) if length as u64 > MAX_BYTES => Err(SourceError::TooLarge),
+            Ok(_) => Ok(bytes),
+            Err(error) => Err(SourceError::read(error)),
         };
-        std::future::ready(read().map_err(|error| error.to_string())).boxed()
+        std::future::ready(content).boxed()
     }
 }
 

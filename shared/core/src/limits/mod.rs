@@ -1,10 +1,12 @@
 //! One limit for each resource, so that waiting for one never uses up another.
 
+mod shared_read;
 mod talos;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
-pub(crate) use self::talos::TalosLimit;
+pub(crate) use self::shared_read::SharedRead;
+use self::talos::TalosLimit;
 
 /// Each concurrent read uses its own connection.
 const MAX_READS: usize = 64;
@@ -17,20 +19,20 @@ pub(crate) struct Limits {
     /// Kubernetes writes: `--concurrency`.
     pub(crate) writes: Semaphore,
     pub(crate) talos: TalosLimit,
+    /// A sweep's passes wait for the Talos limit one at a time, so that a new Node is never behind
+    /// more than one of them.
+    pub(crate) sweep_turn: Mutex<()>,
     pub(crate) ec2: Semaphore,
 }
 
 impl Limits {
     pub(crate) fn new(concurrency: usize) -> Self {
-        let (reads, writes) = (Semaphore::new(MAX_READS), Semaphore::new(concurrency));
-        Self { reads, writes, talos: TalosLimit::default(), ec2: Semaphore::new(MAX_EC2_CALLS) }
-    }
-
-    /// Waits until every current waiter has its permit. A sweep calls this before each object, so
-    /// that a new Node never waits behind the whole sweep.
-    pub(crate) async fn caught_up(&self) {
-        self.talos.caught_up().await;
-        drop(self.reads.acquire().await);
-        drop(self.writes.acquire().await);
+        Self {
+            reads: Semaphore::new(MAX_READS),
+            writes: Semaphore::new(concurrency),
+            talos: TalosLimit::default(),
+            sweep_turn: Mutex::default(),
+            ec2: Semaphore::new(MAX_EC2_CALLS),
+        }
     }
 }

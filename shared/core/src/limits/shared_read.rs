@@ -20,25 +20,27 @@ impl<T> Default for SharedRead<T> {
 }
 
 impl<T: Clone> SharedRead<T> {
-    /// Returns the last result if its read began after `since` and `fits` accepts it. Otherwise
-    /// runs `read`.
+    /// Returns the last result if its read began after `since`. Otherwise runs `read`.
     ///
     /// A retryable failure is shared if it *ended* after `since`, so that everyone who waited for
     /// an unresponsive server fails at once. `None` means that another caller's read was still
     /// running at the deadline.
     pub(crate) async fn get(
         &self,
-        (since, deadline): (Instant, Instant),
-        fits: impl FnOnce(&Result<T, Failure>) -> bool,
+        since: Instant,
+        deadline: Instant,
         read: impl Future<Output = Result<T, Failure>>,
     ) -> Option<Result<T, Failure>> {
         let mut last = timeout_at(deadline, self.0.lock()).await.ok()?;
-        let is_retryable = |it: &Read<T>| it.result.as_ref().is_err_and(Failure::is_retryable);
-        let is_fresh = |it: &&Read<T>| since <= if is_retryable(it) { it.ended } else { it.began };
-        if let Some(last) = last.as_ref().filter(is_fresh).filter(|last| fits(&last.result)) {
+        let is_retryable = |last: &Read<T>| last.result.as_ref().is_err_and(Failure::is_retryable);
+        let is_fresh =
+            |last: &&Read<T>| since <= if is_retryable(last) { last.ended } else { last.began };
+        if let Some(last) = last.as_ref().filter(is_fresh) {
             return Some(last.result.clone());
         }
-        let (began, result, ended) = (Instant::now(), read.await, Instant::now());
+        let began = Instant::now();
+        let result = read.await;
+        let ended = Instant::now();
         // The next caller may have more time than this one had.
         *last = (ended < deadline).then(|| Read { began, ended, result: result.clone() });
         Some(result)
@@ -67,7 +69,7 @@ mod tests {
                 result.clone()
             };
             let now = Instant::now();
-            let got = shared.get((now, now + Duration::from_secs(60)), |_| true, read).await;
+            let got = shared.get(now, now + Duration::from_secs(60), read).await;
             assert_eq!(got.as_ref(), Some(&result));
         };
         join_all(tenths.iter().map(ask)).await;

@@ -75,11 +75,6 @@ impl TalosLimit {
         }
     }
 
-    /// Waits until every current waiter has its permit.
-    pub(super) async fn caught_up(&self) {
-        drop(self.line.lock().await);
-    }
-
     async fn ping_after<F: Future<Output = bool>>(&self, delay: Duration, ping: impl Fn() -> F) {
         sleep(delay).await;
         let (number, sent) = {

@@ -1,31 +1,66 @@
-//! The Events that an attempt records.
+//! The Events that a pass records. A failure to record one is only logged.
 
+use std::fmt;
 use std::time::Duration;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use reconciler_cluster::Subject;
-use reconciler_model::{Failure, Step};
-use tokio::time::Instant;
+use reconciler_model::{Failure, Node, Selector, Step};
+use tokio::time::{Instant, timeout_at};
 
-use super::{Attempt, Pass, Permitted};
+use super::{Pass, Permitted};
+use crate::Context;
 
 /// This is short because the caller's answer waits for the Event, which is not essential.
 const EVENT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Events about a failure to start must not delay its report for long.
+const STARTUP_EVENTS_TIMEOUT: Duration = Duration::from_secs(5);
+const STARTUP_EVENTS_AT_ONCE: usize = 8;
+/// How many names a message gives. A cloned machine image can give a whole cluster one ID.
+const MAX_NAMES: usize = 5;
 
-impl Attempt<'_> {
-    /// Records a Warning Event. A failure to do so is only logged.
+/// A problem with some Nodes that an operator must fix. `doctor` shows it as a finding. A pass adds
+/// it to each Node's result, and records an Event.
+pub struct Warning {
+    /// The Event's reason.
+    pub reason: &'static str,
+    /// The name of `doctor`'s check.
+    pub check: &'static str,
+    pub detail: String,
+    pub nodes: Vec<String>,
+    pub remedy: String,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (named, others) = self.nodes.split_at(self.nodes.len().min(MAX_NAMES));
+        write!(f, "{} ({}", self.detail, named.join(", "))?;
+        if !others.is_empty() {
+            write!(f, " and {} more", others.len())?;
+        }
+        write!(f, "): {}", self.remedy)
+    }
+}
+
+impl Pass<'_> {
     pub(crate) async fn warn(&self, subject: Subject<'_>, reason: &str, message: &str) {
         self.record(async { self.event_writer().await?.warn(subject, reason, message).await }).await
     }
 
-    /// The same for a Normal Event.
+    pub(super) async fn warn_of(&self, subject: Subject<'_>, failure: &Failure) {
+        self.warn(subject, failure.step.event_reason(), &failure.to_string()).await
+    }
+
+    /// Records a Normal Event.
     pub(crate) async fn announce(&self, subject: Subject<'_>, reason: &str, message: &str) {
         let write = async { self.event_writer().await?.announce(subject, reason, message).await };
         self.record(write).await
     }
 
     async fn record(&self, write: impl Future<Output = Result<(), Failure>>) {
-        if !self.pass.dry_run
-            && let Err(failure) = write.await
+        if !self.context.dry_run
+            && self.settings().write_ban.is_none()
+            && let Err(failure) = Box::pin(write).await
         {
             tracing::warn!("no Event was recorded: {failure}");
         }
@@ -33,9 +68,40 @@ impl Attempt<'_> {
 
     async fn event_writer(&self) -> Result<Permitted<'_>, Failure> {
         // Use at most half of the reserved time, so that the result can still reach the caller.
-        let Pass { context, item, deadline, .. } = self.pass;
-        let until =
-            (*deadline + (item.deadline - *deadline) / 2).min(Instant::now() + EVENT_TIMEOUT);
-        self.permitted(&context.limits.writes, Step::WriteEvent, until).await
+        let until = self.deadline + (self.report_by - self.deadline) / 2;
+        self.writer_until(Step::WriteEvent, until.min(Instant::now() + EVENT_TIMEOUT)).await
+    }
+}
+
+/// If the config or the talosconfig failed to load, records an Event on each uninitialised Node, or
+/// on `only`. Nothing else would, because no pass gets as far as reading a Node.
+///
+/// Only an installation does this. A mistake in an operator's own files keeps no Node waiting.
+pub(crate) async fn warn_waiting_nodes(
+    context: &Context,
+    only: Option<&str>,
+    failure: &Failure,
+    deadline: Instant,
+) {
+    if failure.step != Step::Load || context.settings.status_lease.is_none() || context.dry_run {
+        return;
+    }
+    let deadline = deadline.min(Instant::now() + STARTUP_EVENTS_TIMEOUT);
+    let warn = async {
+        let (config, cluster) = tokio::join!(context.inputs.config(), context.inputs.cluster());
+        let reason = if config.is_err() { "InvalidConfig" } else { failure.step.event_reason() };
+        let cluster = cluster?;
+        let api = cluster.api(deadline);
+        let nodes = match only {
+            Some(name) => Vec::from_iter(api.node(name).await?),
+            None => api.nodes(&Selector::default()).await?,
+        };
+        let message = &failure.to_string();
+        let warn = |node: Node| async move { api.warn((&node).into(), reason, message).await };
+        let waiting = stream::iter(nodes.into_iter().filter(Node::is_uninitialized));
+        waiting.map(Ok).try_for_each_concurrent(STARTUP_EVENTS_AT_ONCE, warn).await
+    };
+    if let Ok(Err(failure)) = timeout_at(deadline, warn).await {
+        tracing::debug!("no Event was recorded: {failure}");
     }
 }

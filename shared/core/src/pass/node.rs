@@ -1,228 +1,200 @@
-//! A pass over one Node. Every controller plans its changes before the first write.
+//! What happens to a Node. Everything is planned before the first write.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use reconciler_cluster::Subject;
+use reconciler_model::Controller::{CloudNode, Ipam, Lifecycle};
 use reconciler_model::{
-    Change, Edit, Failure, Kind, Metadata, Node, Outcome, Retry, Step, ObjectResult, keys,
+    Change, Edit, Failure, Kind, Node, ObjectResult, Outcome, Report, Step, keys,
 };
-use reconciler_plan::{Plan, Scope, may_need_work, scope};
+use reconciler_plan::{Plan, Scope, scope};
 
-use super::attempts::Attempts;
-use super::job::{self, Job};
-use super::output::Output;
-use crate::attempt::{Attempt, Pass};
-use crate::controller::Action;
-use crate::controllers::Registry;
-use crate::reporting::warn_waiting_nodes;
-use crate::warning::Warning;
+use super::worker::NodeRead;
+use super::{Pass, Warning};
+use crate::controllers::{cloud_node, csr_approval, ipam, lifecycle, provider_id};
+use crate::work::{NodeWork, Work};
 
-pub(super) async fn run(pass: &Pass<'_>, controllers: &Registry, name: &str) -> Output {
-    let mut job = NodeJob { name, node: None, written: Vec::new(), warning: None };
-    let mut output = job::run(pass, controllers, &mut job).await;
-    if let (Output::ObjectResult(result), None, false) = (&output, job.metadata(), pass.dry_run)
-        && let Some(failure) = &result.error
-    {
-        Box::pin(warn_waiting_nodes(pass.context, Some(name), failure, pass.deadline)).await;
-    }
-    // Report warnings even after a failure. When two Nodes share a providerID, one of them often
-    // fails because its machine is gone.
-    if let (Output::ObjectResult(result), Some(metadata)) = (&mut output, job.metadata()) {
-        for warning in pass.item.conflicts.iter().map(Arc::as_ref).chain(job.warning.as_deref()) {
-            report(pass, metadata, warning, result).await;
-        }
-    }
-    output
-}
-
-async fn report(pass: &Pass<'_>, metadata: &Metadata, warning: &Warning, result: &mut ObjectResult) {
-    let message = warning.to_string();
-    tracing::warn!(target: keys::REPORT_LOG, "{message}");
-    if let Ok(attempt) = Attempts::new(pass).begin().await {
-        attempt.warn(Subject { kind: Kind::Node, metadata }, warning.reason, &message).await;
-    }
-    let earlier = result.reason.take().map(|earlier| earlier + "; ").unwrap_or_default();
-    result.reason = Some(earlier + &message);
-}
-
-struct NodeJob<'a> {
+/// What the attempts of one pass have done about a Node.
+pub(super) struct NodeProgress<'a> {
     name: &'a str,
-    node: Option<Arc<Node>>,
+    work: &'a Work,
+    /// `None` before the first attempt, and for a Node that needs no work and gets no result.
+    result: Option<Result<ObjectResult, Failure>>,
+    is_open: bool,
     /// What this attempt and earlier ones have written.
     written: Vec<Change>,
-    /// What a controller has asked to report in the last attempt.
-    warning: Option<Box<Warning>>,
+    /// Reported even if a later step fails.
+    looks_gone: Option<Warning>,
 }
 
-impl Job for NodeJob<'_> {
-    const KIND: Kind = Kind::Node;
-
-    async fn read(&mut self, attempt: &Attempt<'_>) -> Result<(), Failure> {
-        self.node = match &attempt.pass.item.listed {
-            Some(listed) if attempt.retry.is_none() => Some(listed.clone()),
-            _ => attempt.node(self.name).await?.map(Arc::new),
-        };
-        Ok(())
-    }
-
-    fn metadata(&self) -> Option<&Metadata> {
-        self.node.as_ref().map(|node| &node.metadata)
-    }
-
+impl<'a> NodeProgress<'a> {
     async fn reconcile(
         &mut self,
-        attempt: &Attempt<'_>,
-        controllers: &Registry,
-    ) -> Result<Output, Failure> {
-        let item = attempt.pass.item;
-        let shows_work = |node| may_need_work(&attempt.options().controllers, node);
-        if item.only_if_unsettled
-            && self.written.is_empty()
-            && !self.node.as_deref().is_some_and(shows_work)
-        {
-            return Ok(Output::Settled);
-        }
-        match self.node.clone() {
-            Some(node) => match self.run_controllers(attempt, controllers, &node).await {
-                Err(failure) if is_excused(attempt, &node, &failure).await => {
-                    Ok(self.unreachable(attempt, &node, failure).await.into())
-                }
-                result => Ok(result?.into()),
-            },
-            None if item.must_exist => Err(no_such_node(self.name)),
-            None => Ok(self.result(Outcome::Skipped).because("it does not exist").into()),
-        }
-    }
-
-    fn give_up(&mut self, failure: Failure) -> ObjectResult {
-        let changes = std::mem::take(&mut self.written);
-        ObjectResult { changes, ..ObjectResult::failed(Kind::Node, self.name, failure) }
-    }
-}
-
-impl NodeJob<'_> {
-    fn result(&mut self, outcome: Outcome) -> ObjectResult {
-        let changes = std::mem::take(&mut self.written);
-        ObjectResult { changes, ..ObjectResult::new(Kind::Node, self.name, outcome) }
-    }
-
-    /// Skips a Node whose machine is unreachable. It gets a Warning Event, but is not retried.
-    async fn unreachable(
-        &mut self,
-        attempt: &Attempt<'_>,
-        node: &Node,
-        failure: Failure,
-    ) -> ObjectResult {
-        let subject = Subject { kind: Kind::Node, metadata: &node.metadata };
-        attempt.warn(subject, failure.step.event_reason(), &failure.to_string()).await;
-        ObjectResult { outcome: Outcome::Skipped, ..self.give_up(failure) }
-    }
-
-    async fn run_controllers(
-        &mut self,
-        attempt: &Attempt<'_>,
-        controllers: &Registry,
-        node: &Node,
+        pass: &Pass<'_>,
+        node: &mut Arc<Node>,
     ) -> Result<ObjectResult, Failure> {
-        let (scope, mut plan) = (scope(attempt.config(), node), Plan::default());
-        self.warning = None;
-        for controller in &controllers.nodes {
-            if !controller.covers(&scope) {
-                continue;
-            }
-            match controller.plan(attempt, node, &mut plan).await? {
-                Action::Patch => {}
-                Action::Warn(warning) => self.warning = Some(warning),
-                Action::Delete(reason) => return self.delete(attempt, node, &reason).await,
+        let scope = scope(pass.config(), node);
+        let runs = |controller| pass.settings().runs(controller);
+        let is_ours = scope == Scope::Ours;
+
+        if runs(Lifecycle) && is_ours {
+            match lifecycle::judge(pass, node).await? {
+                lifecycle::Judgement::Keep(warning) => self.looks_gone = warning,
+                lifecycle::Judgement::Delete(proof) => {
+                    return Box::pin(lifecycle::delete(pass, node, proof)).await;
+                }
             }
         }
-        plan.warning
-            .iter()
-            .for_each(|warning| tracing::warn!(target: keys::REPORT_LOG, "{warning}"));
-        let is_released = releases(node, &plan.edit);
-        self.patch(attempt, node, plan.edit).await?;
-        if is_released && !attempt.pass.dry_run {
-            attempt.pass.context.metrics.released(node);
+
+        let mut plan = Plan::default();
+        let mut claim = None;
+        if runs(CloudNode) && is_ours {
+            (plan, claim) = cloud_node::plan(pass, node).await?;
         }
+        // With kube-controller-manager's allocator off, nothing else would give a range to a Node
+        // that does not run Talos.
+        if runs(Ipam) && !matches!(scope, Scope::Skip(_)) && node.spec.pod_cidrs.is_empty() {
+            Box::pin(ipam::allocate(pass, node, &mut plan)).await?;
+        }
+
+        let is_released = plan.edit.releases(node);
+        let new_addresses = plan.edit.addresses.clone();
+        self.write(pass, node, std::mem::take(&mut plan.edit), claim).await?;
+        if let Some(addresses) = new_addresses {
+            // Its certificate requests are checked next.
+            Arc::make_mut(node).status.addresses = addresses;
+        }
+        if is_released && !pass.context.dry_run {
+            pass.context.metrics.released(node);
+        }
+        cloud_node::report_drift(pass, node, &plan).await;
+        for warning in &plan.warnings {
+            tracing::warn!(target: keys::REPORT_LOG, "{warning}");
+        }
+
+        let mut reasons = plan.warnings;
         let outcome = match scope {
             _ if is_released => Outcome::Initialized,
             _ if !self.written.is_empty() => Outcome::Updated,
             Scope::Ours => Outcome::Unchanged,
             Scope::OnlyRanges(reason) | Scope::Skip(reason) => {
-                return Ok(self.result(Outcome::Skipped).because(reason));
+                reasons.push(reason);
+                Outcome::Skipped
             }
         };
-        Ok(ObjectResult { drift: plan.drift, reason: plan.warning, ..self.result(outcome) })
+        reasons.extend(csr_approval::note_on(pass, node));
+        Ok(ObjectResult { drift: plan.drift, reasons, ..self.result(outcome) })
     }
 
-    async fn patch(
+    /// Each write is conditional on the version that the one before it left.
+    async fn write(
         &mut self,
-        attempt: &Attempt<'_>,
+        pass: &Pass<'_>,
         node: &Node,
         edit: Edit,
+        claim: Option<provider_id::Claim>,
     ) -> Result<(), Failure> {
-        let writes = edit.into_writes();
-        if writes.is_empty() || attempt.pass.dry_run {
+        if edit.is_empty() || pass.context.dry_run {
+            let writes = edit.into_writes();
             self.written.extend(writes.iter().flat_map(|write| write.changes(node)));
             return Ok(());
         }
-        // One permit for all, so that a Node does not wait again when it is half written.
-        let api = attempt.writer(Step::WriteSpec).await?;
+        let [mut first, mut last] = edit.into_writes();
+        let [first_changes, last_changes] = [&first, &last].map(|write| write.changes(node));
+        if let Some(claim) = &claim {
+            claim.add_to(&mut first, &mut last);
+        }
+        // One permit for both, so that a Node does not wait again when it is half written.
+        let api = pass.writer(Step::WriteSpec).await?;
         let mut version = node.metadata.resource_version.clone();
-        for write in writes {
-            // Each write is conditional on the version that the one before it left.
-            version = api.write_node(node.name(), &version, &write).await?;
-            self.written.extend(write.changes(node));
+        if !first.is_empty() {
+            version = api.write_node(node.name(), &version, &first).await?;
+            self.written.extend(first_changes);
+        }
+        if let Some(claim) = claim {
+            Box::pin(claim.verify(pass, node, &version)).await?;
+        }
+        if !last.is_empty() {
+            api.write_node(node.name(), &version, &last).await?;
+            self.written.extend(last_changes);
         }
         Ok(())
     }
 
-    async fn delete(
-        &mut self,
-        attempt: &Attempt<'_>,
-        node: &Node,
-        reason: &str,
-    ) -> Result<ObjectResult, Failure> {
-        let (deletions, max) = (&attempt.pass.item.deletions, attempt.options().max_node_deletions);
-        if deletions
-            .fetch_update(Relaxed, Relaxed, |count| (count < max).then(|| count + 1))
-            .is_err()
-        {
-            let reason = format!(
-                "it is due for deletion, but a run deletes {max} at most (--max-node-deletions)"
-            );
-            return Ok(self.result(Outcome::Skipped).because(reason));
+    pub(super) fn new(name: &'a str, work: &'a Work) -> Self {
+        let is_open = work.node != NodeWork::None;
+        Self { name, work, result: None, is_open, written: Vec::new(), looks_gone: None }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    pub(super) fn failure(&self) -> Option<&Failure> {
+        self.result.as_ref()?.as_ref().err()
+    }
+
+    pub(super) async fn attempt(&mut self, pass: &Pass<'_>, read: &mut NodeRead) {
+        let may_skip = self.work.node == NodeWork::IfUnsettled && self.written.is_empty();
+        let needs_work = |node: &Arc<Node>| pass.settings().may_need_work(node);
+        self.looks_gone = None;
+        self.result = match read {
+            Err(failure) => Some(Err(failure.clone())),
+            Ok(node) if may_skip && !node.as_ref().is_some_and(needs_work) => None,
+            Ok(None) if self.work.node == NodeWork::Required => Some(Err(no_such_node(self.name))),
+            Ok(None) => Some(Ok(self.result(Outcome::Skipped).because("it does not exist"))),
+            Ok(Some(node)) => Some(match self.reconcile(pass, node).await {
+                Err(failure) if is_machine_off(pass, node, &failure).await => {
+                    let failed = ObjectResult::failed(Kind::Node, self.name, failure);
+                    Ok(ObjectResult { outcome: Outcome::Skipped, ..failed })
+                }
+                result => result,
+            }),
+        };
+        self.is_open = self.failure().is_some();
+    }
+
+    /// Records the Events, and gives the Node's result.
+    pub(super) async fn finish(
+        self,
+        pass: &Pass<'_>,
+        node: Option<&Node>,
+        is_late: bool,
+    ) -> Report {
+        let mut result = match self.result {
+            None => return Report::default(),
+            Some(Ok(result)) => result,
+            Some(Err(_)) if is_late => return Report { results: Vec::new(), remaining: 1 },
+            Some(Err(failure)) => ObjectResult::failed(Kind::Node, self.name, failure),
+        };
+        result.changes = self.written;
+        let Some(node) = node else { return result.into() };
+        if let Some(failure) = &result.error {
+            pass.warn_of(node.into(), failure).await;
         }
-        if !attempt.pass.dry_run {
-            let deleted = attempt.writer(Step::Delete).await?.delete_node(node).await;
-            // After any failure other than a conflict, the Node may have been deleted anyway. So
-            // the attempt still counts towards the limit.
-            if deleted.as_ref().is_err_and(|failure| failure.retry == Retry::Conflict) {
-                deletions.fetch_sub(1, Relaxed);
-            }
-            deleted?;
+        // When two Nodes share a providerID, one of them often fails because its machine is gone.
+        for warning in self.work.conflicts.iter().map(Arc::as_ref).chain(&self.looks_gone) {
+            let message = warning.to_string();
+            tracing::warn!(target: keys::REPORT_LOG, "{message}");
+            pass.warn(node.into(), warning.reason, &message).await;
+            result.reasons.push(message);
         }
-        let subject = Subject { kind: Kind::Node, metadata: &node.metadata };
-        attempt.announce(subject, "DeletingNode", &format!("deleted: {reason}")).await;
-        Ok(self.result(Outcome::Deleted).because(reason))
+        result.into()
+    }
+
+    fn result(&self, outcome: Outcome) -> ObjectResult {
+        ObjectResult::new(Kind::Node, self.name, outcome)
     }
 }
 
-/// Whether `failure` only shows that the machine of an initialised Node is off.
-async fn is_excused(attempt: &Attempt<'_>, node: &Node, failure: &Failure) -> bool {
-    attempt.pass.context.reporting.allows_unreachable
+/// Whether `failure` only shows that the machine of an initialised Node is off. Such a Node is
+/// skipped with an Event, and not retried.
+async fn is_machine_off(pass: &Pass<'_>, node: &Node, failure: &Failure) -> bool {
+    pass.settings().allow_unreachable
         && !node.is_uninitialized()
-        && attempt.is_machine_unreachable(failure).await
+        && pass.is_machine_unreachable(failure).await
 }
 
-/// Whether `edit` takes the `uninitialized` taint off `node`.
-fn releases(node: &Node, edit: &Edit) -> bool {
-    let taints = edit.taints.as_ref().filter(|_| node.is_uninitialized());
-    taints.is_some_and(|taints| taints.iter().all(|taint| taint.key != keys::UNINITIALIZED))
-}
-
-pub(crate) fn no_such_node(name: &str) -> Failure {
+pub fn no_such_node(name: &str) -> Failure {
     let cause = format!("the Node {name} does not exist");
     Failure::permanent(Step::ReadNode, cause, "check the name with `kubectl get nodes`")
 }

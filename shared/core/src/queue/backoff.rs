@@ -35,7 +35,7 @@ impl Backoff {
 }
 
 /// The retries that one object has left in one pass.
-pub(crate) struct Retries {
+pub struct Retries {
     deadline: Instant,
     attempt_started: Instant,
     failures: (Backoff, u32),
@@ -43,7 +43,7 @@ pub(crate) struct Retries {
 }
 
 impl Retries {
-    pub(crate) fn new(deadline: Instant) -> Self {
+    pub fn new(deadline: Instant) -> Self {
         let ms = Duration::from_millis;
         Self {
             deadline,
@@ -54,7 +54,7 @@ impl Retries {
     }
 
     /// How long to pause after `failure`, or `None` to give up.
-    pub(crate) fn after(&mut self, failure: &Failure) -> Option<Duration> {
+    pub fn after(&mut self, failure: &Failure) -> Option<Duration> {
         let took = self.attempt_started.elapsed();
         let (backoff, left) = match failure.retry {
             Retry::Never => return None,

@@ -1,41 +1,60 @@
 //! The state of one key.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::retry::Backoff;
+use super::Backoff;
 
-/// The first and the longest pause before a retry.
-const RETRY_PAUSES: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(20));
-/// The same for [`Requeue::BackOff`]. Nobody waits for such a key, so it can wait longer.
-const BACK_OFF_PAUSES: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(300));
-/// How long a failure is remembered once its pause is over.
-const FAILURE_TTL: Duration = Duration::from_secs(300);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(20);
+const FIRST_COOLDOWN: Duration = Duration::from_millis(500);
+const LONGEST_COOLDOWN: Duration = Duration::from_secs(60);
+/// How long the length of a cooldown is remembered once it is over.
+const COOLDOWN_MEMORY: Duration = Duration::from_secs(60);
 
-/// Merges two items that were added for the same key.
-pub trait Merge {
+/// What is asked for a key.
+pub trait Item {
     /// An item that does all that `self` and `newer` ask for.
     #[must_use]
     fn merge(self, newer: Self) -> Self;
+
+    fn priority(&self) -> Priority;
+
+    /// Whether the item only says that its object has changed, which our own write causes too.
+    fn is_change_notice(&self) -> bool {
+        false
+    }
 }
 
-/// For a queue whose keys need no further data.
-impl Merge for () {
-    fn merge(self, (): Self) {}
+/// Lower values begin first, and equal ones in the order in which they became due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// With a random rank, so that two processes with the same backlog rarely take the same Node.
+    NewNode(u32),
+    NewRequest(u32),
+    /// A change to a known Node, or a retry.
+    Routine,
+    /// With the Node's place in the sweep.
+    Sweep(usize),
+}
+
+impl Priority {
+    pub(super) fn is_new_work(self) -> bool {
+        self < Self::Routine
+    }
 }
 
 /// What becomes of a key after a pass.
-#[non_exhaustive]
-pub enum Requeue<Item> {
-    /// Nothing: it is done, and its backoff is reset.
+pub enum Requeue<I> {
+    /// It is done, and its backoff is reset.
     No,
-    /// It failed. It is not tried again unless it is added again, and is not due for a while.
-    BackOff,
+    /// It is done, and wrote in answer to a change. The next change notice has to wait, longer each
+    /// time, so that two writers who disagree cannot keep each other busy.
+    Cooldown,
     /// It failed, and gets another pass with this item after a pause.
-    Retry(Item),
+    Retry(I),
 }
 
 /// A handle with which to wait for the output of one pass.
@@ -49,106 +68,129 @@ impl<Output: Clone> Ticket<Output> {
     }
 }
 
-type Waiters<Output> = watch::Sender<Option<Output>>;
+pub(super) type Waiters<Output> = watch::Sender<Option<Output>>;
 
-pub(super) struct Entry<Item, Output> {
-    /// Wakes the key's task.
-    pub(super) changed: Arc<Notify>,
+pub(super) struct Entry<I, Output> {
+    /// Its place among the keys that are due.
+    pub(super) place: Option<(Priority, u64)>,
+    /// The time for which a timer was last set.
+    pub(super) timer: Option<Instant>,
     /// What has been added since the last pass began.
-    added: Option<(Item, Waiters<Output>)>,
-    /// What the last pass left to do.
-    retry: Option<Item>,
-    failures: Option<Failures>,
-    is_active: bool,
+    added: Option<(I, Waiters<Output>)>,
+    /// What the last pass left to do. Boxed like the pauses, because a sweep has thousands of
+    /// entries and few of them fail.
+    retry: Option<Box<I>>,
+    backoff: Option<Box<Pause>>,
+    cooldown: Option<Box<Pause>>,
+    is_running: bool,
     /// Whether the key was forgotten during this pass.
     is_forgotten: bool,
 }
 
-struct Failures {
-    retry: Backoff,
-    back_off: Backoff,
-    due: Instant,
+struct Pause {
+    lengths: Backoff,
+    until: Instant,
 }
 
-impl<Item, Output> Default for Entry<Item, Output> {
+impl<I, Output> Default for Entry<I, Output> {
     fn default() -> Self {
-        let (changed, added, retry, failures) = Default::default();
-        Self { changed, added, retry, failures, is_active: false, is_forgotten: false }
+        Self {
+            place: None,
+            timer: None,
+            added: None,
+            retry: None,
+            backoff: None,
+            cooldown: None,
+            is_running: false,
+            is_forgotten: false,
+        }
     }
 }
 
-impl<Item: Merge, Output> Entry<Item, Output> {
-    pub(super) fn add(&mut self, item: Item) -> Ticket<Output> {
+impl<I: Item, Output> Entry<I, Output> {
+    pub(super) fn add(&mut self, item: I) -> Ticket<Output> {
         let (item, waiters) = match self.added.take() {
             Some((older, waiters)) => (older.merge(item), waiters),
             None => (item, watch::Sender::new(None)),
         };
         let ticket = Ticket(waiters.subscribe());
         self.added = Some((item, waiters));
-        self.changed.notify_one();
         ticket
     }
 
-    pub(super) fn forget(&mut self) {
-        (self.added, self.retry, self.failures) = (None, None, None);
-        self.is_forgotten = self.is_active;
-        self.changed.notify_one();
+    pub(super) fn waiting_items(&mut self) -> impl Iterator<Item = &mut I> {
+        self.added.iter_mut().map(|(item, _)| item).chain(self.retry.as_deref_mut())
     }
 
-    /// Begins a pass, unless the key has been forgotten.
-    pub(super) fn start(&mut self) -> Option<(Item, Waiters<Output>)> {
+    pub(super) fn forget(&mut self) {
+        self.added = None;
+        self.retry = None;
+        self.backoff = None;
+        self.is_forgotten = self.is_running;
+    }
+
+    pub(super) fn start(&mut self) -> Option<(I, Waiters<Output>)> {
+        self.place = None;
         let pass = match (self.retry.take(), self.added.take()) {
             (Some(retry), Some((item, waiters))) => (retry.merge(item), waiters),
-            (Some(retry), None) => (retry, watch::Sender::new(None)),
+            (Some(retry), None) => (*retry, watch::Sender::new(None)),
             (None, added) => added?,
         };
-        self.is_active = true;
+        self.is_running = true;
         Some(pass)
     }
 
-    pub(super) fn finish(&mut self, requeue: Requeue<Item>) {
-        self.is_active = false;
-        if std::mem::take(&mut self.is_forgotten) || matches!(requeue, Requeue::No) {
-            self.failures = None;
-            return;
-        }
-        let failures = self.failures.get_or_insert_with(|| Failures {
-            retry: Backoff::new(RETRY_PAUSES.0, RETRY_PAUSES.1),
-            back_off: Backoff::new(BACK_OFF_PAUSES.0, BACK_OFF_PAUSES.1),
-            due: Instant::now(),
-        });
-        let backoff = match requeue {
-            Requeue::Retry(item) => {
-                self.retry = Some(item);
-                &mut failures.retry
+    pub(super) fn finish(&mut self, requeue: Requeue<I>) {
+        self.is_running = false;
+        let is_forgotten = std::mem::take(&mut self.is_forgotten);
+        match requeue {
+            Requeue::Retry(item) if !is_forgotten => {
+                self.retry = Some(Box::new(item));
+                lengthen(&mut self.backoff, FIRST_RETRY, LONGEST_RETRY);
             }
-            _ => &mut failures.back_off,
-        };
-        failures.due = Instant::now() + backoff.pause();
+            Requeue::Cooldown => {
+                self.backoff = None;
+                lengthen(&mut self.cooldown, FIRST_COOLDOWN, LONGEST_COOLDOWN);
+            }
+            _ => self.backoff = None,
+        }
     }
 
-    /// Whether a pass is running, or has been asked for by [`Entry::add`].
-    pub(super) fn is_wanted_now(&self) -> bool {
-        self.is_active || self.added.is_some()
+    pub(super) fn is_running(&self) -> bool {
+        self.is_running
     }
 
     pub(super) fn is_unfinished(&self) -> bool {
-        self.is_wanted_now() || self.retry.is_some()
+        self.is_running || self.added.is_some() || self.retry.is_some()
     }
 
-    pub(super) fn is_due(&self) -> bool {
-        !self.is_unfinished() && self.failures.as_ref().is_none_or(|it| it.due <= Instant::now())
+    pub(super) fn priority_if_due(&self, is_draining: bool) -> Option<Priority> {
+        let added = self.added.as_ref().map(|(item, _)| item);
+        let added = added.filter(|item| !item.is_change_notice() || is_over(&self.cooldown));
+        let retry = self.retry.as_deref().filter(|_| !is_draining && is_over(&self.backoff));
+        added.or(retry).map(I::priority)
     }
 
-    pub(super) fn has_failed(&self) -> bool {
-        self.failures.is_some()
+    /// When a key that is not due must be looked at again. `None` if it can be dropped.
+    pub(super) fn next_change(&self) -> Option<Instant> {
+        let backoff = self.backoff.iter().map(|pause| pause.until);
+        let cooldown =
+            self.cooldown.iter().flat_map(|pause| [pause.until, pause.until + COOLDOWN_MEMORY]);
+        let now = Instant::now();
+        let next = backoff.chain(cooldown).filter(|time| *time > now).min();
+        // A pause may have ended just now, or a drain holds the retry back.
+        next.or(self.is_unfinished().then(|| now + FIRST_RETRY))
     }
+}
 
-    pub(super) fn retry_at(&self) -> Option<Instant> {
-        self.retry.as_ref().and(self.failures.as_ref()).map(|failures| failures.due)
-    }
+fn is_over(pause: &Option<Box<Pause>>) -> bool {
+    pause.as_ref().is_none_or(|pause| pause.until <= Instant::now())
+}
 
-    pub(super) fn expires_at(&self) -> Option<Instant> {
-        self.failures.as_ref().map(|failures| failures.due + FAILURE_TTL)
-    }
+fn lengthen(pause: &mut Option<Box<Pause>>, first: Duration, longest: Duration) {
+    let now = Instant::now();
+    let pause = pause.get_or_insert_with(|| {
+        Box::new(Pause { lengths: Backoff::new(first, longest), until: now })
+    });
+    pause.until = now + pause.lengths.pause();
 }

@@ -1,79 +1,83 @@
-//! A work queue with the same semantics as client-go's.
+//! A work queue like client-go's, which also decides when work may begin.
 //!
-//! - A key is never worked on twice at once.
-//! - Items that are added while a key waits are merged. If it is being worked on, they cause one
-//!   more pass.
+//! - A key is never worked on twice at once. Items that are added while it waits are merged, and
+//!   those added during a pass cause one more pass.
+//! - Only a few passes are busy at once, so work that has begun finishes before more begins. A
+//!   pass that only waits, for example for a silent machine, [gives up its place](Slot::park).
+//! - Keys begin in the order of their [`Priority`].
 //! - Each key has its own backoff. A new item ends the pause, since the object may be fixed now.
-//!
-//! Each key has its own task, so a slow key does not block the others. Start at [`WorkQueue::add`].
 
+mod backoff;
 mod entry;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::OptionFuture;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout};
 
-use self::entry::Entry;
-pub use self::entry::{Merge, Requeue, Ticket};
+pub use self::backoff::{Backoff, Retries};
+use self::entry::{Entry, Waiters};
+pub use self::entry::{Item, Priority, Requeue, Ticket};
+
+/// Bounds the memory of passes that are parked.
+const MAX_RUNNING: usize = 1024;
 
 /// What a [`WorkQueue`] does with its keys.
 pub trait Worker: Sized + Send + Sync + 'static {
-    /// What names an object.
     type Key: Clone + Eq + Hash + Send + Sync;
-    /// What is asked for a key.
-    type Item: Merge + Send;
+    type Item: Item + Send;
     /// What a pass tells those who wait for it.
     type Output: Clone + Send + Sync;
 
-    /// How many keys are worked on at once. Keys that have failed get at most half of that.
-    const MAX_ACTIVE: usize;
-
     /// Makes one pass over `key`. It may add other keys to `queue`, but must not wait for them.
     fn work(
-        &self,
         queue: &WorkQueue<Self>,
+        slot: &Slot<'_>,
         key: &Self::Key,
         item: Self::Item,
     ) -> impl Future<Output = (Self::Output, Requeue<Self::Item>)> + Send;
 }
 
-/// See the [module](self).
 pub struct WorkQueue<W: Worker>(Arc<Inner<W>>);
 
 struct Inner<W: Worker> {
     worker: W,
+    max_busy: usize,
     state: Mutex<State<W>>,
-    active: Semaphore,
-    retrying: Semaphore,
     pass_ended: Notify,
 }
 
 struct State<W: Worker> {
     entries: HashMap<W::Key, Entry<W::Item, W::Output>>,
+    /// The keys that are due, in the order in which they begin.
+    due: BTreeMap<(Priority, u64), W::Key>,
+    sequence: u64,
+    running: usize,
+    /// The running passes that are not parked.
+    busy: usize,
     is_draining: bool,
 }
 
 impl<W: Worker> WorkQueue<W> {
-    /// An empty queue.
-    pub fn new(worker: W) -> Self {
-        Self(Arc::new(Inner {
-            worker,
-            state: Mutex::new(State { entries: HashMap::new(), is_draining: false }),
-            active: Semaphore::new(W::MAX_ACTIVE),
-            retrying: Semaphore::new(W::MAX_ACTIVE / 2),
-            pass_ended: Notify::new(),
-        }))
+    pub fn new(worker: W, max_busy: usize) -> Self {
+        let state = Mutex::new(State {
+            entries: HashMap::new(),
+            due: BTreeMap::new(),
+            sequence: 0,
+            running: 0,
+            busy: 0,
+            is_draining: false,
+        });
+        Self(Arc::new(Inner { worker, max_busy, state, pass_ended: Notify::new() }))
     }
 
-    pub(crate) fn worker(&self) -> &W {
+    pub fn worker(&self) -> &W {
         &self.0.worker
     }
 
@@ -81,30 +85,29 @@ impl<W: Worker> WorkQueue<W> {
     /// the pass.
     pub fn add(&self, key: W::Key, item: W::Item) -> Ticket<W::Output> {
         let mut state = self.0.state.lock();
-        if let Some(entry) = state.entries.get_mut(&key) {
-            return entry.add(item);
-        }
-        let entry = state.entries.entry(key.clone()).or_default();
-        let (ticket, changed) = (entry.add(item), entry.changed.clone());
-        drop(state);
-        tokio::spawn(Task { queue: Self(self.0.clone()), key, changed, has_entry: true }.run());
+        let ticket = state.entries.entry(key.clone()).or_default().add(item);
+        self.schedule(&mut state, &key);
         ticket
+    }
+
+    /// Changes what is still to be done for `key`. A pass that has begun goes on.
+    pub fn amend(&self, key: &W::Key, change: impl Fn(&mut W::Item)) {
+        if let Some(entry) = self.0.state.lock().entries.get_mut(key) {
+            entry.waiting_items().for_each(change);
+        }
     }
 
     /// Drops what is still to be done for `key`. A pass that has begun goes on, and is not retried.
     pub fn forget(&self, key: &W::Key) {
-        if let Some(entry) = self.0.state.lock().entries.get_mut(key) {
+        let mut state = self.0.state.lock();
+        if let Some(entry) = state.entries.get_mut(key) {
             entry.forget();
+            self.schedule(&mut state, key);
         }
     }
 
-    /// Whether `key` is new, or nobody works on it and its backoff is over.
-    pub(crate) fn is_due(&self, key: &W::Key) -> bool {
-        self.0.state.lock().entries.get(key).is_none_or(Entry::is_due)
-    }
-
     /// How many keys are being worked on, or will be.
-    pub(crate) fn unfinished(&self) -> usize {
+    pub fn unfinished(&self) -> usize {
         self.0.state.lock().entries.values().filter(|entry| entry.is_unfinished()).count()
     }
 
@@ -115,79 +118,127 @@ impl<W: Worker> WorkQueue<W> {
         let drained = async {
             loop {
                 let pass_ended = self.0.pass_ended.notified();
-                if !self.0.state.lock().entries.values().any(Entry::is_wanted_now) {
+                let is_idle = |state: &State<W>| state.running == 0 && state.due.is_empty();
+                if is_idle(&self.0.state.lock()) {
                     break;
                 }
                 pass_ended.await;
             }
         };
         _ = timeout(limit, drained).await;
-        let (unfinished, mut state) = (self.unfinished(), self.0.state.lock());
-        state.entries.values_mut().for_each(Entry::forget);
-        state.is_draining = false;
+        let unfinished = self.unfinished();
+        let keys = Vec::from_iter(self.0.state.lock().entries.keys().cloned());
+        self.0.state.lock().due.clear();
+        keys.iter().for_each(|key| self.forget(key));
+        self.0.state.lock().is_draining = false;
         unfinished
     }
-}
 
-/// The task of one key. It lives for as long as the key has an entry.
-struct Task<W: Worker> {
-    queue: WorkQueue<W>,
-    key: W::Key,
-    changed: Arc<Notify>,
-    has_entry: bool,
-}
-
-impl<W: Worker> Task<W> {
-    async fn run(mut self) {
-        let queue = WorkQueue(self.queue.0.clone());
-        let Inner { worker, active, retrying, pass_ended, .. } = &*queue.0;
-        while let Some(has_failed) = self.until_due().await {
-            // The semaphores are never closed.
-            let _retrying = OptionFuture::from(has_failed.then(|| retrying.acquire())).await;
-            let _active = active.acquire().await;
-            if let Some(Some((item, waiters))) = self.with_entry(Entry::start) {
-                // Boxed, so that a task which only waits is small.
-                let (output, requeue) = Box::pin(worker.work(&queue, &self.key, item)).await;
-                self.with_entry(|entry| entry.finish(requeue));
-                waiters.send_replace(Some(output));
-            }
-            pass_ended.notify_waiters();
-        }
-    }
-
-    /// Waits until a pass is due, and says whether the last one failed. `None` ends the task.
-    async fn until_due(&mut self) -> Option<bool> {
-        loop {
-            let wake_at = {
-                let mut state = self.queue.0.state.lock();
-                let (entry, now) = (state.entries.get(&self.key)?, Instant::now());
-                let is_retry_due = entry.retry_at().is_some_and(|at| at <= now);
-                if entry.is_wanted_now() || (is_retry_due && !state.is_draining) {
-                    return Some(entry.has_failed());
+    /// Puts `key` where its entry says that it belongs: among the keys that are due, under a timer,
+    /// or out of the queue. Then begins what may begin.
+    fn schedule(&self, state: &mut State<W>, key: &W::Key) {
+        if let Some(entry) = state.entries.get_mut(key).filter(|entry| !entry.is_running()) {
+            let place = entry.place.take().inspect(|place| _ = state.due.remove(place));
+            if let Some(priority) = entry.priority_if_due(state.is_draining) {
+                state.sequence += 1;
+                let place = (priority, place.map_or(state.sequence, |(_, sequence)| sequence));
+                state.due.insert(*entry.place.insert(place), key.clone());
+            } else if let Some(time) = entry.next_change() {
+                if entry.timer.replace(time) != Some(time) {
+                    tokio::spawn(self.handle().schedule_at(time, key.clone()));
                 }
-                let retry_at = entry.retry_at().filter(|_| !is_retry_due);
-                let Some(wake_at) = retry_at.or(entry.expires_at().filter(|at| *at > now)) else {
-                    state.entries.remove(&self.key);
-                    self.has_entry = false;
-                    self.queue.0.pass_ended.notify_waiters();
-                    return None;
-                };
-                wake_at
+            } else {
+                state.entries.remove(key);
+            }
+        }
+        self.admit(state);
+    }
+
+    async fn schedule_at(self, time: Instant, key: W::Key) {
+        sleep_until(time).await;
+        self.schedule(&mut self.0.state.lock(), &key);
+    }
+
+    fn admit(&self, state: &mut State<W>) {
+        while state.busy < self.0.max_busy
+            && let Some(next) = state.due.first_entry()
+            // Half of the room is kept for new work, even if every other machine hangs.
+            && state.running < if next.key().0.is_new_work() { MAX_RUNNING } else { MAX_RUNNING / 2 }
+        {
+            let key = next.remove();
+            let Some((item, waiters)) = state.entries.get_mut(&key).and_then(Entry::start) else {
+                continue;
             };
-            _ = timeout_at(wake_at, self.changed.notified()).await;
+            state.running += 1;
+            state.busy += 1;
+            tokio::spawn(self.handle().run(key, item, waiters));
         }
     }
 
-    fn with_entry<T>(&self, f: impl FnOnce(&mut Entry<W::Item, W::Output>) -> T) -> Option<T> {
-        self.queue.0.state.lock().entries.get_mut(&self.key).map(f)
+    async fn run(self, key: W::Key, item: W::Item, waiters: Waiters<W::Output>) {
+        let mut running = Running { queue: &self, key: &key, requeue: Requeue::No };
+        let count_as_busy = |change| {
+            let mut state = self.0.state.lock();
+            state.busy = state.busy.saturating_add_signed(change);
+            self.admit(&mut state);
+        };
+        let slot = Slot { count_as_busy: &count_as_busy, parks: Mutex::new(0) };
+        let (output, requeue) = W::work(&self, &slot, &key, item).await;
+        running.requeue = requeue;
+        waiters.send_replace(Some(output));
+    }
+
+    fn handle(&self) -> Self {
+        Self(self.0.clone())
     }
 }
 
-/// After a panic, the next item must get a new task.
-impl<W: Worker> Drop for Task<W> {
+/// Ends a pass, also after a panic.
+struct Running<'a, W: Worker> {
+    queue: &'a WorkQueue<W>,
+    key: &'a W::Key,
+    requeue: Requeue<W::Item>,
+}
+
+impl<W: Worker> Drop for Running<'_, W> {
     fn drop(&mut self) {
-        if self.has_entry {
-            self.queue.0.state.lock().entries.remove(&self.key);
+        let mut state = self.queue.0.state.lock();
+        if let Some(entry) = state.entries.get_mut(self.key) {
+            entry.finish(std::mem::replace(&mut self.requeue, Requeue::No));
+        }
+        state.running -= 1;
+        state.busy -= 1;
+        self.queue.schedule(&mut state, self.key);
+        self.queue.0.pass_ended.notify_waiters();
+    }
+}
+
+/// A pass's place among those that are busy.
+pub struct Slot<'a> {
+    count_as_busy: &'a (dyn Fn(isize) + Sync),
+    parks: Mutex<usize>,
+}
+
+impl Slot<'_> {
+    /// Lets another pass begin while this one waits. Afterwards it goes on at once.
+    pub async fn park<T>(&self, wait: impl Future<Output = T>) -> T {
+        struct Parked<'a>(&'a Slot<'a>);
+        impl Drop for Parked<'_> {
+            fn drop(&mut self) {
+                self.0.count_parks(-1);
+            }
+        }
+        self.count_parks(1);
+        let _parked = Parked(self);
+        wait.await
+    }
+
+    fn count_parks(&self, change: isize) {
+        let mut parks = self.parks.lock();
+        let was_parked = *parks > 0;
+        *parks = parks.saturating_add_signed(change);
+        if was_parked != (*parks > 0) {
+            (self.count_as_busy)(-change);
         }
     }
 }

@@ -3,18 +3,30 @@ use tokio::time::sleep;
 use super::*;
 
 const SECOND: Duration = Duration::from_secs(1);
+const MAX_BUSY: usize = 4;
+const PANICS: u32 = 666;
+const CHANGE_NOTICE: u32 = 7;
+const NEW_NODE: u32 = 0;
 
 /// The numbers of the items that were merged into it.
 #[derive(Clone)]
 struct Items(Vec<u32>);
 
-impl Merge for Items {
+impl Item for Items {
     fn merge(self, newer: Self) -> Self {
         Self([self.0, newer.0].concat())
     }
+
+    fn priority(&self) -> Priority {
+        if self.0.contains(&NEW_NODE) { Priority::NewNode(0) } else { Priority::Routine }
+    }
+
+    fn is_change_notice(&self) -> bool {
+        self.0.iter().all(|number| *number == CHANGE_NOTICE)
+    }
 }
 
-/// A pass takes a second, and ends as the key's first word says.
+/// A pass takes a second, and behaves as the key's first word says.
 #[derive(Default)]
 struct Recorder {
     started: Mutex<Vec<(String, Instant)>>,
@@ -25,15 +37,21 @@ impl Worker for Recorder {
     type Item = Items;
     type Output = Vec<u32>;
 
-    const MAX_ACTIVE: usize = 4;
-
-    async fn work(&self, _: &Queue, key: &String, item: Items) -> (Vec<u32>, Requeue<Items>) {
-        self.started.lock().push((key.clone(), Instant::now()));
+    async fn work(
+        queue: &Queue,
+        slot: &Slot<'_>,
+        key: &String,
+        item: Items,
+    ) -> (Vec<u32>, Requeue<Items>) {
+        queue.worker().started.lock().push((key.clone(), Instant::now()));
+        if key.starts_with("hung") {
+            slot.park(sleep(60 * SECOND)).await;
+        }
         sleep(SECOND).await;
-        assert!(item.0 != [666], "the pass panics");
+        assert!(item.0 != [PANICS], "the pass panics");
         let requeue = match key.split(' ').next() {
             Some("failing") => Requeue::Retry(item.clone()),
-            Some("stuck") => Requeue::BackOff,
+            Some("writing") => Requeue::Cooldown,
             _ => Requeue::No,
         };
         (item.0, requeue)
@@ -43,21 +61,29 @@ impl Worker for Recorder {
 type Queue = WorkQueue<Recorder>;
 
 fn queue() -> Queue {
-    WorkQueue::new(Recorder::default())
+    WorkQueue::new(Recorder::default(), MAX_BUSY)
 }
 
 fn add(queue: &Queue, key: &str, number: u32) -> Ticket<Vec<u32>> {
     queue.add(key.into(), Items(vec![number]))
 }
 
-fn starts(queue: &Queue, key: &str) -> Vec<Instant> {
+/// Adds a key, and gives the time until its pass has ended.
+async fn time_for(queue: &Queue, key: &str, number: u32) -> Duration {
+    let added = Instant::now();
+    add(queue, key, number).output().await.unwrap();
+    added.elapsed()
+}
+
+fn starts(queue: &Queue, wanted: &str) -> Vec<Instant> {
     let started = queue.worker().started.lock();
-    started.iter().filter(|(it, _)| it == key).map(|(_, at)| *at).collect()
+    started.iter().filter(|(key, _)| key == wanted).map(|(_, time)| *time).collect()
 }
 
 #[tokio::test(start_paused = true)]
 async fn items_added_during_a_pass_cause_one_more_after_it() {
-    let (queue, began) = (queue(), Instant::now());
+    let queue = queue();
+    let began = Instant::now();
     let first = add(&queue, "a", 1);
     sleep(SECOND / 2).await;
     let later = [2, 3, 4].map(|number| add(&queue, "a", number));
@@ -71,11 +97,25 @@ async fn items_added_during_a_pass_cause_one_more_after_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_caller_waits_only_for_its_own_key() {
-    let (queue, began) = (queue(), Instant::now());
-    add(&queue, "failing", 1);
-    add(&queue, "a", 1).output().await.unwrap();
-    assert_eq!(began.elapsed(), SECOND);
+async fn work_that_has_begun_finishes_first_and_then_a_new_node_goes_first() {
+    let queue = queue();
+    for number in 0..100 {
+        add(&queue, &number.to_string(), 1);
+    }
+    sleep(SECOND / 2).await;
+    assert_eq!(queue.worker().started.lock().len(), MAX_BUSY);
+    assert_eq!(time_for(&queue, "99", NEW_NODE).await, SECOND * 3 / 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn parked_passes_hold_up_nothing_and_leave_room_for_a_new_node() {
+    let queue = queue();
+    for number in 0..2 * MAX_RUNNING {
+        add(&queue, &format!("hung {number}"), 1);
+    }
+    sleep(SECOND).await;
+    assert_eq!(queue.worker().started.lock().len(), MAX_RUNNING / 2);
+    assert_eq!(time_for(&queue, "a", NEW_NODE).await, SECOND);
 }
 
 #[tokio::test(start_paused = true)]
@@ -83,7 +123,8 @@ async fn retries_back_off_and_a_new_item_ends_the_pause() {
     let queue = queue();
     add(&queue, "failing", 1);
     sleep(120 * SECOND).await;
-    let pauses = Vec::from_iter(starts(&queue, "failing").windows(2).map(|it| it[1] - it[0]));
+    let starts = starts(&queue, "failing");
+    let pauses = Vec::from_iter(starts.windows(2).map(|pair| pair[1] - pair[0]));
     assert!(pauses[0] < 2 * SECOND && pauses[pauses.len() - 1] > 8 * SECOND, "{pauses:?}");
 
     let added = Instant::now();
@@ -92,45 +133,34 @@ async fn retries_back_off_and_a_new_item_ends_the_pause() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn failing_keys_leave_room_for_a_new_one() {
+async fn after_writes_a_change_notice_waits_ever_longer_and_other_items_do_not() {
     let queue = queue();
-    let failing = Vec::from_iter((0..100).map(|n| add(&queue, &format!("failing {n}"), 1)));
-    futures::future::join_all(failing.into_iter().map(Ticket::output)).await;
-    sleep(2 * SECOND).await;
-    let added = Instant::now();
-    add(&queue, "a", 1).output().await.unwrap();
-    assert_eq!(added.elapsed(), SECOND);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_key_that_backs_off_is_not_retried_and_is_due_only_later() {
-    let (queue, key) = (queue(), "stuck".to_owned());
-    assert!(queue.is_due(&key));
-    let ticket = add(&queue, &key, 1);
-    assert!(!queue.is_due(&key));
-    ticket.output().await.unwrap();
-    assert!(!queue.is_due(&key));
-    sleep(16 * SECOND).await;
-    assert!(queue.is_due(&key));
-    sleep(300 * SECOND).await;
-    assert_eq!((starts(&queue, &key).len(), queue.0.state.lock().entries.len()), (1, 0));
+    let mut waits = Vec::new();
+    for _ in 0..10 {
+        waits.push(time_for(&queue, "writing", CHANGE_NOTICE).await - SECOND);
+    }
+    assert!(waits[0].is_zero() && waits[1] < SECOND && waits[9] > 20 * SECOND, "{waits:?}");
+    assert_eq!(time_for(&queue, "writing", 1).await, SECOND);
+    sleep(180 * SECOND).await;
+    assert!(queue.0.state.lock().entries.is_empty());
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_forgotten_key_gets_no_further_pass() {
-    let (queue, key) = (queue(), "failing".to_owned());
-    add(&queue, &key, 1);
+    let queue = queue();
+    add(&queue, "failing", 1);
     sleep(SECOND / 2).await;
-    let second = add(&queue, &key, 2);
-    queue.forget(&key);
+    let second = add(&queue, "failing", 2);
+    queue.forget(&"failing".into());
     assert_eq!(second.output().await, None);
     sleep(60 * SECOND).await;
-    assert_eq!(starts(&queue, &key).len(), 1);
+    assert_eq!(starts(&queue, "failing").len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_drain_finishes_what_was_added_and_counts_the_retries_that_it_drops() {
-    let (queue, began) = (queue(), Instant::now());
+    let queue = queue();
+    let began = Instant::now();
     for key in ["failing", "a", "b", "c", "d"] {
         add(&queue, key, 1);
     }
@@ -143,7 +173,6 @@ async fn a_drain_finishes_what_was_added_and_counts_the_retries_that_it_drops() 
 #[tokio::test(start_paused = true)]
 async fn a_pass_that_panics_does_not_block_its_key() {
     let queue = queue();
-    assert_eq!(add(&queue, "a", 666).output().await, None);
-    tokio::task::yield_now().await;
-    assert_eq!(add(&queue, "a", 1).output().await.unwrap(), [1]);
+    assert_eq!(add(&queue, "a", PANICS).output().await, None);
+    assert_eq!(time_for(&queue, "a", 1).await, SECOND);
 }

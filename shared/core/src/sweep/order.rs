@@ -38,7 +38,7 @@ impl SweepOrder {
 
 #[cfg(test)]
 mod tests {
-    use reconciler_model::{Outcome, Taint, ObjectResult, keys};
+    use reconciler_model::{ObjectResult, Outcome, Taint, keys};
 
     use super::*;
 

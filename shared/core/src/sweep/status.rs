@@ -1,129 +1,86 @@
-//! The content of a status Lease. Its JSON form is a public interface. Nothing here does I/O.
+//! The status Lease, in which an installation reports its sweeps. It has no long-running process
+//! that Prometheus could scrape. The JSON form of [`Status`] is a public interface.
 
-use std::str::FromStr;
-
-use ipnet::IpNet;
-use reconciler_model::{Controllers, DeletionReasons, Outcome, Report, ObjectResult};
-use reconciler_plan::ipam::{Allocator, Settings};
+use reconciler_model::keys::STATUS_NAMESPACE;
+use reconciler_model::{Change, ControllersError, Failure, Kind, ObjectResult, Outcome, Report};
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout_at};
 
-use crate::options::{CsrVerify, Options};
+use crate::pass::warn_waiting_nodes;
+use crate::{Context, Settings};
 
 /// Keys may be added within a version. Any other change needs a new version.
 const VERSION: u64 = 1;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Status {
+pub struct Status {
     version: u64,
-    pub(crate) reconciler_version: String,
-    pub(crate) controllers: Vec<String>,
-    settings: ControllerSettings,
+    pub reconciler_version: String,
+    pub controllers: Vec<String>,
+    settings: Settings,
     /// `None` if the installation runs without a config.
-    pub(crate) config: Option<ConfigStatus>,
+    pub config: Option<ConfigStatus>,
     #[serde(rename = "talosClusterID")]
-    pub(crate) talos_cluster_id: Option<String>,
-    pub(crate) counts: Counts,
+    pub talos_cluster_id: Option<String>,
+    pub counts: Counts,
 }
 
-/// The controllers' flags. A command run by hand needs them, or it could allocate pod CIDRs of the
-/// wrong size, which cannot be changed later.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct ControllerSettings {
-    csr_verify: String,
-    cidr_allocator_type: String,
-    cluster_cidr: Vec<IpNet>,
-    service_cluster_ip_range: Vec<IpNet>,
-    node_cidr_mask_size: Option<u8>,
-    node_cidr_mask_size_ipv4: Option<u8>,
-    node_cidr_mask_size_ipv6: Option<u8>,
-    claim_namespace: String,
-    max_node_deletions: u32,
-    /// Absent if the reasons are the default.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    node_deletion_reasons: Option<String>,
-}
-
-const CSR_VERIFY: [(&str, CsrVerify); 2] = [("talos", CsrVerify::Talos), ("node", CsrVerify::Node)];
-const ALLOCATORS: [(&str, Allocator); 2] =
-    [("RangeAllocator", Allocator::Range), ("CloudAllocator", Allocator::Cloud)];
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct ConfigStatus {
+pub struct ConfigStatus {
     /// The path or the secret from which the sweep read it.
-    pub(crate) source: String,
+    pub source: String,
     /// `NAMESPACE/NAME`, if that path is a mounted ConfigMap.
-    pub(crate) config_map: Option<String>,
-    pub(crate) sha256: String,
+    pub config_map: Option<String>,
+    pub sha256: String,
 }
 
 /// How many objects a sweep left in need of attention.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
+#[serde(default, rename_all = "camelCase")]
 pub struct Counts {
-    /// Objects that failed.
     pub failed: usize,
     /// Initialised Nodes whose machines do not answer. Without `--allow-unreachable` they fail.
     pub unreachable: usize,
     /// Nodes with drift that was not written.
     pub drifting: usize,
+    /// Those of them whose taints drift.
+    pub taint_drift: usize,
     /// Certificate requests that could be neither approved nor denied.
     pub pending: usize,
     /// Objects that were not finished when time ran out.
     pub remaining: usize,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum StatusError {
+    #[error("its status is malformed: {0}")]
+    Malformed(#[from] serde_json::Error),
+    #[error("its status has the format version {0}, which needs a newer talos-reconciler")]
+    Version(u64),
+    #[error("its settings need a newer talos-reconciler: {0}")]
+    Controllers(#[from] ControllersError),
+}
+
 impl Counts {
-    /// The counts of `report`.
     pub fn of(report: &Report) -> Self {
-        let count =
-            |test: fn(&ObjectResult) -> bool| report.results.iter().filter(|it| test(it)).count();
+        let count = |test: fn(&ObjectResult) -> bool| {
+            report.results.iter().filter(|result| test(result)).count()
+        };
         Self {
-            failed: count(|it| it.outcome == Outcome::Failed),
+            failed: count(|result| result.outcome == Outcome::Failed),
             unreachable: count(ObjectResult::is_unreachable),
-            drifting: count(|it| !it.drift.is_empty()),
-            pending: count(|it| it.outcome == Outcome::Pending),
+            drifting: count(|result| !result.drift.is_empty()),
+            taint_drift: count(|result| result.drift.iter().any(Change::is_taint)),
+            pending: count(|result| result.outcome == Outcome::Pending),
             remaining: report.remaining,
         }
     }
 }
 
 impl Status {
-    pub(crate) fn new(
-        options: &Options,
-        config: Option<ConfigStatus>,
-        talos_cluster_id: Option<String>,
-        counts: Counts,
-    ) -> Self {
-        let ipam = options.ipam.clone();
-        let reasons = options.controllers.configured_deletion_reasons();
-        Self {
-            version: VERSION,
-            reconciler_version: env!("CARGO_PKG_VERSION").into(),
-            controllers: options.controllers.declarations().map(|it| it.name.into()).collect(),
-            settings: ControllerSettings {
-                csr_verify: name_of(CSR_VERIFY, options.csr_verify),
-                cidr_allocator_type: name_of(ALLOCATORS, ipam.allocator),
-                cluster_cidr: ipam.pods,
-                service_cluster_ip_range: ipam.services,
-                node_cidr_mask_size: ipam.size,
-                node_cidr_mask_size_ipv4: ipam.size_ipv4,
-                node_cidr_mask_size_ipv6: ipam.size_ipv6,
-                claim_namespace: ipam.namespace,
-                max_node_deletions: options.max_node_deletions,
-                node_deletion_reasons: (*reasons != DeletionReasons::default())
-                    .then(|| reasons.to_string()),
-            },
-            config,
-            talos_cluster_id,
-            counts,
-        }
-    }
-
-    pub(crate) fn parse(text: &str) -> Result<Self, StatusError> {
+    pub fn parse(text: &str) -> Result<Self, StatusError> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u64,
@@ -134,81 +91,115 @@ impl Status {
         }
     }
 
-    /// `own`, with the installation's controllers and their settings.
-    pub(crate) fn options(&self, own: &Options) -> Result<Options, StatusError> {
-        let settings = self.settings.clone();
-        let controllers: Controllers =
-            self.controllers.join(",").parse().map_err(StatusError::Setting)?;
-        let reasons = settings.node_deletion_reasons.as_deref().map(DeletionReasons::from_str);
-        let reasons = reasons.transpose().map_err(|it| StatusError::Setting(it.to_string()))?;
-        Ok(Options {
-            controllers: controllers.with_deletion_reasons(reasons.unwrap_or_default()),
-            concurrency: own.concurrency,
-            csr_verify: named(CSR_VERIFY, &settings.csr_verify)?,
-            ipam: Settings {
-                allocator: named(ALLOCATORS, &settings.cidr_allocator_type)?,
-                pods: settings.cluster_cidr,
-                services: settings.service_cluster_ip_range,
-                size: settings.node_cidr_mask_size,
-                size_ipv4: settings.node_cidr_mask_size_ipv4,
-                size_ipv6: settings.node_cidr_mask_size_ipv6,
-                namespace: settings.claim_namespace,
-            },
-            max_node_deletions: settings.max_node_deletions,
-        })
+    /// The installation's controllers and their settings.
+    pub fn settings(&self) -> Result<Settings, StatusError> {
+        Ok(Settings { controllers: self.controllers.join(",").parse()?, ..self.settings.clone() })
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum StatusError {
-    #[error("its status is malformed: {0}")]
-    Malformed(#[from] serde_json::Error),
-    #[error("its status has the format version {0}, which needs a newer talos-reconciler")]
-    Version(u64),
-    #[error("its settings need a newer talos-reconciler: {0}")]
-    Setting(String),
+/// Runs a sweep. If it succeeds, calls `on_sweep` and renews the status Lease.
+///
+/// A sweep succeeds if it could list its objects and a Talos endpoint answered. Individual objects
+/// may still fail.
+pub(super) async fn report(
+    context: &Context,
+    deadline: Instant,
+    sweep: impl Future<Output = Report>,
+) -> Report {
+    let Settings { status_lease, on_sweep, .. } = &context.settings;
+    if context.dry_run || (status_lease.is_none() && on_sweep.is_none()) {
+        return sweep.await;
+    }
+    let (report, cluster_id) =
+        tokio::join!(sweep, timeout_at(deadline, talos_cluster_id(context, deadline)));
+    let mut lists = report
+        .results
+        .iter()
+        .filter(|result| matches!(result.kind, Kind::NodeList | Kind::CsrList));
+    match (lists.find_map(|result| result.error.as_ref()), cluster_id) {
+        (Some(failure), _) => warn_waiting_nodes(context, None, failure, deadline).await,
+        (None, Ok(Ok(cluster_id))) => {
+            let counts = Counts::of(&report);
+            on_sweep.iter().for_each(|callback| callback(counts));
+            if let Some(name) = status_lease
+                && let Err(failure) = renew(context, name, cluster_id, counts, deadline).await
+            {
+                tracing::warn!(
+                    "the Lease {STATUS_NAMESPACE}/{name} was not renewed: {}; if a permission is \
+                     missing, apply `talos-reconciler setup rbac` again",
+                    failure.cause
+                );
+            }
+        }
+        (None, _) => tracing::warn!("no Talos endpoint answers, so this sweep does not count"),
+    }
+    report
 }
 
-fn name_of<T: PartialEq>(names: [(&str, T); 2], value: T) -> String {
-    names.into_iter().find(|it| it.1 == value).map(|it| it.0.to_owned()).unwrap_or_default()
+/// Fails only if no endpoint answers at all.
+async fn talos_cluster_id(context: &Context, deadline: Instant) -> Result<Option<String>, Failure> {
+    if !context.settings.needs_talos() {
+        return Ok(None);
+    }
+    let talos = context.inputs.talos().await?;
+    if let Ok(id) = talos.cluster_id(deadline).await {
+        return Ok(id);
+    }
+    talos.ping(deadline).await.map_err(|error| talos.failure(&error, "Talos"))?;
+    // Try again, so that one lost call does not remove the ID from the Lease. Talos before 1.4 has
+    // no ID, and fails again.
+    Ok(talos.cluster_id(deadline).await.unwrap_or_default())
 }
 
-fn named<T>(names: [(&str, T); 2], name: &str) -> Result<T, StatusError> {
-    let found = names.into_iter().find(|it| it.0 == name).map(|it| it.1);
-    found.ok_or_else(|| StatusError::Setting(format!("{name:?} is unknown")))
+async fn renew(
+    context: &Context,
+    name: &str,
+    talos_cluster_id: Option<String>,
+    counts: Counts,
+    deadline: Instant,
+) -> Result<(), Failure> {
+    let settings = &context.settings;
+    let status = serde_json::json!(Status {
+        version: VERSION,
+        reconciler_version: env!("CARGO_PKG_VERSION").into(),
+        controllers: settings.controllers.iter().map(|controller| controller.to_string()).collect(),
+        settings: settings.clone(),
+        config: context.inputs.config_in_use().map(|(source, sha256)| ConfigStatus {
+            source,
+            config_map: settings.config_map.clone(),
+            sha256,
+        }),
+        talos_cluster_id,
+        counts,
+    });
+    let cluster = context.inputs.cluster().await?;
+    cluster
+        .api(deadline)
+        .renew_status_lease(name, &status.to_string(), counts.taint_drift > 0)
+        .await
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::CsrVerify;
 
-    const VERSION_1: &str = include_str!("../../../tests/data/status-v1.json");
+    const VERSION_1: &str = include_str!("../../../../tests/data/status-v1.json");
 
     #[test]
-    fn a_version_1_status_gives_its_options_and_is_written_back_the_same() {
+    fn a_version_1_status_gives_its_settings_and_is_written_back_the_same() {
         let status = Status::parse(VERSION_1).unwrap();
-        let own = Options {
-            controllers: "*".parse().unwrap(),
-            concurrency: 1,
-            csr_verify: CsrVerify::Talos,
-            ipam: Settings::default(),
-            max_node_deletions: 0,
-        };
-        let options = status.options(&own).unwrap();
-        assert_eq!(options.controllers.to_string(), "cloud-node,node-ipam-controller");
-        assert_eq!((options.csr_verify, options.ipam.size_ipv4), (CsrVerify::Node, Some(25)));
-
-        let Status { config, talos_cluster_id, counts, reconciler_version, .. } = status;
-        let again = Status::new(&options, config, talos_cluster_id, counts);
-        assert_eq!(
-            serde_json::to_value(Status { reconciler_version, ..again }).unwrap(),
-            serde_json::from_str::<serde_json::Value>(VERSION_1).unwrap()
-        );
+        let settings = status.settings().unwrap();
+        assert_eq!(settings.controllers.to_string(), "cloud-node,node-ipam-controller");
+        assert_eq!((settings.csr_verify, settings.ipam.size_ipv4), (CsrVerify::Node, Some(25)));
+        let mut stored: serde_json::Value = serde_json::from_str(VERSION_1).unwrap();
+        stored["counts"]["taintDrift"] = 0.into();
+        assert_eq!(serde_json::to_value(status).unwrap(), stored);
     }
 
     #[test]
     fn a_later_version_is_not_guessed_at() {
-        let error = Status::parse(r#"{"version": 2, "controllers": 7}"#).unwrap_err();
-        assert!(matches!(error, StatusError::Version(2)), "{error}");
+        let error = Status::parse(r#"{"version": 2, "controllers": 7}"#).err();
+        assert!(matches!(error, Some(StatusError::Version(2))), "{error:?}");
     }
 }

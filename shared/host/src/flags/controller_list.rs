@@ -8,7 +8,7 @@ const FLAG: &str = "controllers";
 
 /// The `--controllers` flag.
 #[derive(Clone, Debug)]
-pub struct ControllersFlag(Controllers);
+pub struct ControllersFlag(pub(super) Controllers);
 
 impl ControllersFlag {
     /// The enabled controllers. Logs a warning for each name that is accepted but ignored.

@@ -1,11 +1,15 @@
 //! The flags that enable and configure the controllers. Flags that upstream has keep their names.
 
+use std::str::FromStr;
+
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use ipnet::IpNet;
-use reconciler_core::{Allocator, CsrVerify, IpamSettings, Options};
+use reconciler_core::{CsrVerify, Settings};
 use reconciler_model::names::quoted;
-use reconciler_model::{Controller, Controllers, DeletionReasons};
+use reconciler_model::{Controller, DeletionReasons};
+use reconciler_plan::ipam::{self, Allocator};
+use strum::VariantNames;
 
 use super::given::Given;
 use crate::ControllersFlag;
@@ -19,7 +23,7 @@ pub(crate) struct ControllerFlags {
     given: Given,
 
     #[command(flatten)]
-    controllers: ControllersFlag,
+    pub(super) controllers: ControllersFlag,
 
     /// The maximum number of concurrent writes to Kubernetes
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u16).range(1..=1024))]
@@ -28,7 +32,7 @@ pub(crate) struct ControllerFlags {
     /// How to verify the names in a certificate request: `talos` asks the machine, and `node`
     /// trusts the Node object
     #[arg(long, value_name = "MODE", default_value = "talos",
-        value_parser = either(("talos", CsrVerify::Talos), ("node", CsrVerify::Node)))]
+        value_parser = one_of::<CsrVerify>())]
     csr_verify: CsrVerify,
 
     /// Allocate pod CIDRs to Nodes. Also needs node-ipam-controller in --controllers
@@ -58,7 +62,7 @@ pub(crate) struct ControllerFlags {
     /// Where pod CIDRs come from. RangeAllocator divides the cluster's CIDRs. CloudAllocator takes
     /// the IPv6 CIDR from each machine's own public subnet
     #[arg(long, value_name = "TYPE", default_value = "RangeAllocator",
-        value_parser = either(("RangeAllocator", Allocator::Range), ("CloudAllocator", Allocator::Cloud)))]
+        value_parser = one_of::<Allocator>())]
     cidr_allocator_type: Allocator,
 
     #[command(flatten)]
@@ -68,7 +72,7 @@ pub(crate) struct ControllerFlags {
     #[arg(long, value_name = "LIST", default_value_t)]
     node_deletion_reasons: DeletionReasons,
 
-    /// How many Nodes cloud-node-lifecycle may delete in one run
+    /// How many Nodes cloud-node-lifecycle may delete from the cluster in any five minutes
     #[arg(long, value_name = "N", default_value_t = 5)]
     max_node_deletions: u32,
 }
@@ -86,95 +90,96 @@ pub struct ClaimsFlag {
 type Ranges = Vec<IpNet>;
 
 impl ControllerFlags {
-    /// The options for a process that only watches, and so does not need `--allocate-node-cidrs`.
-    pub(crate) fn watching(&self) -> Options {
-        self.options_for(self.controllers.get())
+    pub(super) fn settings(&self, installed: Option<Settings>) -> Settings {
+        let own = self.own_settings();
+        let Some(installed) = installed else { return own };
+        let given = &self.given;
+        let ours = own.ipam;
+        let theirs = installed.ipam;
+        // `--node-cidr-mask-size` cannot be combined with the sizes for each family.
+        let gave_one_size = ours.size.is_some();
+        let gave_family_size = ours.size_ipv4.or(ours.size_ipv6).is_some();
+        Settings {
+            controllers: given.pick("controllers", own.controllers, installed.controllers),
+            csr_verify: given.pick("csr_verify", own.csr_verify, installed.csr_verify),
+            ipam: ipam::Settings {
+                allocator: given.pick("cidr_allocator_type", ours.allocator, theirs.allocator),
+                pods: given.pick("cluster_cidr", ours.pods, theirs.pods),
+                services: given.pick("service_cluster_ip_range", ours.services, theirs.services),
+                size: ours.size.or(theirs.size.filter(|_| !gave_family_size)),
+                size_ipv4: ours.size_ipv4.or(theirs.size_ipv4.filter(|_| !gave_one_size)),
+                size_ipv6: ours.size_ipv6.or(theirs.size_ipv6.filter(|_| !gave_one_size)),
+                namespace: given.pick("claim_namespace", ours.namespace, theirs.namespace),
+            },
+            max_node_deletions: given.pick(
+                "max_node_deletions",
+                own.max_node_deletions,
+                installed.max_node_deletions,
+            ),
+            node_deletion_reasons: given.pick(
+                "node_deletion_reasons",
+                own.node_deletion_reasons,
+                installed.node_deletion_reasons,
+            ),
+            ..own
+        }
     }
 
-    /// The options that the flags give. Logs a warning for each flag that has no effect.
-    pub(crate) fn options(&self) -> Options {
-        let mut controllers = self.controllers.get();
-        // Upstream also requires both. With only one, kube-controller-manager may still be
-        // allocating.
-        match (controllers.has(Controller::Ipam), self.allocate_node_cidrs) {
-            (true, false) => {
-                tracing::warn!("node-ipam-controller does nothing without --allocate-node-cidrs");
-                controllers.remove(Controller::Ipam);
-            }
-            (false, true) => tracing::warn!(
-                "--allocate-node-cidrs does nothing without node-ipam-controller in --controllers"
-            ),
-            _ => {}
+    pub(super) fn warn_of_unused(&self, settings: &Settings) {
+        if self.controllers.get().has(Controller::Ipam) && !self.allocate_node_cidrs {
+            tracing::warn!("node-ipam-controller does nothing without --allocate-node-cidrs");
         }
-        if !controllers.has(Controller::Lifecycle)
-            && self.node_deletion_reasons != DeletionReasons::default()
-        {
+        if self.allocate_node_cidrs && !settings.runs(Controller::Ipam) {
+            tracing::warn!(
+                "--allocate-node-cidrs does nothing without node-ipam-controller in --controllers"
+            );
+        }
+        if !self.node_deletion_reasons.is_default() && !settings.runs(Controller::Lifecycle) {
             tracing::warn!(
                 "--node-deletion-reasons does nothing without cloud-node-lifecycle in --controllers"
             );
         }
-        self.options_for(controllers)
     }
 
-    /// Merges two sets of options: `own` for each flag that the user gave, and `installed` for the
-    /// rest.
-    pub(crate) fn options_over(&self, own: Options, installed: Options) -> Options {
-        let (given, ours, theirs) = (&self.given, own.ipam, installed.ipam);
-        // `--node-cidr-mask-size` cannot be combined with the sizes for each family.
-        let (gave_one_size, gave_family_size) =
-            (ours.size.is_some(), ours.size_ipv4.or(ours.size_ipv6).is_some());
-        let ipam = IpamSettings {
-            allocator: given.pick("cidr_allocator_type", ours.allocator, theirs.allocator),
-            pods: given.pick("cluster_cidr", ours.pods, theirs.pods),
-            services: given.pick("service_cluster_ip_range", ours.services, theirs.services),
-            size: ours.size.or(theirs.size.filter(|_| !gave_family_size)),
-            size_ipv4: ours.size_ipv4.or(theirs.size_ipv4.filter(|_| !gave_one_size)),
-            size_ipv6: ours.size_ipv6.or(theirs.size_ipv6.filter(|_| !gave_one_size)),
-            namespace: given.pick("claim_namespace", ours.namespace, theirs.namespace),
-        };
-        let deletions = (own.max_node_deletions, installed.max_node_deletions);
-        let reasons = given.pick("node_deletion_reasons", &own.controllers, &installed.controllers);
-        let reasons = reasons.configured_deletion_reasons().clone();
-        let controllers = given.pick("controllers", own.controllers, installed.controllers);
-        Options {
-            controllers: controllers.with_deletion_reasons(reasons),
-            concurrency: own.concurrency,
-            csr_verify: given.pick("csr_verify", own.csr_verify, installed.csr_verify),
-            ipam,
-            max_node_deletions: given.pick("max_node_deletions", deletions.0, deletions.1),
+    fn own_settings(&self) -> Settings {
+        let mut controllers = self.controllers.0.clone();
+        // Upstream also requires both. With only one, kube-controller-manager may still be
+        // allocating.
+        if !self.allocate_node_cidrs {
+            controllers.remove(Controller::Ipam);
         }
-    }
-
-    fn options_for(&self, controllers: Controllers) -> Options {
-        let ipam = IpamSettings {
-            allocator: self.cidr_allocator_type,
-            pods: self.cluster_cidr.clone().unwrap_or_default(),
-            services: self.service_cluster_ip_range.clone().unwrap_or_default(),
-            size: self.node_cidr_mask_size,
-            size_ipv4: self.node_cidr_mask_size_ipv4,
-            size_ipv6: self.node_cidr_mask_size_ipv6,
-            namespace: self.claims.claim_namespace.clone(),
-        };
-        Options {
-            controllers: controllers.with_deletion_reasons(self.node_deletion_reasons.clone()),
+        Settings {
+            controllers,
             concurrency: self.concurrency.into(),
             csr_verify: self.csr_verify,
-            ipam,
+            ipam: ipam::Settings {
+                allocator: self.cidr_allocator_type,
+                pods: self.cluster_cidr.clone().unwrap_or_default(),
+                services: self.service_cluster_ip_range.clone().unwrap_or_default(),
+                size: self.node_cidr_mask_size,
+                size_ipv4: self.node_cidr_mask_size_ipv4,
+                size_ipv6: self.node_cidr_mask_size_ipv6,
+                namespace: self.claims.claim_namespace.clone(),
+            },
             max_node_deletions: self.max_node_deletions,
+            node_deletion_reasons: self.node_deletion_reasons.clone(),
+            ..Settings::default()
         }
     }
 }
 
-fn either<T: Copy + Send + Sync + 'static>(
-    a: (&'static str, T),
-    b: (&'static str, T),
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new([a.0, b.0]).map(move |name| if name == a.0 { a.1 } else { b.1 })
+fn one_of<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse())
 }
 
-fn ranges(list: &str) -> Result<Ranges, String> {
-    let range = |text: &str| {
-        text.parse().map_err(|_| format!("{} is not a range such as 10.244.0.0/16", quoted(text)))
-    };
+#[derive(Debug, thiserror::Error)]
+#[error("{} is not a range such as 10.244.0.0/16", quoted(.0))]
+struct InvalidRange(String);
+
+fn ranges(list: &str) -> Result<Ranges, InvalidRange> {
+    let range = |text: &str| text.parse().map_err(|_| InvalidRange(text.into()));
     list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(range).collect()
 }

@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use reconciler_core::{
-    Builder, File, Fixed, Kubeconfig, Options, Overrides, ReadOnce, Reconciler, Source, Sources,
+    File, Fixed, Kubeconfig, KubeconfigLocation, ReadOnce, Settings, Source, Sources,
 };
+use reconciler_talos::Overrides;
 
 use self::controllers::ControllerFlags;
 use self::parse::{label, object_name};
@@ -86,20 +87,29 @@ pub struct KubeconfigFlag {
 
     /// The kubeconfig context to use, instead of the current one
     #[arg(long, value_name = "NAME")]
-    pub context: Option<String>,
+    context: Option<String>,
 }
 
 impl ReconcilerFlags {
-    /// A builder that has the flags' settings, and reads its files from `sources`.
-    pub fn builder(&self, sources: Sources) -> Builder {
-        let builder = Builder::new(sources, self.options())
-            .kube_context(self.kubeconfig.context.clone())
-            .omni_key(self.omni_key())
-            .allow_unreachable(self.allow_unreachable);
-        match self.status_lease.clone() {
-            Some(name) => builder.status_lease(name, self.cloud_config_map.clone()),
-            None => builder,
+    /// The settings that the flags give. Where none is given, that of the `installed` reconciler
+    /// counts.
+    pub fn settings(&self, installed: Option<Settings>) -> Settings {
+        Settings {
+            allow_unreachable: self.allow_unreachable,
+            status_lease: self.status_lease.clone(),
+            config_map: self.cloud_config_map.clone(),
+            ..self.controllers.settings(installed)
         }
+    }
+
+    /// The settings of a process that only watches, and so does not need `--allocate-node-cidrs`.
+    pub fn settings_for_watching(&self) -> Settings {
+        Settings { controllers: self.controllers.controllers.get(), ..self.settings(None) }
+    }
+
+    /// Logs a warning for each flag that has no effect under `settings`.
+    pub fn warn_of_unused(&self, settings: &Settings) {
+        self.controllers.warn_of_unused(settings);
     }
 
     /// Whether `--status-lease` is set. Such a process is itself an installation, so it does not
@@ -108,24 +118,13 @@ impl ReconcilerFlags {
         self.status_lease.is_some()
     }
 
-    /// Merges two sets of options: `own` for each flag that the user gave, and `installed` for the
-    /// rest.
-    pub fn options_over(&self, own: Options, installed: Options) -> Options {
-        self.controllers.options_over(own, installed)
-    }
-
-    /// Builds a reconciler that only watches the cluster, for a relay that forwards events.
-    pub fn watcher(&self) -> Reconciler {
-        let builder = Builder::new(self.sources(), self.controllers.watching());
-        builder.kube_context(self.kubeconfig.context.clone()).build()
-    }
-
     /// The files which the flags and the environment name.
     pub fn sources(&self) -> Sources {
         let endpoints = self.talos_endpoints.clone().or_else(|| env::var("TALOS_ENDPOINTS").ok());
         Sources {
             config: self.config.cloud_config.clone().map(file),
             kubeconfig: self.kubeconfig.find(),
+            omni_key: self.omni_key_file.clone().map(file).or_else(omni_key_in_env),
             talosconfig: file(self.talosconfig.clone().unwrap_or_else(find_talosconfig)),
             overrides: Overrides {
                 context: self.talos_context.clone(),
@@ -133,39 +132,33 @@ impl ReconcilerFlags {
             },
         }
     }
-
-    /// The Omni service account key which the flags or the environment give.
-    pub fn omni_key(&self) -> Option<Box<dyn Source>> {
-        self.omni_key_file.clone().map(file).or_else(omni_key_in_env)
-    }
-
-    /// The options that the flags give. Logs a warning for each flag that has no effect.
-    pub fn options(&self) -> Options {
-        self.controllers.options()
-    }
 }
 
 impl KubeconfigFlag {
     /// Finds the kubeconfig in the same places as kubectl.
     pub fn find(&self) -> Kubeconfig {
+        Kubeconfig { location: self.location(), context: self.context.clone() }
+    }
+
+    fn location(&self) -> KubeconfigLocation {
         if let Some(path) = &self.kubeconfig {
             return if is_pipe(path) {
-                Kubeconfig::Document(file(path.clone()))
+                KubeconfigLocation::Document(file(path.clone()))
             } else {
-                Kubeconfig::Files(vec![path.clone()])
+                KubeconfigLocation::Files(vec![path.clone()])
             };
         }
         if let Some(list) = path_in("KUBECONFIG") {
             let (found, missing): (Vec<_>, _) =
                 env::split_paths(&list).partition(|path| path.exists());
-            return Kubeconfig::Files(if found.is_empty() { missing } else { found });
+            return KubeconfigLocation::Files(if found.is_empty() { missing } else { found });
         }
         let usual = home().join(".kube/config");
         // A pod's service account has no contexts, so using it would silently ignore `--context`.
         if !usual.exists() && is_in_pod() && self.context.is_none() {
-            return Kubeconfig::InCluster;
+            return KubeconfigLocation::InCluster;
         }
-        Kubeconfig::Files(vec![usual])
+        KubeconfigLocation::Files(vec![usual])
     }
 }
 
@@ -190,17 +183,13 @@ fn is_pipe(path: &Path) -> bool {
     path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo())
 }
 
-/// Returns the first talosconfig that exists, as talosctl does. If none exists, returns the most
-/// likely path, so that the error names it.
+/// talosctl goes on to its usual file if `TALOSCONFIG` names one that is missing. We do not, because
+/// that file may be another cluster's.
 fn find_talosconfig() -> PathBuf {
     let usual = path_in("TALOS_HOME").unwrap_or_else(|| home().join(".talos")).join("config");
-    let (named, pods) = (path_in("TALOSCONFIG"), PathBuf::from(POD_TALOSCONFIG));
-    let found = named.iter().chain([&usual, &pods]).find(|path| path.exists()).cloned();
-    if let Some((named, found)) = named.as_ref().zip(found.as_ref()).filter(|(a, b)| a != b) {
-        let (named, found) = (named.display(), found.display());
-        tracing::warn!("TALOSCONFIG names {named}, which does not exist, so {found} is used");
-    }
-    found.or(named).unwrap_or(if is_in_pod() { pods } else { usual })
+    let pods = PathBuf::from(POD_TALOSCONFIG);
+    let is_mounted = !usual.exists() && (pods.exists() || is_in_pod());
+    path_in("TALOSCONFIG").unwrap_or(if is_mounted { pods } else { usual })
 }
 
 fn is_in_pod() -> bool {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::BoxError;
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use http::StatusCode;
@@ -34,7 +35,7 @@ pub struct Admission {
 /// the work cannot be done during the request.
 pub trait Handover: Send + Sync {
     /// Queues `arrival` and returns without waiting for the work.
-    fn enqueue(&self, arrival: AdmittedObject) -> BoxFuture<'_, Result<(), String>>;
+    fn enqueue(&self, arrival: AdmittedObject) -> BoxFuture<'_, Result<(), BoxError>>;
 }
 
 /// Allows every review that has the right `token`, whatever else goes wrong.
@@ -55,7 +56,7 @@ pub(crate) async fn answer(
     let review = admission::decode(&body.await?.0).map_err(reply::malformed)?;
     let allowed = reply::json(StatusCode::OK, &review.allow());
     let taken = match (accepted, review.arrival) {
-        (Err(failure), _) => Err(failure.to_string()),
+        (Err(failure), _) => Err(failure.into()),
         (Ok(_), None) => Ok(()),
         (Ok(_), Some(arrival)) => {
             let deadline = deadline.min(Instant::now() + HANDOVER_TIMEOUT);
@@ -73,9 +74,9 @@ pub(crate) async fn answer(
 pub struct Background(pub Arc<Reconciler>);
 
 impl Handover for Background {
-    fn enqueue(&self, arrival: AdmittedObject) -> BoxFuture<'_, Result<(), String>> {
+    fn enqueue(&self, arrival: AdmittedObject) -> BoxFuture<'_, Result<(), BoxError>> {
         let queued = enqueue(&self.0, [&Hint::Admitted(arrival)]);
-        ready(queued.map(drop).map_err(|full| full.to_string())).boxed()
+        ready(queued.map(drop).map_err(BoxError::from)).boxed()
     }
 }
 

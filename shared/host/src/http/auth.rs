@@ -9,7 +9,7 @@ use axum::response::Response;
 use futures::future::join_all;
 use http::header::AUTHORIZATION;
 use reconciler_core::{Reloading, Source};
-use reconciler_model::{Failure, Step, text};
+use reconciler_model::{Failure, Step, decode};
 use sha2::{Digest, Sha256};
 use subtle::{Choice, ConstantTimeEq};
 use tokio::time::{Instant, timeout_at};
@@ -124,7 +124,7 @@ pub enum TokenError {
 /// The tokens in a token file. Never empty. One short token spoils the file, because a caller
 /// needs only one.
 pub fn tokens_in(bytes: &[u8]) -> Result<Vec<String>, TokenError> {
-    let text = text::decode(bytes).map_err(|error| TokenError::Encoding(error.into()))?;
+    let text = decode::text(bytes).map_err(|error| TokenError::Encoding(error.into()))?;
     let mut tokens = Vec::new();
     for (line, token) in (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)) {
         // A comment must not become a token that anyone can guess.

@@ -20,7 +20,7 @@ use reconciler_core::{Reconciler, Request, Target};
 use reconciler_events::audit;
 use reconciler_events::call::{self, Call};
 use reconciler_events::cloudevents::{self, Delivery};
-use reconciler_model::{Failure, Hint, Selector};
+use reconciler_model::{Hint, Selector};
 use tokio::time::Instant;
 use tower::limit::GlobalConcurrencyLimitLayer;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
@@ -139,38 +139,11 @@ where
     reply
 }
 
-/// The routes on Lambda, with what they load.
-pub struct Routes {
-    router: Router,
-    reconciler: Arc<Reconciler>,
-    access: Arc<Access>,
-}
-
-impl Routes {
-    pub fn new(reconciler: Arc<Reconciler>, access: Access) -> Self {
-        let access = Arc::new(access);
-        let router = routes(reconciler.clone(), access.clone(), Lifetime::Invocation);
-        Self { router, reconciler, access }
-    }
-
-    pub async fn load(&self) -> Result<(), Failure> {
-        let (inputs, tokens) = tokio::join!(self.reconciler.load(), self.access.load());
-        inputs.and(tokens)
-    }
-
-    pub async fn respond<B>(&self, request: http::Request<B>, deadline: Instant) -> Reply
-    where
-        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-    {
-        respond(&self.router, request, deadline).await
-    }
-}
-
 /// Converts a direct call into a request for the reconciler.
 pub fn request_for(call: Call, deadline: Instant) -> Request {
     let target =
         if call.all { Target::Sweep(Selector::default()) } else { Target::Named(call.nodes) };
-    Request { dry_run: call.dry_run, ..Request::new(target, deadline) }
+    Request { target, dry_run: call.dry_run, deadline }
 }
 
 async fn audit(
@@ -193,7 +166,8 @@ async fn events(
 ) -> Result<Reply, Reply> {
     let reconciler = &this.reconciler;
     let body = this.bodies.read(body, deadline).await?;
-    let delivery = cloudevents::delivery(&headers, &body.0, &reconciler.options().controllers);
+    let delivery =
+        cloudevents::delivery(&headers, &body.0, &|node| reconciler.settings().may_need_work(node));
     let Delivery { mut hints, is_from_api_server_source, .. } =
         delivery.map_err(reply::malformed)?;
     let _reserved = this.bodies.reserve_objects(body, hints.len())?;

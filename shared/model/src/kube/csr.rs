@@ -8,7 +8,6 @@ use crate::Metadata;
 /// A certificate request as it was read.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-#[expect(missing_docs, reason = "named as in the Kubernetes API")]
 pub struct Csr {
     pub metadata: Metadata,
     pub spec: CsrSpec,
@@ -18,7 +17,6 @@ pub struct Csr {
 /// A request's `spec`. The API server fills in `username` and `groups`, so they can be trusted.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[expect(missing_docs, reason = "named as in the Kubernetes API")]
 pub struct CsrSpec {
     /// Base64 of PEM.
     pub request: String,

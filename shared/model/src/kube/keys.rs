@@ -56,5 +56,7 @@ pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 /// The namespace of status Leases. The CLI trusts their content, so it must be a namespace in which
 /// only administrators can write.
 pub const STATUS_NAMESPACE: &str = "kube-system";
+/// The Lease in that namespace in which all processes count the Nodes that they delete.
+pub const DELETIONS_LEASE: &str = "talos-reconciler-deletions";
 /// The target of the log lines that repeat what a report says.
 pub const REPORT_LOG: &str = "reconciler_report";

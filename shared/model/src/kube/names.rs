@@ -10,31 +10,31 @@ use serde::{Deserialize, Serialize};
 #[serde(try_from = "String")]
 pub struct NodeName(String);
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{} is not a valid Node name: use up to 253 lower-case letters, digits, '-' and '.'",
+    quoted(.0)
+)]
+pub struct InvalidName(String);
+
 impl NodeName {
-    /// The name as text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 }
 
 impl TryFrom<String> for NodeName {
-    type Error = String;
+    type Error = InvalidName;
 
-    fn try_from(name: String) -> Result<Self, String> {
-        if is_subdomain(&name) {
-            return Ok(Self(name));
-        }
-        Err(format!(
-            "{} is not a valid Node name: use up to 253 lower-case letters, digits, '-' and '.'",
-            quoted(&name)
-        ))
+    fn try_from(name: String) -> Result<Self, InvalidName> {
+        if is_subdomain(&name) { Ok(Self(name)) } else { Err(InvalidName(name)) }
     }
 }
 
 impl FromStr for NodeName {
-    type Err = String;
+    type Err = InvalidName;
 
-    fn from_str(name: &str) -> Result<Self, String> {
+    fn from_str(name: &str) -> Result<Self, InvalidName> {
         name.to_owned().try_into()
     }
 }

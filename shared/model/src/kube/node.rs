@@ -7,14 +7,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use crate::keys;
 
-/// A Node as it was read.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-#[expect(missing_docs, reason = "named as in the Kubernetes API")]
 pub struct Node {
     pub metadata: Metadata,
     pub spec: NodeSpec,
@@ -24,7 +22,6 @@ pub struct Node {
 /// The metadata of any object.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[expect(missing_docs, reason = "named as in the Kubernetes API")]
 pub struct Metadata {
     pub name: String,
     pub uid: String,
@@ -35,10 +32,15 @@ pub struct Metadata {
     pub annotations: BTreeMap<String, String>,
 }
 
-/// A Node's `spec`.
+impl Metadata {
+    /// The `resourceVersion` as a number, which it is in every API server that uses etcd.
+    pub fn version(&self) -> Option<u64> {
+        self.resource_version.parse().ok()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-#[expect(missing_docs, reason = "named as in the Kubernetes API")]
 pub struct NodeSpec {
     #[serde(rename = "providerID")]
     pub provider_id: String,
@@ -47,45 +49,70 @@ pub struct NodeSpec {
     pub pod_cidrs: Vec<String>,
 }
 
-/// A Node's `status`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-#[expect(missing_docs, reason = "named as in the Kubernetes API")]
+#[serde(from = "WireStatus")]
 pub struct NodeStatus {
     pub addresses: Vec<NodeAddress>,
     pub node_info: NodeInfo,
     /// When the kubelet last reported its conditions.
-    #[serde(rename = "conditions", deserialize_with = "last_heartbeat")]
     pub last_heartbeat: Option<Timestamp>,
+    pub is_ready: bool,
+    pub max_pods: Option<u64>,
 }
 
-fn last_heartbeat<'de, D: Deserializer<'de>>(conditions: D) -> Result<Option<Timestamp>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Condition {
-        r#type: Option<String>,
-        last_heartbeat_time: Option<String>,
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireStatus {
+    addresses: Vec<NodeAddress>,
+    node_info: NodeInfo,
+    conditions: Option<Vec<Condition>>,
+    capacity: Capacity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    last_heartbeat_time: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Capacity {
+    pods: String,
+}
+
+/// A value that we cannot parse must not fail a whole list of Nodes.
+impl From<WireStatus> for NodeStatus {
+    fn from(WireStatus { addresses, node_info, conditions, capacity }: WireStatus) -> Self {
+        // Other agents report conditions too.
+        let ready = conditions.into_iter().flatten().find(|condition| condition.r#type == "Ready");
+        Self {
+            addresses,
+            node_info,
+            is_ready: ready.as_ref().is_some_and(|ready| ready.status == "True"),
+            last_heartbeat: ready.and_then(|ready| ready.last_heartbeat_time?.parse().ok()),
+            // The API server writes a round thousand as `1k`.
+            max_pods: capacity.pods.replace('k', "000").parse().ok(),
+        }
     }
-    // We use only `Ready`, because other agents report conditions too. A time that we cannot parse
-    // must not fail a whole list of Nodes.
-    let mut conditions = Option::<Vec<Condition>>::deserialize(conditions)?.into_iter().flatten();
-    let ready = conditions.find(|condition| condition.r#type.as_deref() == Some("Ready"));
-    Ok(ready.and_then(|ready| ready.last_heartbeat_time?.parse().ok()))
 }
 
-/// What the kubelet says of its machine.
+/// What the kubelet says of its machine. It can write any value here.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-#[expect(missing_docs, reason = "named as in the Kubernetes API")]
 pub struct NodeInfo {
     #[serde(rename = "osImage")]
     pub os_image: String,
     #[serde(rename = "systemUUID")]
     pub system_uuid: String,
+    /// The content of `/etc/machine-id`.
+    #[serde(rename = "machineID")]
+    pub machine_id: String,
 }
 
 impl Node {
-    /// The Node's name.
     pub fn name(&self) -> &str {
         &self.metadata.name
     }
@@ -118,7 +145,6 @@ impl Node {
     }
 }
 
-/// A taint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Taint {
@@ -164,7 +190,6 @@ pub struct NodeAddress {
 
 /// The kinds of address that we write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "named as in the Kubernetes API")]
 pub enum AddressKind {
     InternalIp,
     ExternalIp,
@@ -173,7 +198,6 @@ pub enum AddressKind {
 }
 
 impl AddressKind {
-    /// An address of this kind.
     pub fn of(self, address: impl ToString) -> NodeAddress {
         let kind = match self {
             Self::InternalIp => "InternalIP",

@@ -23,6 +23,13 @@ enum Test {
     Below(i64),
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{} is not a label selector: {why}", quoted(.text))]
+pub struct InvalidSelector {
+    text: String,
+    why: &'static str,
+}
+
 impl Selector {
     /// Whether an object with these labels is selected.
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
@@ -48,9 +55,9 @@ impl fmt::Display for Selector {
 }
 
 impl FromStr for Selector {
-    type Err = String;
+    type Err = InvalidSelector;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, InvalidSelector> {
         let text = text.trim();
         if text.is_empty() {
             return Ok(Self::default());
@@ -60,9 +67,8 @@ impl FromStr for Selector {
             in_set = (in_set || c == '(') && c != ')';
             c == ',' && !in_set
         });
-        let requirements = parts.map(|part| {
-            requirement(part.trim())
-                .map_err(|why| format!("{} is not a label selector: {why}", quoted(part.trim())))
+        let requirements = parts.map(str::trim).map(|part| {
+            requirement(part).map_err(|why| InvalidSelector { text: part.into(), why })
         });
         Ok(Self { requirements: requirements.collect::<Result<_, _>>()?, text: text.to_owned() })
     }

@@ -1,10 +1,16 @@
 //! What Talos says about a machine.
 
+pub(crate) mod ec2;
+pub(crate) mod optional;
+
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::ops::BitOr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+
+use self::optional::OptionalFacts;
 
 /// The facts about one machine. What Talos does not have (yet) is empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -29,6 +35,9 @@ pub struct Machine {
     /// The pod and service ranges as this machine knows them. Addresses in them are not published.
     #[serde(skip)]
     pub excluded_ranges: Vec<IpNet>,
+    /// The facts that are read only because a rule names them.
+    #[serde(skip)]
+    pub optional: OptionalFacts,
 }
 
 /// What a control plane machine says about the cluster. What it does not say is empty.
@@ -54,6 +63,18 @@ pub struct FactSet {
     pub system: bool,
     /// [`Machine::hostnames`] and [`Machine::node_ips`].
     pub own_names: bool,
+}
+
+impl BitOr for FactSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self {
+            nodename: self.nodename || other.nodename,
+            system: self.system || other.system,
+            own_names: self.own_names || other.own_names,
+        }
+    }
 }
 
 /// Talos's `PlatformMetadata`.

@@ -3,13 +3,14 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use reconciler_config::Config;
 use reconciler_model::names::quoted;
 use reconciler_model::{Failure, Machine, Network, Node, Retry, Step};
 
 use super::Names;
-use crate::dns;
-use crate::links::{is_declared, is_held_like_vip, is_on_cluster_link, is_on_dummy, is_routable};
+use crate::net::dns;
+use crate::net::links::{
+    is_declared, is_held_like_vip, is_on_cluster_link, is_on_dummy, is_routable,
+};
 use crate::scope::provided_ips;
 
 const REMEDY: &str = "if the Node's addresses are wrong, correct them, and the kubelet will make a \
@@ -50,31 +51,6 @@ enum Objection {
     UnknownName,
 }
 
-/// Exceptions that let a node have a name which would otherwise be refused. None of them relies on
-/// what the requester says.
-#[derive(Clone, Debug, Default)]
-pub struct Exemptions {
-    include_cidrs: Vec<IpNet>,
-    is_control_plane: bool,
-}
-
-impl Exemptions {
-    /// Exempts the addresses in the config's `includeCIDRs`, even if they look like a VIP.
-    pub fn new(config: &Config) -> Self {
-        let include_cidrs = config.reconciler.external_ip.include_cidrs.clone();
-        Self { include_cidrs, ..Self::default() }
-    }
-
-    /// Lets a control plane have the cluster's endpoint, where that is its own name.
-    ///
-    /// `is_control_plane` must come from a Talos endpoint, never from the requester. A worker can
-    /// claim any role, and with a certificate for the endpoint it could pose as the API server.
-    #[must_use]
-    pub fn for_control_plane(self, is_control_plane: bool) -> Self {
-        Self { is_control_plane, ..self }
-    }
-}
-
 /// What is known of the requester.
 pub struct Evidence<'a> {
     /// Its Node, which its kubelet can rewrite.
@@ -83,24 +59,26 @@ pub struct Evidence<'a> {
     pub machine: Option<&'a Machine>,
     /// The cluster's ranges and endpoint.
     pub network: &'a Network,
+    /// The config's `includeCIDRs`, which count as a machine's own even if they look like a VIP.
+    pub include_cidrs: &'a [IpNet],
+    /// Lets the requester have the cluster's endpoint, where that is its own name.
+    ///
+    /// This must come from a Talos endpoint, never from the requester. A worker can claim any role,
+    /// and with a certificate for the endpoint it could pose as the API server.
+    pub is_control_plane: bool,
 }
 
 impl Evidence<'_> {
-    /// Fails on the first of `names` that is not shown to be the requester's.
-    pub fn check(&self, names: &Names) -> Result<(), Failure> {
-        self.check_with(names, &Exemptions::default())
-    }
-
     /// Whether `names` has the cluster's endpoint, so that the decision can depend on
-    /// [`Exemptions::for_control_plane`].
+    /// [`Evidence::is_control_plane`].
     pub fn asks_for_endpoint(&self, names: &Names) -> bool {
         let Some(machine) = self.machine else { return false };
         let shared = names.ips.iter().filter(|ip| is_held_like_vip(machine, **ip));
         shared.map(IpAddr::to_string).chain(names.dns.clone()).any(|it| self.is_endpoint(&it))
     }
 
-    /// As [`Evidence::check`], with `exemptions`.
-    pub fn check_with(&self, names: &Names, exemptions: &Exemptions) -> Result<(), Failure> {
+    /// Fails on the first of `names` that is not shown to be the requester's.
+    pub fn check(&self, names: &Names) -> Result<(), Failure> {
         if self.machine.is_some() && self.reserved().next().is_none() {
             let cause = "Talos does not say what the pod and service ranges are";
             return Err(Failure::transient(
@@ -109,11 +87,11 @@ impl Evidence<'_> {
                 "give --cluster-cidr and --service-cluster-ip-range",
             ));
         }
-        let Some((subject, objection)) = self.objection(names, exemptions) else { return Ok(()) };
+        let Some((subject, objection)) = self.objection(names) else { return Ok(()) };
         let by_node = Evidence { machine: None, ..*self };
         let remedy = match self.machine {
             Some(_) if objection == Objection::Endpoint => REMEDY_IF_ENDPOINT,
-            Some(_) if by_node.objection(names, exemptions).is_none() => REMEDY_IF_ON_NODE,
+            Some(_) if by_node.objection(names).is_none() => REMEDY_IF_ON_NODE,
             _ => REMEDY,
         };
         let cause = format!("{subject} {objection}");
@@ -127,12 +105,13 @@ impl Evidence<'_> {
     }
 
     /// The first of `names` that the requester may not have, and why.
-    fn objection(&self, names: &Names, exemptions: &Exemptions) -> Option<(String, Objection)> {
-        let ips = names.ips.iter().filter_map(|ip| {
-            Some((format!("the address {ip}"), self.against_ip(*ip, exemptions)?))
-        });
+    fn objection(&self, names: &Names) -> Option<(String, Objection)> {
+        let ips = names
+            .ips
+            .iter()
+            .filter_map(|ip| Some((format!("the address {ip}"), self.against_ip(*ip)?)));
         let dns = names.dns.iter().filter_map(|name| {
-            Some((format!("the name {}", quoted(name)), self.against_name(name, exemptions)?))
+            Some((format!("the name {}", quoted(name)), self.against_name(name)?))
         });
         ips.chain(dns).next()
     }
@@ -152,11 +131,11 @@ impl Evidence<'_> {
     }
 
     /// Whether `name` is the cluster's endpoint, and no Talos endpoint vouches for the requester.
-    fn is_others_endpoint(&self, name: &str, exemptions: &Exemptions) -> bool {
-        self.is_endpoint(name) && !exemptions.is_control_plane
+    fn is_others_endpoint(&self, name: &str) -> bool {
+        self.is_endpoint(name) && !self.is_control_plane
     }
 
-    fn against_ip(&self, ip: IpAddr, exemptions: &Exemptions) -> Option<Objection> {
+    fn against_ip(&self, ip: IpAddr) -> Option<Objection> {
         if !is_routable(ip) {
             return Some(Objection::NotRoutable);
         }
@@ -177,12 +156,12 @@ impl Evidence<'_> {
             machine.addresses.iter().filter(|it| it.ip() == ip && it.is_usable()).collect();
         let looks_shared = is_held_like_vip(machine, ip);
         let is_published =
-            machine.node_ips.contains(&ip) || is_declared(machine, &exemptions.include_cidrs, ip);
+            machine.node_ips.contains(&ip) || is_declared(machine, self.include_cidrs, ip);
         if held.is_empty() {
             Some(Objection::NotOnMachine)
         } else if machine.vips.contains(&ip) || (looks_shared && !is_published) {
             Some(Objection::Vip)
-        } else if looks_shared && self.is_others_endpoint(&ip.to_string(), exemptions) {
+        } else if looks_shared && self.is_others_endpoint(&ip.to_string()) {
             Some(Objection::Endpoint)
         } else if held.iter().all(|address| is_on_cluster_link(address)) {
             Some(Objection::OnClusterLink)
@@ -194,7 +173,7 @@ impl Evidence<'_> {
         }
     }
 
-    fn against_name(&self, name: &str, exemptions: &Exemptions) -> Option<Objection> {
+    fn against_name(&self, name: &str) -> Option<Objection> {
         let is = |known: &String| dns::normalize(dns::first_word(known)) == name;
         let is_own = name == self.node.name()
             || match self.machine {
@@ -206,9 +185,9 @@ impl Evidence<'_> {
             };
         if dns::is_localhost(name) {
             Some(Objection::Localhost)
-        } else if self.is_others_endpoint(name, exemptions) {
+        } else if self.is_others_endpoint(name) {
             Some(Objection::Endpoint)
-        } else if name.parse::<IpAddr>().is_ok_and(|ip| self.against_ip(ip, exemptions).is_some()) {
+        } else if name.parse::<IpAddr>().is_ok_and(|ip| self.against_ip(ip).is_some()) {
             // Some clients match an address against DNS names.
             Some(Objection::ForbiddenAddress)
         } else if is_own {
@@ -226,7 +205,7 @@ mod tests {
     use reconciler_model::AddressKind;
 
     use super::*;
-    use crate::fixtures::{config, machine, node};
+    use crate::fixtures::{machine, node};
 
     /// The objection to `name`, for a kubelet that has written it into its own Node.
     fn objection(name: &str, ask_machine: bool) -> Option<String> {
@@ -260,8 +239,13 @@ mod tests {
             Ok(ip) => Names { ips: vec![ip], dns: vec![] },
             Err(_) => Names { ips: vec![], dns: vec![name.into()] },
         };
-        let evidence =
-            Evidence { node: &node, machine: ask_machine.then_some(&machine), network: &network };
+        let evidence = Evidence {
+            node: &node,
+            machine: ask_machine.then_some(&machine),
+            network: &network,
+            include_cidrs: &[],
+            is_control_plane: false,
+        };
         evidence.check(&names).err().map(|failure| failure.cause)
     }
 
@@ -309,10 +293,15 @@ mod tests {
         };
         let mut node = node("10.0.0.1");
         node.status.addresses.push(AddressKind::ExternalIp.of("203.0.113.1"));
-        let config = config("reconciler: {externalIP: {includeCIDRs: [10.0.0.0/8]}}");
-        let exemptions = Exemptions::new(&config).for_control_plane(is_control_plane);
-        let evidence = Evidence { node: &node, machine: Some(machine), network: &network };
-        evidence.check_with(names, &exemptions).err().map(|failure| failure.remedy)
+        let include_cidrs = &["10.0.0.0/8".parse().unwrap()];
+        let evidence = Evidence {
+            node: &node,
+            machine: Some(machine),
+            network: &network,
+            include_cidrs,
+            is_control_plane,
+        };
+        evidence.check(names).err().map(|failure| failure.remedy)
     }
 
     fn address(ip: &str) -> Names {

@@ -11,5 +11,5 @@
 mod evidence;
 mod request;
 
-pub use evidence::{Evidence, Exemptions};
+pub use evidence::Evidence;
 pub use request::{Names, inspect};

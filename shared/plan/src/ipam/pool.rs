@@ -7,7 +7,9 @@ use reconciler_config::Config;
 use reconciler_model::{Failure, LinkAddress, Machine, Network, NodeAddress, Retry, Step};
 
 use super::Settings;
-use crate::links::{contains, exclusion, is_deprecated, is_on_overlay, is_public, is_routable};
+use crate::net::links::{
+    contains, exclusion, is_deprecated, is_on_overlay, is_public, is_routable,
+};
 
 /// A range that is divided into blocks of one size.
 #[derive(Clone, Debug, PartialEq, Eq)]

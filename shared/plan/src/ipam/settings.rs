@@ -4,6 +4,7 @@
 use ipnet::IpNet;
 use reconciler_model::names::quoted;
 use reconciler_model::{Failure, Machine, Network, Step};
+use serde::{Deserialize, Serialize};
 
 /// Upstream's sizes. Kubernetes's own for IPv6 is 64.
 const DEFAULT_SIZES: (u8, u8) = (24, 80);
@@ -15,31 +16,53 @@ const SERVICE_RANGE: &str = "service-cluster-ip-range";
 const MASK_SIZE: &str = "node-cidr-mask-size";
 
 /// Where IPv6 ranges come from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::EnumString,
+    strum::VariantNames,
+)]
 pub enum Allocator {
     /// The cluster's range.
     #[default]
+    #[serde(rename = "RangeAllocator")]
+    #[strum(serialize = "RangeAllocator")]
     Range,
     /// The machine's own public subnet, and the cluster's range if it has none.
+    #[serde(rename = "CloudAllocator")]
+    #[strum(serialize = "CloudAllocator")]
     Cloud,
 }
 
 /// The flags of `node-ipam-controller`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     /// Where IPv6 ranges come from.
+    #[serde(rename = "cidr-allocator-type")]
     pub allocator: Allocator,
     /// The ranges for pods. Empty means what Talos says.
+    #[serde(rename = "cluster-cidr")]
     pub pods: Vec<IpNet>,
     /// The ranges for Services. Empty means what Talos says.
+    #[serde(rename = "service-cluster-ip-range")]
     pub services: Vec<IpNet>,
     /// The prefix length for a Node in a cluster of one family.
+    #[serde(rename = "node-cidr-mask-size")]
     pub size: Option<u8>,
     /// The prefix length for a Node's IPv4 range.
+    #[serde(rename = "node-cidr-mask-size-ipv4")]
     pub size_ipv4: Option<u8>,
     /// The prefix length for a Node's IPv6 range.
+    #[serde(rename = "node-cidr-mask-size-ipv6")]
     pub size_ipv6: Option<u8>,
     /// Where claims are kept.
+    #[serde(rename = "claim-namespace")]
     pub namespace: String,
 }
 
@@ -102,7 +125,8 @@ impl Settings {
 
     /// The prefix length of a Node's share of each of `ranges`.
     pub(super) fn sizes(&self, ranges: &[IpNet]) -> Result<Vec<u8>, Failure> {
-        let failure = |cause: String, remedy| Err(Failure::permanent(Step::Allocate, cause, remedy));
+        let failure =
+            |cause: String, remedy| Err(Failure::permanent(Step::Allocate, cause, remedy));
         let by_family = "use only --node-cidr-mask-size-ipv4 and --node-cidr-mask-size-ipv6";
         let is_dual = matches!(ranges, [a, b] if a.addr().is_ipv4() != b.addr().is_ipv4());
         if ranges.len() > 1 && !is_dual {

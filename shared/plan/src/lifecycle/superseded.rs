@@ -8,7 +8,7 @@
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
-use reconciler_model::{LinkAddress, Machine, NodeIdentity};
+use reconciler_model::{LinkAddress, Machine, Node};
 
 use crate::identity::compare_uuids;
 use crate::scope::provided_ips;
@@ -21,24 +21,20 @@ const MAX_OVERLAP: SignedDuration = SignedDuration::from_secs(10);
 /// heartbeat of `old`.
 ///
 /// A claim only says which machine to ask. It becomes proof through [`confirm`].
-pub fn claimants<'a>(
-    old: &NodeIdentity,
-    last_heard: Timestamp,
-    nodes: &'a [NodeIdentity],
-) -> Vec<&'a NodeIdentity> {
+pub fn claimants<'a>(old: &Node, last_heard: Timestamp, nodes: &'a [Node]) -> Vec<&'a Node> {
     // Two kubelets that ran at the same time are on two machines, whatever their identifiers say.
-    let is_later = |new: &NodeIdentity| {
-        let created = new.node.metadata.creation_timestamp;
-        created > old.node.metadata.creation_timestamp
+    let is_later = |new: &Node| {
+        let created = new.metadata.creation_timestamp;
+        created > old.metadata.creation_timestamp
             && created.is_some_and(|created| last_heard.duration_since(created) <= MAX_OVERLAP)
     };
-    let claims = |new: &NodeIdentity| {
-        let uuid = &new.node.status.node_info.system_uuid;
-        let addresses = provided_ips(&new.node).unwrap_or_default();
-        matches(old, nodes, uuid, &new.machine_id, &addresses).is_some()
+    let claims = |new: &Node| {
+        let uuid = &new.status.node_info.system_uuid;
+        let addresses = provided_ips(new).unwrap_or_default();
+        matches(old, nodes, uuid, &new.status.node_info.machine_id, &addresses).is_some()
     };
-    let is_in_use = |new: &NodeIdentity| {
-        new.is_ready && !new.node.is_unreachable() && new.node.metadata.deletion_timestamp.is_none()
+    let is_in_use = |new: &Node| {
+        new.status.is_ready && !new.is_unreachable() && new.metadata.deletion_timestamp.is_none()
     };
     nodes.iter().filter(|new| is_in_use(new) && is_later(new) && claims(new)).collect()
 }
@@ -46,30 +42,30 @@ pub fn claimants<'a>(
 /// The identifiers by which `machine` shows that it was the machine of `old`, and now is that of
 /// `new`. Both `machine` and its `machine_id` must come from Talos.
 pub fn confirm(
-    old: &NodeIdentity,
-    new: &NodeIdentity,
-    nodes: &[NodeIdentity],
+    old: &Node,
+    new: &Node,
+    nodes: &[Node],
     machine: &Machine,
     machine_id: &str,
 ) -> Option<Vec<&'static str>> {
     let addresses = Vec::from_iter(machine.addresses.iter().map(LinkAddress::ip));
-    let is_renamed = machine.nodename == new.node.name() && machine.nodename != old.node.name();
+    let is_renamed = machine.nodename == new.name() && machine.nodename != old.name();
     matches(old, nodes, &machine.system.uuid, machine_id, &addresses).filter(|_| is_renamed)
 }
 
 /// The names of the identifiers that equal those of `old`, if they are enough.
 fn matches(
-    old: &NodeIdentity,
-    nodes: &[NodeIdentity],
+    old: &Node,
+    nodes: &[Node],
     uuid: &str,
     machine_id: &str,
     addresses: &[IpAddr],
 ) -> Option<Vec<&'static str>> {
-    let same_uuid = compare_uuids(&old.node.status.node_info.system_uuid, uuid);
-    let old_addresses = provided_ips(&old.node).unwrap_or_default();
+    let same_uuid = compare_uuids(&old.status.node_info.system_uuid, uuid);
+    let old_addresses = provided_ips(old).unwrap_or_default();
     let identifiers = [
         ("UUID", same_uuid == Some(true) && !is_shared(uuid, nodes)),
-        ("machine ID", !machine_id.is_empty() && machine_id == old.machine_id),
+        ("machine ID", !machine_id.is_empty() && machine_id == old.status.node_info.machine_id),
         ("address", old_addresses.iter().any(|it| addresses.contains(it))),
     ];
     let equal = Vec::from_iter(identifiers.into_iter().filter(|it| it.1).map(|it| it.0));
@@ -77,10 +73,10 @@ fn matches(
 }
 
 /// Whether more than one machine is known to have `uuid`.
-fn is_shared(uuid: &str, nodes: &[NodeIdentity]) -> bool {
+fn is_shared(uuid: &str, nodes: &[Node]) -> bool {
     let equals = |other: &str| compare_uuids(uuid, other) == Some(true);
     let holders =
-        nodes.iter().filter(|it| it.is_ready && equals(&it.node.status.node_info.system_uuid));
+        nodes.iter().filter(|it| it.status.is_ready && equals(&it.status.node_info.system_uuid));
     holders.count() > 1
 }
 
@@ -97,12 +93,12 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn identity(created: i64, uuid: &str, machine_id: &str, ip: &str) -> NodeIdentity {
-        let mut identity = NodeIdentity::default();
-        (identity.node, identity.machine_id, identity.is_ready) =
-            (node(ip), machine_id.into(), true);
-        identity.node.metadata.creation_timestamp = Some(at(created));
-        identity.node.status.node_info.system_uuid = uuid.into();
+    fn identity(created: i64, uuid: &str, machine_id: &str, ip: &str) -> Node {
+        let mut identity = node(ip);
+        identity.status.node_info.machine_id = machine_id.into();
+        identity.status.is_ready = true;
+        identity.metadata.creation_timestamp = Some(at(created));
+        identity.status.node_info.system_uuid = uuid.into();
         identity
     }
 

@@ -10,11 +10,11 @@ use ipnet::IpNet;
 use reconciler_config::Config;
 use reconciler_model::{AddressKind, LinkAddress, Machine, Node, NodeAddress};
 
-use crate::facts::Checked;
-use crate::links::{
+use crate::net::links::{
     contains, exclusion, is_declared, is_deprecated, is_held_like_vip, is_host_address_in,
     is_on_overlay, is_public, is_routable, is_static_host_address,
 };
+use crate::node::facts::Checked;
 use crate::scope::sort_by_family;
 
 /// Platforms whose metadata does not list public addresses, or not all of them.

@@ -5,21 +5,17 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use reconciler_config::{Config, Expression, Facts, Rule, Term};
-use reconciler_model::{
-    Change, FactValue, Failure, LinkAddress, Machine, Node, OptionalFact, OptionalFacts,
-};
+use reconciler_model::{Change, FactValue, Failure, LinkAddress, Machine, Node, OptionalFact};
 use serde::Serialize;
 
-use crate::addresses::Search;
-use crate::links::{is_host_address_in, is_on_overlay, is_routable};
-use crate::rules::Effects;
+use crate::net::addresses::Search;
+use crate::net::links::{is_host_address_in, is_on_overlay, is_routable};
+use crate::node::rules::Effects;
+use crate::node::{Plan, facts};
 use crate::scope::provided_ips;
-use crate::{PlanOptions, check_identity, facts, plan_with};
 
-/// The explanation of one Node.
 #[derive(Debug, Default, Serialize)]
 pub struct Explanation {
-    /// The Node's name.
     pub node: String,
     /// Why `reconcile` would leave it alone.
     pub skipped: Option<String>,
@@ -47,13 +43,11 @@ pub struct RuleExplanation {
     pub rule: String,
     /// Where it starts in the config.
     pub line: usize,
-    /// Whether it applies.
     pub matched: bool,
     /// The terms of its selector. One must match, unless there are none.
     pub terms: Vec<TermExplanation>,
     /// What it gives. A later rule may replace it.
     pub sets: BTreeMap<String, String>,
-    /// Why it fails.
     pub error: Option<String>,
 }
 
@@ -64,7 +58,6 @@ pub struct TermExplanation {
     pub name: String,
     /// Whether it has tests, and all pass.
     pub matched: bool,
-    /// Its expressions.
     pub tests: Vec<ExpressionExplanation>,
 }
 
@@ -75,57 +68,34 @@ pub struct ExpressionExplanation {
     pub test: String,
     /// The fact that it was tried on, unless that is absent.
     pub fact: Option<String>,
-    /// Whether it holds.
     pub passed: bool,
 }
 
 /// Whether an address was kept, and why.
 #[derive(Debug, Serialize)]
 pub struct AddressExplanation {
-    /// The link that it is on.
     pub link: String,
     /// The address, with the length of its network.
     pub address: IpNet,
     /// Whether the Node lists it.
     pub kept: bool,
-    /// Why, or why not.
     pub reason: &'static str,
 }
 
-/// Explains as much of `node` as it can, given its machine or why that could not be read.
+/// Explains `plan`, or why there is none, with as much as is known of the `machine`.
 pub fn explain(
     config: &Config,
     node: &Node,
-    machine: Result<&Machine, Failure>,
-    options: PlanOptions<'_>,
-) -> Explanation {
-    explain_with(config, node, machine, Ok(OptionalFacts::new()), options)
-}
-
-/// As [`explain`], given also the optional facts or why they could not be read.
-pub fn explain_with(
-    config: &Config,
-    node: &Node,
-    machine: Result<&Machine, Failure>,
-    optional: Result<OptionalFacts, Failure>,
-    options: PlanOptions<'_>,
+    machine: Option<&Machine>,
+    plan: Result<Plan, Failure>,
 ) -> Explanation {
     let mut explanation = Explanation { node: node.name().to_owned(), ..Explanation::default() };
-    let result = machine.and_then(|machine| {
-        explanation.add_machine(
-            config,
-            node,
-            machine,
-            optional.as_ref().unwrap_or(&OptionalFacts::new()),
-        )?;
-        check_identity(config.reconciler.identity, node, machine)?;
-        plan_with(config, node, machine, &optional?, options)
-    });
-    match result {
+    let facts = machine.map_or(Ok(()), |machine| explanation.add_machine(config, node, machine));
+    match facts.and(plan) {
         Ok(plan) => {
             explanation.changes = plan.edit.changes(node);
             explanation.drift = plan.drift;
-            explanation.notes.extend(plan.warning);
+            explanation.notes.extend(plan.warnings);
         }
         Err(failure) => explanation.error = Some(failure),
     }
@@ -144,16 +114,15 @@ impl Explanation {
         config: &Config,
         node: &Node,
         machine: &Machine,
-        optional: &OptionalFacts,
     ) -> Result<(), Failure> {
         let internal = provided_ips(node)?;
         let platform = facts::for_rules(config, node, machine)?;
-        let facts = Facts::new(&platform, &machine.system).with_optional(optional);
+        let facts = Facts::new(&platform, &machine.system, &machine.optional);
         self.facts.extend(facts.all().map(|(name, value)| (name.to_owned(), value.to_owned())));
         self.facts.extend(
             platform.tags.iter().map(|(name, value)| (format!("Tags.{name}"), value.clone())),
         );
-        self.facts.extend(optional.iter().flat_map(|(fact, value)| entries(*fact, value)));
+        self.facts.extend(machine.optional.iter().flat_map(|(fact, value)| entries(*fact, value)));
         for (fact, reported, instead) in [
             ("Hostname", &machine.platform.hostname, "the Node's name"),
             ("ProviderID", &machine.platform.provider_id, "the fallback"),
@@ -199,7 +168,7 @@ fn explain_rule(rule: &Rule, facts: &Facts<'_>) -> RuleExplanation {
     RuleExplanation {
         rule: rule.title.clone(),
         line: rule.line,
-        matched: rule.matches(facts) == Ok(true),
+        matched: rule.matches(facts).unwrap_or_default(),
         terms: rule.terms.iter().map(|term| explain_term(term, facts)).collect(),
         sets: sets.chain(discovery).collect(),
         error,

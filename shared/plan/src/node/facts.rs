@@ -13,11 +13,11 @@ use std::net::IpAddr;
 
 use reconciler_config::{Config, Facts, Override};
 use reconciler_model::names::{check_value, quoted};
-use reconciler_model::{Failure, Machine, Node, OptionalFacts, Platform, Step, keys};
+use reconciler_model::{Failure, Machine, Node, Platform, Step, keys};
 
-use crate::dns;
-use crate::provider_id::{self, Decision};
-use crate::rules::{self, Effects};
+use crate::net::dns;
+use crate::node::provider_id::{self, IdDecision};
+use crate::node::rules::{self, Effects};
 use crate::scope::{machine_addresses, provided_ips};
 
 const MAX_LABEL_VALUE: usize = 63;
@@ -41,7 +41,7 @@ pub(crate) fn for_rules(
 pub(crate) struct Checked<'a> {
     /// What the rules set.
     pub(crate) effects: Effects<'a>,
-    pub(crate) provider_id: Decision,
+    pub(crate) provider_id: IdDecision,
     pub(crate) platform: String,
     pub(crate) cluster_name: String,
     /// Region, zone and instance type.
@@ -68,18 +68,16 @@ pub(crate) fn check<'a>(
     config: &'a Config,
     node: &Node,
     machine: &Machine,
-    optional: &OptionalFacts,
     context_cluster: &str,
 ) -> Result<Checked<'a>, Failure> {
     check_metadata(config, &machine.platform)?;
     let internal = provided_ips(node)?;
     let platform = for_rules(config, node, machine)?;
-    let facts = Facts::new(&platform, &machine.system).with_optional(optional);
-    let effects = Effects::of(&config.rules, &facts, optional)?;
+    let facts = Facts::new(&platform, &machine.system, &machine.optional);
+    let effects = Effects::of(&config.rules, &facts, &machine.optional)?;
 
     let ruled_id = effects.fact(Override::ProviderID);
-    let mut provider_id =
-        provider_id::decide(node, &platform, &machine.system, optional, ruled_id)?;
+    let mut provider_id = provider_id::decide(node, &platform, machine, ruled_id)?;
     let mut warnings = Warnings(provider_id.warning.take().into_iter().collect());
 
     let mut topology = Vec::new();
@@ -212,7 +210,7 @@ mod tests {
             let plan = planned("", &node, &machine).unwrap();
             let node = applied(&node, &plan.edit);
             assert_eq!(node.metadata.labels.get(keys::ZONE[0]).map(String::as_str), value);
-            assert!(plan.warning.unwrap().contains(&quoted(reported)) && !node.is_uninitialized());
+            assert!(plan.warnings[0].contains(&quoted(reported)) && !node.is_uninitialized());
 
             let again = planned("", &node, &machine).unwrap();
             assert!(again.edit.is_empty() && again.drift.is_empty(), "{again:?}");
@@ -224,7 +222,7 @@ mod tests {
         let mut machine = machine("nocloud", &[]);
         machine.platform.zone = "Zone 1".into();
         let yaml = "transformations: [platformMetadata: {zone: one}]";
-        assert_eq!(planned(yaml, &node("10.0.0.1"), &machine).unwrap().warning, None);
+        assert_eq!(planned(yaml, &node("10.0.0.1"), &machine).unwrap().warnings, [""; 0]);
     }
 
     #[test]
@@ -245,7 +243,7 @@ mod tests {
             let plan = planned("", &node, &machine).unwrap();
             let addresses = plan.edit.addresses.unwrap();
             let names = Vec::from_iter(addresses[1..].iter().map(ToString::to_string)).join(" ");
-            assert_eq!((&*names, plan.warning.is_some()), (published, warns), "{hostname}");
+            assert_eq!((&*names, plan.warnings.len() == 1), (published, warns), "{hostname}");
         }
     }
 }

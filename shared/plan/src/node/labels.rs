@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use reconciler_config::{OutputTarget, Override};
 use reconciler_model::{Entries, Node, keys};
 
-use crate::facts::{Checked, Topology};
-use crate::record::Record;
-use crate::rules::Effects;
+use crate::node::facts::{Checked, Topology};
+use crate::node::record::Record;
+use crate::node::rules::Effects;
 
 const SPOT: &str = "spot";
 
@@ -234,7 +234,8 @@ mod tests {
 
     #[test]
     fn a_label_of_the_kubelet_outlives_the_rule_that_set_it() {
-        for key in keys::KUBELET_LABELS {
+        // A rule may not set the stable labels for the system and the architecture.
+        for key in ["kubernetes.io/hostname", "beta.kubernetes.io/os", "beta.kubernetes.io/arch"] {
             let yaml = format!("transformations: [labels: {{{key}: ruled}}]");
             let ruled = settled(&yaml, &node("10.0.0.1"), &in_zone(""));
             assert_eq!(

@@ -1,19 +1,27 @@
 //! Plans one Node: the difference between what it should be and what it is.
 
+pub(crate) mod explain;
+pub(crate) mod facts;
+pub mod holders;
+mod labels;
+pub(crate) mod provider_id;
+mod record;
+mod rules;
+mod taints;
+mod talos_labels;
+
 use std::collections::BTreeMap;
-use std::fmt::Display;
 
 use reconciler_config::{Config, Enforce, OutputTarget};
-use reconciler_model::{Change, Edit, Entries, Failure, Machine, Node, OptionalFacts, Step};
+use reconciler_model::{Change, Edit, Entries, Failure, Machine, Node, Step, keys};
 
-use crate::addresses::Search;
-use crate::facts;
-use crate::labels::Labels;
-use crate::provider_id;
-use crate::record::{Found, Record};
+use self::labels::Labels;
+use self::provider_id::IdSource;
+use self::record::{Record, StoredRecord};
+use self::taints::Taints;
+use self::talos_labels::TalosLabels;
+use crate::net::addresses::Search;
 use crate::scope::provided_ips;
-use crate::taints::Taints;
-use crate::talos_labels::TalosLabels;
 
 /// The API server's limit for the keys and values of an object's annotations.
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
@@ -25,21 +33,12 @@ pub struct Plan {
     pub edit: Edit,
     /// Differences that are not written, because running workloads may depend on them.
     pub drift: Vec<Change>,
-    /// A warning, for example that a fact had to be changed before it could be written.
-    pub warning: Option<String>,
-}
-
-impl Plan {
-    /// The Node's providerID and its machine's, if the machine was reinstalled under its old name.
-    pub fn replaced_provider_id(&self) -> Option<(&str, &str)> {
-        self.drift.iter().find_map(provider_id::replacement)
-    }
-
-    /// Adds to [`Plan::warning`].
-    pub fn warn(&mut self, warning: impl Display) {
-        let earlier = self.warning.take().map(|earlier| earlier + "; ").unwrap_or_default();
-        self.warning = Some(format!("{earlier}{warning}"));
-    }
+    /// For example that a fact had to be changed before it could be written.
+    pub warnings: Vec<String>,
+    /// Where the providerID in `edit` comes from.
+    pub id_source: IdSource,
+    /// The machine's providerID, if the Node has that of an earlier machine with its name.
+    pub replaced_provider_id: Option<String>,
 }
 
 /// What a plan depends on besides the config, the Node and the machine.
@@ -58,23 +57,12 @@ pub fn plan(
     machine: &Machine,
     options: PlanOptions<'_>,
 ) -> Result<Plan, Failure> {
-    plan_with(config, node, machine, &OptionalFacts::new(), options)
-}
-
-/// As [`plan`], with the facts that [`Config::optional_facts`] asks for.
-pub fn plan_with(
-    config: &Config,
-    node: &Node,
-    machine: &Machine,
-    optional: &OptionalFacts,
-    options: PlanOptions<'_>,
-) -> Result<Plan, Failure> {
-    let facts = facts::check(config, node, machine, optional, options.cluster_name)?;
+    let facts = facts::check(config, node, machine, options.cluster_name)?;
     let effects = &facts.effects;
 
     // No config usually means a forgotten flag, so it removes nothing.
     let hands_off = !config.is_given && !options.prune;
-    let found = Found::on(node);
+    let found = StoredRecord::on(node);
     let trusted = found.trusted();
     let owned = trusted.filter(|_| !hands_off);
     // Nothing runs on a Node before its release, so there is nothing to disturb.
@@ -96,7 +84,7 @@ pub fn plan_with(
     annotations
         .extend(ruled_annotations.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
 
-    if !hands_off && !matches!(found, Found::Newer(_)) {
+    if !hands_off && !matches!(found, StoredRecord::Newer(_)) {
         let mut record = Record {
             labels: labels.owned,
             topology: labels.owned_topology,
@@ -107,7 +95,7 @@ pub fn plan_with(
         };
         // If a released Node has no valid record, we assume that upstream set its values, and take
         // them over.
-        let is_new = node.is_uninitialized() && matches!(found, Found::Nothing);
+        let is_new = node.is_uninitialized() && matches!(found, StoredRecord::Nothing);
         if let Some(earlier) = trusted.or(is_new.then_some(&Record::default())) {
             record.leave_to_others(node, earlier, &effects.labels(), &ruled_annotations);
         }
@@ -116,6 +104,8 @@ pub fn plan_with(
     }
     let changed_labels = differing(labels.wanted, &node.metadata.labels);
     talos_labels.disown(&changed_labels, &mut annotations);
+    // A pass that stopped between its two writes may have left this.
+    annotations.insert(keys::PROVIDER_ID_CLAIM.into(), None);
     let annotations = differing(annotations, &node.metadata.annotations);
     check_size(&annotations, node)?;
 
@@ -139,9 +129,13 @@ pub fn plan_with(
     }));
     let drifted = Edit { labels: drifted_labels, taints: taints.drifted, ..Edit::default() };
     let drift = facts.provider_id.drift.into_iter().chain(drifted.changes(node)).collect();
-    let mut plan = Plan { edit, drift, warning: found.warning() };
-    facts.warnings.iter().chain(&disputes).for_each(|warning| plan.warn(warning));
-    Ok(plan)
+    Ok(Plan {
+        edit,
+        drift,
+        warnings: found.warning().into_iter().chain(facts.warnings).chain(disputes).collect(),
+        id_source: facts.provider_id.source,
+        replaced_provider_id: facts.provider_id.replacement,
+    })
 }
 
 fn differing(mut wanted: Entries, held: &BTreeMap<String, String>) -> Entries {
@@ -165,8 +159,6 @@ fn check_size(changed: &Entries, node: &Node) -> Result<(), Failure> {
 
 #[cfg(test)]
 mod tests {
-    use reconciler_model::keys;
-
     use super::*;
     use crate::fixtures::{machine, node, planned};
 

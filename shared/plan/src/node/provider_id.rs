@@ -4,10 +4,10 @@ use std::net::IpAddr;
 
 use reconciler_config::{Config, EmptyFacts, Facts};
 use reconciler_model::names::quoted;
-use reconciler_model::{Change, Failure, Node, OptionalFacts, Platform, Step, System};
+use reconciler_model::{Change, Failure, Machine, Node, Platform, Step};
 
 use crate::identity::has_placeholder_uuid;
-use crate::rules::{self, Setting};
+use crate::node::rules::{self, Setting};
 
 /// The platforms on which Talos always has a providerID once it has read the cloud's metadata.
 const ALWAYS_HAVE_ONE: [&str; 15] = [
@@ -31,11 +31,25 @@ const FIELD: &str = "spec.providerID";
 /// The scheme of the ID that is made from an address where the platform has none.
 const FALLBACK_SCHEME: &str = "talos";
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IdSource {
+    /// A cloud, which gives no ID twice.
+    #[default]
+    Cloud,
+    /// The machine's address.
+    Fallback,
+    /// A rule, or metadata that an operator wrote.
+    Other,
+}
+
 /// What to do about a Node's providerID.
 #[derive(Default)]
-pub(crate) struct Decision {
+pub(crate) struct IdDecision {
     /// The ID for a Node that has none.
     pub(crate) new: Option<String>,
+    pub(crate) source: IdSource,
+    /// The machine's ID, if the Node's is that of an earlier machine.
+    pub(crate) replacement: Option<String>,
     /// The difference between the Node's permanent ID and its machine's.
     pub(crate) drift: Option<Change>,
     pub(crate) warning: Option<String>,
@@ -62,30 +76,31 @@ pub(crate) fn of_platform(config: &Config, platform: &Platform, preferred: IpAdd
 pub(crate) fn decide(
     node: &Node,
     platform: &Platform,
-    system: &System,
-    optional: &OptionalFacts,
+    machine: &Machine,
     ruled: Option<&Setting<'_>>,
-) -> Result<Decision, Failure> {
+) -> Result<IdDecision, Failure> {
     let wanted = match ruled {
-        Some(setting) => from_rule(setting, platform, system, optional),
+        Some(setting) => from_rule(setting, platform, machine),
         None => from_platform(platform).map(|id| (id, None)),
     };
     let held = &node.spec.provider_id;
     if held.is_empty() {
-        return wanted.map(|(id, warning)| Decision { new: Some(id), warning, drift: None });
+        let (id, warning) = wanted?;
+        let is_reported = id.eq_ignore_ascii_case(&machine.platform.provider_id);
+        let source = match (is_reported, ruled) {
+            (true, _) if ALWAYS_HAVE_ONE.contains(&platform.platform.as_str()) => IdSource::Cloud,
+            (false, None) => IdSource::Fallback,
+            _ => IdSource::Other,
+        };
+        return Ok(IdDecision { new: Some(id), source, warning, ..IdDecision::default() });
     }
     // The Node has an ID already, so a bad one must not stop its other fields from being updated.
-    let Ok((wanted, _)) = wanted else { return Ok(Decision::default()) };
-    let differs = if ruled.is_some() { *held != wanted } else { is_replaced(held, &wanted) };
+    let Ok((wanted, _)) = wanted else { return Ok(IdDecision::default()) };
+    let replacement = is_replaced(held, &wanted).then(|| wanted.clone());
+    let differs = if ruled.is_some() { *held != wanted } else { replacement.is_some() };
     let drift =
         differs.then(|| Change { field: FIELD.into(), from: Some(held.clone()), to: Some(wanted) });
-    Ok(Decision { drift, ..Decision::default() })
-}
-
-/// The Node's ID and its machine's, if `drift` shows that the machine was replaced.
-pub(crate) fn replacement(drift: &Change) -> Option<(&str, &str)> {
-    let (held, wanted) = (drift.from.as_deref()?, drift.to.as_deref()?);
-    (drift.field == FIELD && is_replaced(held, wanted)).then_some((held, wanted))
+    Ok(IdDecision { drift, replacement, ..IdDecision::default() })
 }
 
 fn from_platform(platform: &Platform) -> Result<String, Failure> {
@@ -102,16 +117,23 @@ fn from_platform(platform: &Platform) -> Result<String, Failure> {
 fn from_rule(
     setting: &Setting<'_>,
     platform: &Platform,
-    system: &System,
-    optional: &OptionalFacts,
+    machine: &Machine,
 ) -> Result<(String, Option<String>), Failure> {
     // An ID that is built on the platform's must not carry a bad one past the checks.
     let provider_id = from_platform(platform).unwrap_or_default();
     let platform = Platform { provider_id, ..platform.clone() };
-    let rendered = setting.evaluate(&Facts::new(&platform, system).with_optional(optional))?;
+    let rendered = setting.evaluate(&Facts::new(&platform, &machine.system, &machine.optional))?;
     let id = rendered.value;
     let cause = |problem| setting.blame(&format!("the providerID {} {problem}", quoted(&id)));
-    if is_incomplete(&id) || rendered.empty_facts == EmptyFacts::All {
+    // The last part names the machine. An empty region before it is right on some clouds.
+    let last = id.rsplit('/').next().unwrap_or_default();
+    let has_gap = last.trim_matches(|c: char| !c.is_alphanumeric()) != last;
+    let lacks_fact = match rendered.empty_facts {
+        EmptyFacts::None => false,
+        EmptyFacts::Some => has_gap,
+        EmptyFacts::All => true,
+    };
+    if lacks_fact || is_incomplete(&id) {
         return Err(Failure::transient(
             Step::Transform,
             cause("is incomplete"),
@@ -199,8 +221,6 @@ fn lower_resource_group(id: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use reconciler_model::Machine;
-
     use super::*;
     use crate::Plan;
     use crate::fixtures::{machine, node, planned};
@@ -267,6 +287,7 @@ mod tests {
             r#"vm:///vm-{{ getValue .SerialNumber "i" }}"#,
             "{{ if .Hostname }}vm:///vm-{{ .UUID }}{{ end }}",
             "vm:///{{ .Version }}",
+            "vm://{{ .Hostname }}/vm-{{ .UUID }}",
             r#"vm:///{{ .Version | replace "-" "" }}/disk"#,
         ] {
             assert!(under_rule(template, &machine).unwrap_err().is_retryable(), "{template}");
@@ -278,7 +299,7 @@ mod tests {
             ("vm:///{{ range .Tags }}{{ . }}{{ end }}", "vm:///a", false),
         ] {
             let plan = under_rule(template, &machine).unwrap();
-            assert_eq!((&*plan.edit.provider_id.unwrap(), plan.warning.is_some()), (id, warns));
+            assert_eq!((&*plan.edit.provider_id.unwrap(), plan.warnings.len() == 1), (id, warns));
         }
     }
 

@@ -86,7 +86,7 @@ fn digest(text: &str) -> String {
 }
 
 /// The state of a Node's record.
-pub(crate) enum Found {
+pub(crate) enum StoredRecord {
     Nothing,
     Trusted(Record),
     /// The record and its digest disagree, or one is missing.
@@ -95,7 +95,7 @@ pub(crate) enum Found {
     Newer(u64),
 }
 
-impl Found {
+impl StoredRecord {
     pub(crate) fn on(node: &Node) -> Self {
         let text = node.metadata.annotations.get(keys::RECORD);
         let text = match (text, node.metadata.labels.get(keys::RECORD_DIGEST)) {
@@ -152,8 +152,8 @@ mod tests {
     #[test]
     fn a_stored_version_1_record_is_still_read_and_written() {
         let stored: Node =
-            serde_json::from_str(include_str!("../../../tests/data/record-v1.json")).unwrap();
-        let config = include_str!("../../../tests/data/config-v1.yaml");
+            serde_json::from_str(include_str!("../../../../tests/data/record-v1.json")).unwrap();
+        let config = include_str!("../../../../tests/data/config-v1.yaml");
         assert_eq!(under(config, &node("10.0.0.1")).metadata, stored.metadata);
 
         let left =
@@ -181,7 +181,7 @@ mod tests {
     fn a_node_on_which_rules_set_nothing_has_no_record() {
         let node =
             under("transformations: [platformMetadata: {providerID: 'x://1'}]", &node("10.0.0.1"));
-        assert!(matches!(Found::on(&node), Found::Nothing));
+        assert!(matches!(StoredRecord::on(&node), StoredRecord::Nothing));
     }
 
     #[test]
@@ -190,7 +190,7 @@ mod tests {
         honest.metadata.labels.insert("theirs".into(), "x".into());
         for forgery in [r#"{"version":1,"labels":["theirs"]}"#, r#"{"version":2}"#, "", "{"] {
             let forged = with_record(honest.clone(), forgery);
-            assert!(planned(ONE, &forged, &machine("metal", &[])).unwrap().warning.is_some());
+            assert!(planned(ONE, &forged, &machine("metal", &[])).unwrap().warnings.len() == 1);
             let rebuilt = under(ONE, &forged).metadata;
             assert!(rebuilt.labels.contains_key("theirs") && rebuilt.labels.contains_key("b"));
             assert_eq!(rebuilt.annotations[keys::RECORD], r#"{"version":1,"labels":["a"]}"#);
@@ -204,7 +204,7 @@ mod tests {
         let mut node = with_record(under(BOTH, &node("10.0.0.1")), text);
         node.metadata.labels.insert(keys::RECORD_DIGEST.into(), digest(text));
         let plan = planned(ONE, &node, &machine("metal", &[])).unwrap();
-        assert!(plan.edit.is_empty() && plan.warning.unwrap().contains("version 2"));
+        assert!(plan.edit.is_empty() && plan.warnings[0].contains("version 2"));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reconciler_config::{Facts, Output, OutputTarget, Override, Rendered, Rule};
+use reconciler_config::{Facts, Output, OutputTarget, Override, Rendered, Rule, RuleError};
 use reconciler_model::{FactValue, Failure, OptionalFact, OptionalFacts, Step, Taint};
 
 const REMEDY: &str = "correct the rule; `talos-reconciler explain` shows what it sees and gives";
@@ -22,7 +22,7 @@ impl Setting<'_> {
 
     /// The value that the same template gives for `facts`.
     pub(crate) fn evaluate(&self, facts: &Facts<'_>) -> Result<Rendered, Failure> {
-        self.output.evaluate(facts).map_err(|problem| failure(self.blame(&problem)))
+        self.output.evaluate(facts).map_err(|error| failure(self.blame(&error.to_string())))
     }
 }
 
@@ -63,13 +63,13 @@ impl<'a> Effects<'a> {
 
     /// Applies `rule` if it matches, and says whether it did.
     pub(crate) fn apply(&mut self, rule: &'a Rule, facts: &Facts<'_>) -> Result<bool, Failure> {
-        let failed = |line, problem: String| failure(blame(rule, line, &problem));
-        if !rule.matches(facts).map_err(|problem| failed(rule.line, problem))? {
+        let failed = |line, error: RuleError| failure(blame(rule, line, &error.to_string()));
+        if !rule.matches(facts).map_err(|error| failed(rule.line, error))? {
             return Ok(false);
         }
         self.discovery |= rule.discovers;
         for output in &rule.outputs {
-            let value = output.render(facts).map_err(|problem| failed(output.line, problem))?;
+            let value = output.evaluate(facts).map_err(|error| failed(output.line, error))?.value;
             self.settings.insert(&output.target, Setting { value, rule, output });
         }
         Ok(true)
@@ -185,7 +185,7 @@ mod tests {
             "taints: {a: '{{ .Version }}'}",
             "platformMetadata: {zone: '{{ .Version }}'}",
             "platformMetadata: {providerID: 'x://{{ .Version }}'}",
-            "nodeSelector: [matchExpressions: [{key: version, operator: Gt, values: [1]}]]",
+            "nodeSelector: [matchExpressions: [{key: version, operator: Gt, values: [1]}]], labels: {a: b}",
         ] {
             let yaml = format!("transformations: [{{name: bad, {rule}}}]");
             let failure = planned(&yaml, &node("10.0.0.1"), &machine).unwrap_err();

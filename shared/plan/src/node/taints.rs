@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use reconciler_config::OutputTarget;
 use reconciler_model::{Node, Taint, keys};
 
-use crate::record::Record;
-use crate::rules::Effects;
+use crate::node::record::Record;
+use crate::node::rules::Effects;
 
 /// The taints of one Node.
 pub(crate) struct Taints {
@@ -144,7 +144,7 @@ mod tests {
         let mut old = under("gpu: NoSchedule", "", &node("10.0.0.1"));
         old.status.addresses.clear();
         let plan = planned(&yaml("", "taints"), &old, &machine("metal", &[])).unwrap();
-        let [first, _] = &plan.edit.into_writes()[..] else { panic!("expected two writes") };
+        let [first, _] = &plan.edit.into_writes();
         assert_eq!(under("", "taints", &applied(&old, first)).spec.taints, []);
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use reconciler_model::{Entries, Node, keys};
 
-use crate::record::Record;
+use crate::node::record::Record;
 
 /// The labels in Kubernetes's own domains that NodeRestriction lets a kubelet set.
 const KUBELET_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
@@ -99,7 +99,7 @@ mod tests {
     fn a_label_that_talos_set_first_is_left_and_reported() {
         let node = under(&rule(RACK), &claimed(node("10.0.0.1"), RACK));
         let plan = planned(&rule(RACK), &node, &machine("metal", &[])).unwrap();
-        assert!(plan.edit.is_empty() && plan.warning.unwrap().contains("machine.nodeLabels"));
+        assert!(plan.edit.is_empty() && plan.warnings[0].contains("machine.nodeLabels"));
         assert_eq!(plan.drift[0].to.as_deref(), Some("ours"));
         assert_eq!(under("{}", &node).metadata.labels[RACK], "theirs");
     }

@@ -75,7 +75,10 @@ impl Talos {
 
     /// Every endpoint, with its Talos version or with why machines cannot be read through it. In
     /// normal use, failover hides a broken endpoint until all the others fail too.
-    pub async fn check_endpoints(&self, deadline: Instant) -> Vec<(Endpoint, Result<String, Failure>)> {
+    pub async fn check_endpoints(
+        &self,
+        deadline: Instant,
+    ) -> Vec<(Endpoint, Result<String, Failure>)> {
         let deadline = deadline.min(Instant::now() + READ_TIMEOUT);
         let ask = async |client: &EndpointClient| {
             let answer = timeout_at(deadline, client.call(control_plane_version)).await;

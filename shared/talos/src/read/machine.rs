@@ -1,12 +1,12 @@
 //! Finds a Node's machine, and reads the resources that make up a [`Machine`].
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use futures::future::join_all;
 use ipnet::IpNet;
-use reconciler_model::{Failure, LinkAddress, Machine, FactSet, Node, Platform, Step, System};
+use reconciler_model::{FactSet, Failure, LinkAddress, Machine, Node, Platform, Step, System};
 use talos_proto::{Located, specs};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -148,20 +148,6 @@ impl Talos {
         Ok(identity.and_then(|identity| machine_id_of(&identity.node_id)))
     }
 
-    /// The labels that Talos itself wants on the Node of the machine at `route`.
-    ///
-    /// Talos shows them only to the role `os:admin`. **With `os:reader`, and through Omni, the map
-    /// is always empty**, as it is before Talos 1.3: all three get the same denial.
-    pub async fn node_labels(
-        &self,
-        route: &Route,
-        deadline: Instant,
-    ) -> Result<BTreeMap<String, String>, Failure> {
-        let labels = if_known(self.list::<specs::NodeLabel>(route, deadline).await)
-            .map_err(|error| self.machine_failure(&error, "the machine's labels"))?;
-        Ok(labels.into_iter().map(|(_, label)| (label.key, label.value)).collect())
-    }
-
     /// Counts a timeout as an error. An abandoned call never ends, so it cannot count itself.
     fn observe_hang(&self) {
         (self.observer)(specs::PlatformMetadata::NAME, None);
@@ -187,6 +173,7 @@ async fn machine(channel: Channel, target: &str, needs: FactSet) -> Result<Machi
     let node_ips = if_known(node_ips)?.unwrap_or_default().addresses;
     let held = if_known(held)?.into_iter();
     Ok(Machine {
+        optional: Default::default(),
         platform,
         addresses: addresses?.into_iter().filter_map(|(_, status)| to_address(status)).collect(),
         nodename: nodename?.unwrap_or_default().nodename,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use reconciler_model::rights;
+use reconciler_model::rbac;
 use reconciler_model::{Controller, Controllers};
 use serde_json::{Value, json};
 use test_bed::Cluster;
@@ -12,7 +12,7 @@ use super::{ADMISSION_TOKEN, INFRA, Release, assert_accepted, items, pod_spec, t
 
 fn everything() -> Value {
     json!({
-        "enabledControllers": Controller::ALL.map(Controller::name),
+        "enabledControllers": Vec::from_iter(Controller::ALL.iter().map(|controller| controller.name())),
         // In a dry run, no namespace is made.
         "claimNamespace": {"name": "kube-system"},
         "relay": {"enabled": true, "metrics": {"enabled": true, "podMonitor": {"enabled": true}}},
@@ -114,10 +114,10 @@ async fn every_choice_of_controllers_is_granted_exactly_its_rights() -> Result<(
         let chosen = Controller::ALL.iter().enumerate().filter(|(bit, _)| choice >> bit & 1 == 1);
         let names: Vec<_> = chosen.map(|(_, controller)| controller.name()).collect();
         let controllers: Controllers = names.join(",").parse().map_err(anyhow::Error::msg)?;
-        let table = if relay { rights::to_watch_and_reconcile } else { rights::to_reconcile };
+        let table = if relay { rbac::to_watch_and_reconcile } else { rbac::to_reconcile };
         let mut needed = BTreeSet::new();
         for (on, verbs) in table(&controllers) {
-            let namespace = on.namespace(test_bed::CLAIM_NAMESPACE).unwrap_or_default();
+            let namespace = on.scope.namespace(test_bed::CLAIM_NAMESPACE).unwrap_or_default();
             let name = on.name.unwrap_or_default();
             needed.extend(verbs.iter().map(|&verb| [verb, namespace, on.group, on.resource, name]));
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use reconciler_model::rights;
+use reconciler_model::rbac;
 use serde_json::json;
 use talos_sim::{Fault, Machine};
 use test_bed::{ApiProxy, Backend, Cluster};
@@ -135,7 +135,7 @@ async fn a_kubelets_lease_keeps_its_node_whatever_talos_and_the_clocks_say() -> 
     world.run_as(world.cluster.account_for(LIFECYCLE).await?)?;
     world.expect(expired, "deleted").await?;
 
-    let mut released = rights::to_reconcile(&LIFECYCLE.parse().unwrap());
+    let mut released = rbac::to_reconcile(&LIFECYCLE.parse().unwrap());
     released.retain(|it, _| it.resource != "leases");
     world.run_as(world.cluster.account(&released).await?)?;
     let output = world.reconcile(&[&no_lease.name]).await?.exited(0)?;

@@ -180,11 +180,12 @@ async fn a_context_can_be_chosen() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_talosconfig_variable_that_names_no_file_is_warned_of() -> Result<()> {
+async fn a_talosconfig_variable_that_names_no_file_is_refused() -> Result<()> {
     let mut world = World::new().await?;
     world.product.home.write(".talos/config", world.talos.talosconfig())?;
     world.product.set("TALOSCONFIG", "staging.yaml");
-    let output = world.reconcile(&[&world.join().await?.name]).await?.exited(0)?;
-    assert_mentions(output.stderr, &["WARN", "staging.yaml", ".talos/config is used"]);
+    let output = world.reconcile(&[&world.join().await?.name]).await?.exited(2)?;
+    assert_mentions(output.stderr, &["staging.yaml", "No such file"]);
+    assert!(world.writes()?.is_empty());
     Ok(())
 }

@@ -11,7 +11,7 @@ mod relay;
 mod secrets;
 
 use anyhow::Result;
-use reconciler_model::rights;
+use reconciler_model::rbac;
 use test_bed::{Cluster, Moto, Process, Product, Wire, eventually};
 
 use crate::world::World;
@@ -30,7 +30,7 @@ pub fn fence(world: &World<'_>) -> String {
 
 /// An installation for a relay that only forwards: the rights to watch, and nothing for Talos.
 pub async fn forwarder(cluster: &Cluster, controllers: &str) -> Result<Product> {
-    let rights = rights::to_watch(&controllers.parse().map_err(anyhow::Error::msg)?);
+    let rights = rbac::to_watch(&controllers.parse().map_err(anyhow::Error::msg)?);
     let mut product = Product::new(&cluster.account(&rights).await?.kubeconfig, "")?;
     product.env.remove("TALOSCONFIG");
     product.set("TALOS_RECONCILER_CONTROLLERS", controllers);

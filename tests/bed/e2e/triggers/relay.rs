@@ -112,7 +112,7 @@ async fn a_watch_that_goes_silent_is_replaced() -> Result<()> {
 #[tokio::test]
 async fn a_watch_that_the_server_ends_goes_on_without_a_list() -> Result<()> {
     let mut world = fenced().await?;
-    let rights = reconciler_model::rights::to_watch(&"*".parse().map_err(anyhow::Error::msg)?);
+    let rights = reconciler_model::rbac::to_watch(&"*".parse().map_err(anyhow::Error::msg)?);
     world.account = world.cluster.account(&rights).await?;
     world.product.home.write("kubeconfig", &world.account.kubeconfig)?;
     let target = Target::start("nothing").await?;

@@ -1,7 +1,7 @@
 //! The Lambda binary with all its documents in Secrets Manager.
 
 use anyhow::Result;
-use reconciler_model::rights::Rights;
+use reconciler_model::rbac::Rules;
 use serde_json::json;
 use talos_sim::{Credentials, OmniRole};
 use test_bed::{Cluster, Lambda, Moto, Options, ServiceAccountKey, Webhook, Wire, unique};
@@ -148,7 +148,7 @@ async fn recovers(world: &World<'_>, name: &str, refused: &str, accepted: &str) 
 #[tokio::test]
 async fn the_kubeconfig_of_an_account_without_rights_is_fetched_again() -> Result<()> {
     let (world, _) = stored().await?;
-    let unbound = world.cluster.account(&Rights::new()).await?;
+    let unbound = world.cluster.account(&Rules::new()).await?;
     recovers(&world, "KUBECONFIG", &unbound.kubeconfig, &world.account.kubeconfig).await
 }
 

@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, Tag};
 use reconciler_model::names::quoted;
 
-use crate::{Entry, Value, Yaml};
+use super::{Entry, Value, Yaml};
 
 /// The most bytes that all aliases together may expand to. Copies share memory, but a reader of the
 /// tree still visits each one.

@@ -1,13 +1,13 @@
 //! A selector as the file has it.
 
 use reconciler_model::names::quoted;
-use reconciler_yaml::Yaml;
 use serde_json::Value as Json;
 use strum::{EnumString, VariantNames};
 
 use super::key::Key;
 use super::{Expression, Term, Test, lint};
 use crate::read::problem::{Diagnostic, diagnostic, suggest};
+use crate::read::yaml::Yaml;
 use crate::read::{Reader, Shape, Word, section, whole};
 use crate::semver::Constraint;
 

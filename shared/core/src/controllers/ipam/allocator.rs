@@ -5,7 +5,6 @@
 //! other. All Nodes that claim while one read is running share the next read.
 
 use std::collections::HashMap;
-use std::time::{Duration, SystemTime};
 
 use futures::future::{OptionFuture, try_join_all};
 use ipnet::IpNet;
@@ -13,17 +12,15 @@ use reconciler_cluster::NodeCache;
 use reconciler_model::{Claim, Failure, Node, Retry, Step};
 use reconciler_plan::ipam::{Choice, Holder, Ledger, Pool, Start};
 use tokio::sync::{Mutex, MutexGuard};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use crate::attempt::{Attempt, out_of_time};
+use crate::Pass;
 
-/// After this long, a list of all Nodes costs less than a watch of all their changes.
-const CACHE_TTL: Duration = Duration::from_secs(30);
 /// How many stale claims are deleted at once.
 const MAX_RELEASES: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Allocator {
+pub(crate) struct Allocator {
     cache: Mutex<Option<AllocationCache>>,
     /// The Nodes that have chosen a range and not yet verified it, by uid.
     claiming: parking_lot::Mutex<HashMap<String, Claiming>>,
@@ -33,8 +30,6 @@ struct AllocationCache {
     ledger: Ledger,
     nodes: NodeCache<Holder>,
     began: Instant,
-    /// Wall-clock time, because the monotonic clock may stop while Lambda freezes the function.
-    ended: SystemTime,
     /// Whether the Nodes were listed, which shows which claims are stale.
     is_listed: bool,
 }
@@ -60,26 +55,26 @@ impl Allocator {
     /// The ranges for `node`, claimed and safe to write.
     pub(super) async fn allocate(
         &self,
-        attempt: &Attempt<'_>,
+        pass: &Pass<'_>,
         node: &Node,
         pools: &[Pool],
     ) -> Result<Vec<IpNet>, Failure> {
         let uid = node.metadata.uid.as_str();
-        let (choices, _reservation) = self.choose(attempt, node, pools).await?;
+        let (choices, _reservation) = self.choose(pass, node, pools).await?;
         let ranges: Vec<_> = choices.iter().map(|choice| choice.range).collect();
-        if attempt.pass.dry_run {
+        if pass.context.dry_run {
             return Ok(ranges);
         }
-        let namespace = &attempt.options().ipam.namespace;
+        let namespace = &pass.settings().ipam.namespace;
         for choice in choices.iter().filter(|choice| !choice.is_claimed) {
-            attempt.writer(Step::Allocate).await?.claim(namespace, choice.range, node).await?;
+            pass.writer(Step::Allocate).await?.claim(namespace, choice.range, node).await?;
         }
 
         let claimed = Instant::now();
-        let mut locked = self.lock(attempt).await?;
+        let mut locked = self.lock(pass).await?;
         let cache = match locked.take() {
             Some(cache) if cache.began > claimed => cache,
-            stale => self.read(attempt, stale.map(|cache| cache.nodes)).await?,
+            stale => self.read(pass, stale.map(|cache| cache.nodes)).await?,
         };
         let ledger = &locked.insert(cache).ledger;
         if ranges.iter().all(|range| ledger.is_exclusive(uid, *range)) {
@@ -89,9 +84,9 @@ impl Allocator {
         Err(Failure::transient(Step::Allocate, cause, "try again").retried(Retry::Conflict))
     }
 
-    pub(super) async fn release_stale_claims(&self, attempt: &Attempt<'_>) -> Result<(), Failure> {
-        let mut locked = self.lock(attempt).await?;
-        *locked = Some(self.read(attempt, None).await?);
+    pub(crate) async fn release_stale_claims(&self, pass: &Pass<'_>) -> Result<(), Failure> {
+        let mut locked = self.lock(pass).await?;
+        *locked = Some(self.read(pass, None).await?);
         Ok(())
     }
 
@@ -99,29 +94,29 @@ impl Allocator {
     /// afterwards.
     async fn choose<'a>(
         &'a self,
-        attempt: &Attempt<'_>,
+        pass: &Pass<'_>,
         node: &'a Node,
         pools: &[Pool],
     ) -> Result<(Vec<Choice>, Reservation<'a>), Failure> {
-        let (uid, dry_run) = (node.metadata.uid.as_str(), attempt.pass.dry_run);
+        let uid = node.metadata.uid.as_str();
+        let dry_run = pass.context.dry_run;
         // A conflict means that other instances are allocating too.
-        let is_contended = attempt.retry == Some(Retry::Conflict);
+        let is_contended = pass.retry == Some(Retry::Conflict);
         let start = if is_contended { Start::Scattered } else { Start::Lowest };
-        let mut locked = self.lock(attempt).await?;
+        let mut locked = self.lock(pass).await?;
         // A dry run keeps its first ledger, which remembers what it would have given out.
-        locked.take_if(|it| !dry_run && !it.ended.elapsed().is_ok_and(|age| age < CACHE_TTL));
+        locked.take_if(|cache| !dry_run && !cache.nodes.is_recent());
         // A watch is guaranteed to catch up only to this Node's last change. In a sweep that may be
         // long ago, so list again instead.
-        let is_swept = attempt.pass.item.listed.is_some();
-        locked.take_if(|it| !dry_run && is_swept && it.began < attempt.since);
+        locked.take_if(|cache| !dry_run && pass.is_sweep && cache.began < pass.since);
         let choices = loop {
             let cache = match locked.take() {
                 Some(cache) => cache,
-                None => self.read(attempt, None).await?,
+                None => self.read(pass, None).await?,
             };
             let cache = locked.insert(cache);
             cache.ledger.add(node.clone().into());
-            let is_current = dry_run || (cache.is_listed && cache.began >= attempt.since);
+            let is_current = dry_run || (cache.is_listed && cache.began >= pass.since);
             match cache.ledger.choose(uid, pools, start) {
                 // The pool may only look full, because of claims that have become stale since.
                 Err(_) if !is_current => *locked = None,
@@ -129,27 +124,27 @@ impl Allocator {
             }
         };
         let ranges = choices.iter().map(|choice| choice.range).collect();
-        let version = node.metadata.resource_version.parse().ok();
+        let version = node.metadata.version();
         self.claiming.lock().insert(uid.to_owned(), Claiming { ranges, version });
         Ok((choices, Reservation(self, uid)))
     }
 
-    async fn lock(&self, attempt: &Attempt<'_>) -> Result<Locked<'_>, Failure> {
-        let locked = timeout_at(attempt.pass.deadline, self.cache.lock()).await;
-        locked.map_err(|_| out_of_time(Step::Allocate))
+    async fn lock(&self, pass: &Pass<'_>) -> Result<Locked<'_>, Failure> {
+        pass.wait_for_turn(Step::Allocate, pass.deadline, self.cache.lock()).await
     }
 
     /// Reads the claims, and then the Nodes: by a watch from `nodes` if that works, else by a list.
     async fn read(
         &self,
-        attempt: &Attempt<'_>,
+        pass: &Pass<'_>,
         nodes: Option<NodeCache<Holder>>,
     ) -> Result<AllocationCache, Failure> {
-        let (api, began) = (attempt.lister(), Instant::now());
+        let api = pass.lister();
+        let began = Instant::now();
         let version =
-            self.claiming.lock().values().try_fold(0, |max, it| Some(it.version?.max(max)));
-        let claims = api.claims(&attempt.options().ipam.namespace).await?;
-        let watch = nodes.zip(version).map(|(nodes, version)| nodes.catch_up(api, version));
+            self.claiming.lock().values().try_fold(0, |max, node| Some(node.version?.max(max)));
+        let claims = api.claims(&pass.settings().ipam.namespace).await?;
+        let watch = nodes.zip(version).map(|(nodes, version)| nodes.catch_up(api, version, true));
         let watched = OptionFuture::from(watch).await.flatten();
         let is_listed = watched.is_none();
         let (mut ledger, nodes) = match watched {
@@ -160,23 +155,23 @@ impl Allocator {
                 // been deleted.
                 let nodes = NodeCache::<Holder>::list(api).await?;
                 let (ledger, stale) = Ledger::new(claims, nodes.values().cloned().collect());
-                release(attempt, &stale).await?;
+                release(pass, &stale).await?;
                 (ledger, nodes)
             }
         };
-        ledger.reserve(self.claiming.lock().values().flat_map(|it| it.ranges.iter().copied()));
-        Ok(AllocationCache { ledger, nodes, began, ended: SystemTime::now(), is_listed })
+        ledger.reserve(self.claiming.lock().values().flat_map(|node| node.ranges.iter().copied()));
+        Ok(AllocationCache { ledger, nodes, began, is_listed })
     }
 }
 
-async fn release(attempt: &Attempt<'_>, stale: &[Claim]) -> Result<(), Failure> {
-    if attempt.pass.dry_run {
+async fn release(pass: &Pass<'_>, stale: &[Claim]) -> Result<(), Failure> {
+    if pass.context.dry_run {
         return Ok(());
     }
-    let namespace = &attempt.options().ipam.namespace;
+    let namespace = &pass.settings().ipam.namespace;
     for claims in stale.chunks(MAX_RELEASES) {
         let releases = Vec::from_iter(claims.iter().map(|claim| async move {
-            attempt.writer(Step::Allocate).await?.release(namespace, claim).await?;
+            pass.writer(Step::Allocate).await?.release(namespace, claim).await?;
             tracing::info!(range = %claim.range, "released a stale claim");
             Ok::<_, Failure>(())
         }));

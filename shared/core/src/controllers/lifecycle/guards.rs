@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use reconciler_config::Identity;
-use reconciler_model::{Failure, Node, NodeLease, Step};
+use reconciler_model::{Failure, Node, Step};
 use reconciler_plan::lifecycle::{Silence, may_be_its_machine};
 use reconciler_plan::machine_addresses;
 use tokio::time::{Instant, sleep_until};
 
-use super::reasons_for;
-use crate::attempt::Attempt;
+use crate::Pass;
 
 /// The time between the two probes of a machine. A kubelet that has just restarted updates its Node
 /// within this time, so our delete fails with a conflict. This matters because such a restart is
@@ -22,22 +21,16 @@ const SECOND_PROBE_DELAY: Duration = Duration::from_secs(2);
 /// Asking Talos is not enough, because an endpoint can hang for minutes on its way to a running
 /// machine.
 pub(super) async fn kubelet_silence(
-    attempt: &Attempt<'_>,
+    pass: &Pass<'_>,
     node: &Node,
 ) -> Result<Option<Silence>, Failure> {
-    let (lease, now) = attempt.reader(Step::ReadNode).await?.node_lease(node.name()).await?;
-    if lease == NodeLease::Forbidden && !reasons_for(attempt, node).is_empty() {
-        tracing::warn!(
-            "without the right to get leases, this Node stays until its status is more than five \
-             minutes old; apply `talos-reconciler setup rbac` again, or upgrade the chart"
-        );
-    }
+    let (lease, now) = pass.reader(Step::ReadNode).await?.node_lease(node.name()).await?;
     Ok(Silence::of(node, lease, now))
 }
 
 /// Through Omni, a running machine with a broken tunnel looks like a machine that is gone.
-pub(super) fn can_probe(attempt: &Attempt<'_>) -> Result<bool, Failure> {
-    let is_omni = attempt.clients.talos()?.is_omni();
+pub(super) fn can_probe(pass: &Pass<'_>) -> Result<bool, Failure> {
+    let is_omni = pass.clients.talos()?.is_omni();
     if is_omni {
         tracing::warn!(
             "no Node is deleted through Omni; if its machine is gone, delete the Node yourself"
@@ -50,28 +43,29 @@ pub(super) fn can_probe(attempt: &Attempt<'_>) -> Result<bool, Failure> {
 ///
 /// A machine that `is_renamed` keeps its UUID, so it counts only if it answers under the old name.
 pub(super) async fn machine_answers(
-    attempt: &Attempt<'_>,
+    pass: &Pass<'_>,
     node: &Node,
     is_renamed: bool,
 ) -> Result<bool, Failure> {
-    let identity = if is_renamed { Identity::Name } else { attempt.config().reconciler.identity };
+    let identity = if is_renamed { Identity::Name } else { pass.config().reconciler.identity };
     let again = Instant::now() + SECOND_PROBE_DELAY;
-    let has_answered = attempt.within_talos_limit(probe(attempt, node, identity)).await??;
+    let has_answered = pass.ask_talos(probe(pass, node, identity)).await??;
     if has_answered || Instant::now() >= again {
         return Ok(has_answered);
     }
-    sleep_until(again.min(attempt.pass.deadline)).await;
-    attempt.within_talos_limit(probe(attempt, node, identity)).await?
+    pass.park(sleep_until(again.min(pass.deadline))).await;
+    pass.ask_talos(probe(pass, node, identity)).await?
 }
 
 /// Whether the Node's machine answers at any of its addresses. It fails if we cannot tell.
-async fn probe(attempt: &Attempt<'_>, node: &Node, identity: Identity) -> Result<bool, Failure> {
-    let (config, talos) = (attempt.config(), attempt.clients.talos()?);
+async fn probe(pass: &Pass<'_>, node: &Node, identity: Identity) -> Result<bool, Failure> {
+    let config = pass.config();
+    let talos = pass.clients.talos()?;
     let mut needs = config.needs();
     needs.nodename |= identity == Identity::Name;
     let is_its_own = |machine| may_be_its_machine(identity, node, &machine);
     let ask = |address| async move {
-        let machine = talos.probe_machine(address, needs, attempt.pass.deadline).await;
+        let machine = talos.probe_machine(address, needs, pass.deadline).await;
         Ok(machine.map_err(|error| error.at(address))?.is_some_and(is_its_own))
     };
     let answers: Vec<Result<_, Failure>> =

@@ -4,30 +4,30 @@
 //! the kubelet is silent ─► a reason finds proof ─► the machine is silent ─► the kubelet still is
 //! ```
 //!
-//! A reason only supplies [`Evidence`]. The guards before and after it are the same for all
-//! reasons.
+//! A reason only supplies [`Evidence`]. The guards before and after it, and the budget, are the same
+//! for all reasons.
 
+mod budget;
 mod guards;
-mod report;
 mod superseded;
 mod terminated;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use reconciler_config::Config;
-use reconciler_model::{DeletionReason, Failure, FactSet, Node};
-use reconciler_plan::Plan;
+use reconciler_model::{DeletionReason, Failure, Node, Step, keys};
 use reconciler_plan::lifecycle::{Silence, may_be_gone};
 
-pub(crate) use self::report::diagnose as diagnose_gone_nodes;
-use crate::attempt::Attempt;
-use crate::controller::{Action, Controller, NodeController};
+pub(crate) use self::budget::{DeletionBudget, delete};
+pub(crate) use self::terminated::silent_nodes_of;
+pub use self::terminated::{ec2_state, other_instance};
+use crate::{Pass, Warning};
 
-pub(super) struct Lifecycle;
+pub(crate) enum Judgement {
+    Keep(Option<Warning>),
+    /// With the proof.
+    Delete(String),
+}
 
 /// What a reason has found out about a Node.
 enum Evidence {
-    /// Nothing.
     None,
     /// Something that proves nothing, but helps an operator to decide.
     Inconclusive(String),
@@ -37,40 +37,41 @@ enum Evidence {
     Renamed(String),
 }
 
-impl Controller for Lifecycle {
-    fn needs(&self, config: &Config) -> Option<FactSet> {
-        Some(config.needs())
+async fn evidence(
+    reason: DeletionReason,
+    pass: &Pass<'_>,
+    node: &Node,
+    silence: Silence,
+) -> Result<Evidence, Failure> {
+    match reason {
+        // A preemption leaves no record that we can read, so only the guards decide.
+        DeletionReason::Preempted => Ok(Evidence::Gone(
+            "its GCP spot machine no longer answers, and will register afresh if it returns".into(),
+        )),
+        DeletionReason::Superseded => superseded::evidence(pass, node, silence).await,
+        DeletionReason::Terminated => terminated::evidence(pass, node).await,
     }
 }
 
-impl NodeController for Lifecycle {
-    fn plan<'a>(
-        &'a self,
-        attempt: &'a Attempt<'a>,
-        node: &'a Node,
-        _: &'a mut Plan,
-    ) -> BoxFuture<'a, Result<Action, Failure>> {
-        async move {
-            if !may_be_gone(node) && reasons_for(attempt, node).is_empty() {
-                return Ok(Action::Patch);
-            }
-            // Boxed, so that a healthy Node does not pay for the size of this future.
-            Box::pin(decide(attempt, node)).await
-        }
-        .boxed()
+pub(crate) async fn judge(pass: &Pass<'_>, node: &Node) -> Result<Judgement, Failure> {
+    if !may_be_gone(node) && reasons_for(pass, node).is_empty() {
+        return Ok(Judgement::Keep(None));
     }
+    // Boxed, so that a healthy Node does not pay for the size of this future.
+    Box::pin(judge_suspect(pass, node)).await
 }
 
-async fn decide(attempt: &Attempt<'_>, node: &Node) -> Result<Action, Failure> {
-    let Some(silence) = guards::kubelet_silence(attempt, node).await? else {
-        return Ok(Action::Patch);
+async fn judge_suspect(pass: &Pass<'_>, node: &Node) -> Result<Judgement, Failure> {
+    let Some(silence) = guards::kubelet_silence(pass, node).await? else {
+        return Ok(Judgement::Keep(None));
     };
-    let (mut notes, mut failure) = (Vec::new(), None);
-    for reason in reasons_for(attempt, node) {
-        if !guards::can_probe(attempt)? {
+    let mut notes = Vec::new();
+    let mut failure = None;
+    for reason in reasons_for(pass, node) {
+        if !guards::can_probe(pass)? {
             break;
         }
-        let (proof, is_renamed) = match evidence(reason, attempt, node, silence).await {
+        let (proof, is_renamed) = match evidence(reason, pass, node, silence).await {
             Ok(Evidence::Gone(proof)) => (proof, false),
             Ok(Evidence::Renamed(proof)) => (proof, true),
             Ok(Evidence::Inconclusive(note)) => {
@@ -85,33 +86,67 @@ async fn decide(attempt: &Attempt<'_>, node: &Node) -> Result<Action, Failure> {
             }
         };
         // The Lease is read again, because the kubelet may have returned in the meantime.
-        let is_left_over = !guards::machine_answers(attempt, node, is_renamed).await?
-            && guards::kubelet_silence(attempt, node).await?.is_some();
-        return Ok(if is_left_over { Action::Delete(proof) } else { Action::Patch });
+        let is_left_over = !guards::machine_answers(pass, node, is_renamed).await?
+            && guards::kubelet_silence(pass, node).await?.is_some();
+        return Ok(if is_left_over { Judgement::Delete(proof) } else { Judgement::Keep(None) });
     }
     failure.map_or(Ok(()), Err)?;
-    let warning = report::warning(attempt, node, silence, notes).await;
-    Ok(warning.map(Box::new).map_or(Action::Patch, Action::Warn))
+    Ok(Judgement::Keep(warning(pass, node, silence, notes).await))
+}
+
+/// The warning for `node` if it looks gone, with all the evidence, for `doctor`. It is given even if
+/// the controller is off.
+pub async fn looks_gone(pass: &Pass<'_>, node: &Node) -> Result<Option<Warning>, Failure> {
+    let Some(silence) = guards::kubelet_silence(pass, node).await? else { return Ok(None) };
+    let mut notes = Vec::new();
+    let is_direct = pass.clients.talos().is_ok_and(|talos| !talos.is_omni());
+    for reason in reasons_for(pass, node).into_iter().filter(|_| is_direct) {
+        notes.extend(match evidence(reason, pass, node, silence).await {
+            Ok(Evidence::None) => None,
+            Ok(Evidence::Inconclusive(note) | Evidence::Gone(note) | Evidence::Renamed(note)) => {
+                Some(note)
+            }
+            Err(failure) => Some(failure.cause),
+        });
+    }
+    Ok(warning(pass, node, silence, notes).await)
 }
 
 /// The reasons that are turned on and could apply to `node`.
-fn reasons_for(attempt: &Attempt<'_>, node: &Node) -> Vec<DeletionReason> {
-    attempt.options().controllers.deletion_reasons().filter(|it| it.applies_to(node)).collect()
+fn reasons_for(pass: &Pass<'_>, node: &Node) -> Vec<DeletionReason> {
+    pass.settings().deletion_reasons().filter(|reason| reason.applies_to(node)).collect()
 }
 
-async fn evidence(
-    reason: DeletionReason,
-    attempt: &Attempt<'_>,
+/// The warning for `node`, if its kubelet has been silent for long and its machine is not found.
+/// `notes` are what the reasons for deletion have found out.
+async fn warning(
+    pass: &Pass<'_>,
     node: &Node,
     silence: Silence,
-) -> Result<Evidence, Failure> {
-    match reason {
-        // A preemption leaves no record that we can read, so only the guards decide.
-        DeletionReason::Preempted => Ok(Evidence::Gone(
-            "its GCP spot machine no longer answers, and will register afresh if it returns".into(),
-        )),
-        DeletionReason::Superseded => superseded::evidence(attempt, node, silence).await,
-        DeletionReason::Terminated => terminated::evidence(attempt, node).await,
-        _ => Ok(Evidence::None),
+    notes: Vec<String>,
+) -> Option<Warning> {
+    if !may_be_gone(node) || !silence.is_long() {
+        return None;
     }
+    // `cloud-node` shares this read, so a silent machine is waited for only once.
+    let config = pass.config();
+    let failure = pass.locate(node, config.reconciler.identity, config.needs()).await.err()?;
+    let is_another_machine = failure.step == Step::CheckIdentity && !failure.is_retryable();
+    if !is_another_machine && !pass.is_machine_unreachable(&failure).await {
+        return None;
+    }
+    let kubelet = format!("its kubelet has been silent since {:.0}", silence.since());
+    let evidence = [vec![kubelet, failure.cause], notes].concat().join("; ");
+    let first = if node.is_control_plane() { "remove its etcd member and " } else { "" };
+    Some(Warning {
+        reason: "NodeLooksGone",
+        check: "gone-nodes",
+        detail: format!("the Node looks gone: {evidence}"),
+        nodes: vec![node.name().into()],
+        remedy: format!(
+            "if the machine is gone for good, {first}delete the Node; if it will return, the \
+             annotation {} ends this warning",
+            keys::KEEP
+        ),
+    })
 }
