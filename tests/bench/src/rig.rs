@@ -41,7 +41,7 @@ impl Rig {
         let mut product = Product::new(&account.kubeconfig, &talos.talosconfig())?;
         product.set("TALOS_RECONCILER_CONTROLLERS", controllers);
         let mut review: Value = serde_json::from_str(include_str!(
-            "../../../../data/admission-review-mutating-node-create.json"
+            "../../data/admission-review-mutating-node-create.json"
         ))?;
         let template = review["request"]["object"].take();
         Ok(Self {

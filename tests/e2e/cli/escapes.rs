@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use test_bed::{CSRS, Cluster, Listener, Options, Output, Product};
 
-use crate::explain::offline;
+use crate::cli::explain::offline;
 use crate::world::{World, result_for};
 
 /// Clears the screen in both ways, rings, reverses what follows, and starts a line of its own.

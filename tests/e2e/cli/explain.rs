@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use talos_sim::{Fault, Machine};
 use test_bed::{Output, Product};
 
-use crate::simulator::talosctl_at;
+use crate::harness::simulator::talosctl_at;
 use crate::world::{Member, World, assert_mentions, aws};
 
 const FACTS: &str = include_str!("../../data/facts.yaml");

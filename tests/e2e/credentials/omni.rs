@@ -11,8 +11,8 @@ use talos_sim::{Fault, Machine, Omni, OmniRole};
 use test_bed::programs::TALOSCTL;
 use test_bed::{Cluster, ForwardProxy, Options, Output, ServiceAccountKey};
 
-use crate::optional_facts::in_omni;
-use crate::proxies::run_beside;
+use crate::credentials::proxies::run_beside;
+use crate::node::optional_facts::in_omni;
 use crate::world::{AWS_ID, World, assert_mentions, aws, outcomes};
 
 pub const KEY_VARIABLE: &str = "OMNI_SERVICE_ACCOUNT_KEY";

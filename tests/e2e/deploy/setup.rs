@@ -10,8 +10,8 @@ use test_bed::{
     Authority, Cluster, Node, Options, Output, Process, Product, Webhook, eventually, unique,
 };
 
-use crate::manual::Page;
-use crate::terraform::settings;
+use crate::deploy::terraform::settings;
+use crate::docs::Page;
 use crate::world::{World, assert_mentions};
 
 const ALL: &str = "--controllers=*,node-csr-approval,node-ipam-controller,cloud-node-lifecycle";

@@ -113,9 +113,9 @@ impl Settings {
         let vocabulary = sources.iter().flat_map(|(_, text)| words(text));
         let vocabulary = vocabulary.map(|word| word.to_lowercase().replace('_', ""));
         Ok(Self {
-            values: serde_saphyr::from_str(include_str!("../../../../infra/chart/values.yaml"))?,
+            values: serde_saphyr::from_str(include_str!("../../../infra/chart/values.yaml"))?,
             config_schema: serde_json::from_str(include_str!(
-                "../../../../docs/ccm-config.schema.json"
+                "../../../docs/ccm-config.schema.json"
             ))?,
             vocabulary: vocabulary.collect(),
         })

@@ -18,6 +18,7 @@ use crate::world::{Member, World, aws};
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 const REASONS: &str = "TALOS_RECONCILER_NODE_DELETION_REASONS";
+const MAX_DELETIONS: &str = "TALOS_RECONCILER_MAX_NODE_DELETIONS";
 /// How far the API server's clock seems to be ahead. A Node's age cannot be set in any other way.
 const LATER: Duration = Duration::from_mins(10);
 
@@ -62,6 +63,8 @@ impl Later {
         let cluster = Cluster::shared().await?;
         let mut world = World::running(cluster, "cloud-node,cloud-node-lifecycle").await?;
         world.product.set(REASONS, reasons);
+        // The budget is the cluster's, which other tests share.
+        world.product.set(MAX_DELETIONS, "1000");
         world.product.set("TALOS_RECONCILER_ALLOW_UNREACHABLE", "true");
         world
             .product

@@ -11,8 +11,8 @@ use talos_sim::{Fault, Machine};
 use test_bed::{ApiProxy, Backend, Cluster};
 
 use super::LEASES;
-use crate::doctor::doctor;
-use crate::omni::behind_omni;
+use crate::cli::doctor::doctor;
+use crate::credentials::omni::behind_omni;
 use crate::world::{Member, World, assert_mentions, aws, outcomes};
 
 const LIFECYCLE: &str = "cloud-node-lifecycle";

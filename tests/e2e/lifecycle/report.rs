@@ -1,7 +1,7 @@
 //! The report of Nodes that look gone.
 
 use super::*;
-use crate::doctor::doctor;
+use crate::cli::doctor::doctor;
 use crate::world::assert_mentions;
 
 #[tokio::test]

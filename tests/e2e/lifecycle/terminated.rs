@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use test_bed::{Listener, Moto};
 
 use super::*;
-use crate::doctor::doctor;
+use crate::cli::doctor::doctor;
 use crate::triggers::aws_credentials::sign_in_with_sso;
 use crate::world::{assert_mentions, outcomes};
 

@@ -1,11 +1,14 @@
 //! A burst, a dead machine or a stuck request delays nothing else, and costs few requests.
 //!
-//! These tests count requests or check their order. None has an upper bound on a duration.
+//! These tests count requests or check their order.
 
 mod certificates;
+pub mod faults;
 mod hung_machines;
 mod limits;
 mod lists;
+#[cfg(target_os = "linux")]
+mod overload;
 mod pod_cidrs;
 mod repeats;
 

@@ -8,7 +8,7 @@ use test_bed::{Cluster, Options, Webhook};
 use tokio::time::sleep;
 
 use super::join_many;
-use crate::pod_cidrs::{allocator, assert_settled};
+use crate::ipam::{allocator, assert_settled};
 use crate::triggers::admission;
 use crate::world::World;
 

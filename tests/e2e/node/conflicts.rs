@@ -5,8 +5,8 @@ use serde_json::json;
 use talos_sim::{Fault, Machine};
 use test_bed::{Cluster, Options};
 
-use crate::doctor::{doctor, world};
-use crate::pod_cidrs::allocator;
+use crate::cli::doctor::{doctor, world};
+use crate::ipam::allocator;
 use crate::world::{AWS_ID, Member, World, assert_mentions, aws, result_for};
 
 async fn event_reasons(world: &World<'_>, member: &Member) -> Result<Vec<String>> {

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use talos_sim::{Machine, Omni, OmniRole, PciScan};
 use test_bed::eventually;
 
-use crate::explain::offline;
-use crate::omni::{behind_omni, register};
-use crate::recipes::{cooking, recipe};
-use crate::simulator::talosctl_at;
+use crate::cli::explain::offline;
+use crate::credentials::omni::{behind_omni, register};
+use crate::harness::simulator::talosctl_at;
+use crate::node::recipes::{cooking, recipe};
 use crate::world::{Member, World, assert_mentions, outcomes, registrations};
 
 pub const GPU_TAINT: &str = "nvidia.com/gpu=present:NoSchedule";

@@ -5,9 +5,9 @@ use serde_json::{Map, Value, json};
 use talos_sim::Machine;
 use test_bed::{Node, Product, Recording};
 
-use crate::explain::offline;
-use crate::omni::behind_omni;
-use crate::optional_facts::{GPU_TAINT, SAVED, gpus, in_omni};
+use crate::cli::explain::offline;
+use crate::credentials::omni::behind_omni;
+use crate::node::optional_facts::{GPU_TAINT, SAVED, gpus, in_omni};
 use crate::world::{World, assert_mentions, aws};
 
 const RECIPES: &str = include_str!("../../../docs/recipes.md");

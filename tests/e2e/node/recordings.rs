@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use talos_sim::{Call, Replay, Script};
 use test_bed::{Cluster, EndpointRecording, Node, NodeFields, Options, Recording};
 
-use crate::explain::offline;
+use crate::cli::explain::offline;
 use crate::world::{Member, World, assert_mentions, result_for};
 
 /// Points the product at an endpoint that follows `script`.

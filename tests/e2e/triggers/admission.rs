@@ -26,7 +26,7 @@ pub fn open(world: &mut World<'_>) -> Result<()> {
 /// Applies the configuration that the docs give, and waits until the apiserver goes by it.
 /// `is_fenced` limits it to this world's Nodes.
 pub async fn install(world: &World<'_>, webhook: &Webhook, is_fenced: bool) -> Result<()> {
-    let page = include_str!("../../../../docs/triggers.md");
+    let page = include_str!("../../../docs/triggers.md");
     let mut blocks = page.split("```").filter_map(|block| block.strip_prefix("yaml"));
     let yaml = blocks.find(|block| block.contains("kind: ValidatingWebhookConfiguration"));
     let name = unique("hints");

@@ -6,7 +6,7 @@ use test_bed::{CSRS, Cluster, Node, Options, Webhook};
 
 use super::payloads::{PING, change, cloud_event, event_bridge, post_event, reference, sqs};
 use super::{admission, fence, forwarder, relay_in_place};
-use crate::optional_facts::{GPU_TAINT, gpus};
+use crate::node::optional_facts::{GPU_TAINT, gpus};
 use crate::world::{Member, World, aws, registrations};
 
 /// All of a Node that does not tell one registration from another.

@@ -22,7 +22,7 @@ const TOKEN: &str = "the-bearer-token";
 /// Messages can wait in a queue across an upgrade. These were captured from the relay and then the
 /// admission route of 0.1: each one's message for a Node, and its message for a request. `NAME` and
 /// `UID` stand for the object's.
-const MESSAGES: &str = include_str!("../../../data/messages-v1.jsonl");
+const MESSAGES: &str = include_str!("../../data/messages-v1.jsonl");
 
 async fn with_token(world: &mut World<'_>) -> Result<Lambda> {
     world.product.set("TALOS_RECONCILER_TOKEN_FILE", world.product.home.write("tokens", TOKEN)?);

@@ -2,7 +2,9 @@
 
 pub mod admission;
 mod alike;
+mod audit;
 pub mod aws_credentials;
+pub mod http;
 mod knative;
 mod lambda;
 pub mod payloads;

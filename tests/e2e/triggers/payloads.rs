@@ -35,7 +35,7 @@ pub async fn post_event(server: &Server, event: &Value) -> Result<Reply> {
 /// Posts an event as the official SDK encodes it in `form`: `binary` or `structured`.
 pub async fn post_by_sdk(server: &Server, form: &str, kind: &str, data: &Value) -> Result<Reply> {
     let mut command = Command::new(programs::python().await?);
-    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/python/make_event.py"));
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../bed/python/make_event.py"));
     command.args([form, kind, &data.to_string()]);
     let made = Process::spawn(&command)?.wait().await?.exited(0)?.json()?;
     let mut request = server.request(Method::POST, "/").bearer_auth(&server.token);

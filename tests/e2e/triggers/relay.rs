@@ -11,7 +11,7 @@ use test_bed::{Cluster, Listener, Moto, Options, Product, Webhook, eventually, u
 
 use super::payloads::sqs;
 use super::{fenced, forwarder, logged, message, relay_in_place, wire_to_apiserver};
-use crate::pod_cidrs::{allocator, assert_settled};
+use crate::ipam::{allocator, assert_settled};
 use crate::world::{Member, World, assert_mentions};
 
 /// A target that keeps the bodies which it is sent.

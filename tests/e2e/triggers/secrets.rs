@@ -8,7 +8,7 @@ use test_bed::{Cluster, Lambda, Moto, Options, ServiceAccountKey, Webhook, Wire,
 
 use super::payloads::{assert_allows, event_bridge, function_url, hint, review, sqs};
 use super::{fence, logged};
-use crate::omni::{KEY_VARIABLE, behind_omni, register};
+use crate::credentials::omni::{KEY_VARIABLE, behind_omni, register};
 use crate::world::{World, assert_mentions, batch};
 
 const TOKEN: &str = "the-bearer-token";

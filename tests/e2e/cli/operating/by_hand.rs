@@ -6,7 +6,7 @@ use talos_sim::{Machine, Simulator};
 use test_bed::{Cluster, Options, Product, free_address};
 
 use super::{LEASES, RULE, TYPO, laptop, sweep_as};
-use crate::doctor::doctor;
+use crate::cli::doctor::doctor;
 use crate::triggers::fence;
 use crate::world::{Member, World, assert_mentions, aws};
 

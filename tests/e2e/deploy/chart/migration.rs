@@ -10,7 +10,7 @@ use test_bed::{Cluster, Options, Output, Process, Product, binary};
 
 use super::pod::Pod;
 use super::{INFRA, define_foreign_kinds, pod_spec};
-use crate::manual::Page;
+use crate::docs::Page;
 use crate::world::{Member, World, assert_mentions, aws};
 
 const UPSTREAMS_CONFIG: &str =

@@ -7,7 +7,7 @@ use test_bed::{Cluster, Options, Product, Server};
 use super::pod::Pod;
 use super::workloads::install;
 use super::{pod_spec, text};
-use crate::doctor::doctor;
+use crate::cli::doctor::doctor;
 use crate::world::{World, assert_mentions};
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use test_bed::{Cluster, Options, eventually};
 use super::pod::Pod;
 use super::workloads::install;
 use super::{Release, items, pod_spec, text};
-use crate::doctor::doctor;
+use crate::cli::doctor::doctor;
 use crate::world::World;
 
 const APPS: &str = "/apis/apps/v1/namespaces/kube-system";

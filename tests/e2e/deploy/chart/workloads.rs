@@ -7,7 +7,7 @@ use test_bed::{CSRS, Cluster, Options, Reply, Server, Webhook, eventually};
 
 use super::pod::Pod;
 use super::{ADMISSION_TOKEN, Release, pod_spec};
-use crate::omni::behind_omni;
+use crate::credentials::omni::behind_omni;
 use crate::world::World;
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";

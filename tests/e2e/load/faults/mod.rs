@@ -17,7 +17,7 @@ use self::promises::Promise;
 use self::proxy::Mode;
 use self::rig::Rig;
 use self::storm::Storm;
-use crate::pod_cidrs::assert_settled;
+use crate::ipam::assert_settled;
 use crate::world::outcomes;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

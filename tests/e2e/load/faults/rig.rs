@@ -13,7 +13,7 @@ use super::promises::{self, Broken};
 use super::proxy::Proxy;
 use super::rival::Rival;
 use super::tally::Tally;
-use crate::pod_cidrs::allocator;
+use crate::ipam::allocator;
 use crate::world::World;
 
 const CONTROLLERS: &str = "cloud-node,node-ipam-controller";

@@ -1,0 +1,4 @@
+//! The test bed and the simulator themselves.
+
+pub mod bed;
+pub mod simulator;
