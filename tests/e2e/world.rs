@@ -63,7 +63,10 @@ impl<'a> World<'a> {
     pub fn boot(&self, edit: impl FnOnce(Machine) -> Machine) -> Result<Member> {
         let number = self.members.fetch_add(1, Ordering::Relaxed) + 1;
         let name = format!("{}-{number:04}", self.id);
-        let ip = Ipv4Addr::from(Ipv4Addr::new(10, 0, 0, 0).to_bits() + number).to_string();
+        // Worlds share a cluster, in which two machines with one address get different providerIDs.
+        static MACHINES: AtomicU32 = AtomicU32::new(1);
+        let offset = MACHINES.fetch_add(1, Ordering::Relaxed);
+        let ip = Ipv4Addr::from(Ipv4Addr::new(10, 0, 64, 0).to_bits() + offset).to_string();
         self.talos.add(&ip, edit(Machine::metal(&name, &[&format!("{ip}/16")])));
         let kubelet = self.cluster.kubelet(&name, &ip)?.label(OWNER, &self.id);
         Ok(Member { name, ip, kubelet })

@@ -100,8 +100,9 @@ async fn an_expired_certificate_and_a_broken_config_do_not_hide_a_missing_right(
 #[tokio::test]
 async fn the_rights_follow_the_controllers_and_the_relay() -> Result<()> {
     let world = world().await?;
-    let checks = doctor(&world.product, "--relay").await?;
-    checks.has("rights", "failed", &["watch nodes", "--relay"]);
+    let checks = doctor(&world.product, "--relay --controllers=node-csr-approval").await?;
+    let missing = json!(checks.all("rights", "failed"));
+    assert_mentions(missing, &["watch certificatesigningrequests", "--relay"]);
     let checks = doctor(&world.product, "--controllers=*,node-csr-approval").await?;
     let missing = checks.all("rights", "failed");
     assert_eq!(missing.len(), 4);

@@ -337,7 +337,7 @@ async fn the_kubeconfig_initialises_a_node_and_can_do_no_more() -> Result<()> {
     world.product.home.write("kubeconfig", printed)?;
     world.expect(&world.join().await?, "initialized").await?;
 
-    let least = ["nodes [get list patch]", "nodes/status [patch]"];
+    let least = ["nodes [get list patch watch]", "nodes/status [patch]"];
     let status = [
         "leases.coordination.k8s.io [list]",
         "leases.coordination.k8s.io [talos-reconciler-external] [create patch]",

@@ -36,7 +36,7 @@ fn text_files() -> Result<Vec<(PathBuf, String)>> {
     let (mut files, mut queue) = (Vec::new(), CHECKED.map(PathBuf::from).to_vec());
     while let Some(path) = queue.pop() {
         let absolute = Path::new(ROOT).join(&path);
-        if path.ends_with("e2e/manual") || path.ends_with(".terraform") {
+        if path.ends_with("e2e/docs") || path.ends_with(".terraform") {
             continue;
         } else if absolute.is_dir() {
             for entry in fs::read_dir(absolute)? {

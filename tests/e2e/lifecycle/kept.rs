@@ -47,28 +47,40 @@ async fn silence_and_forged_identifiers_delete_no_node() -> Result<()> {
     let Later { world, _proxy } = &Later::new(ALL_REASONS).await?;
     let mut cases: Vec<Case> = Vec::new();
 
-    let member = join_metal(world, unique("a-1")).await?;
+    let member = join_metal(world, unique("4c4c4544-0042-3510-8052-a00000000001")).await?;
     switch_off(world, &member).await?;
     cases.push(("switched off", member, &[GONE, "silent since", "cannot read the machine"]));
 
-    let member = join_metal(world, unique("a-2")).await?;
+    let member = join_metal(world, unique("4c4c4544-0042-3510-8052-a00000000002")).await?;
     taint_unreachable(world, &member).await?;
     cases.push(("cut off from Kubernetes", member, &[]));
 
-    let member = join_metal(world, unique("a-3")).await?;
+    let member = join_metal(world, unique("4c4c4544-0042-3510-8052-a00000000003")).await?;
     taint_unreachable(world, &member).await?;
     world.talos.set(&member.ip, Fault::Hung);
     cases.push(("cut off altogether", member, &[GONE, "no answer in time"]));
 
-    let member = join_metal(world, unique("a-4")).await?;
+    let member = join_metal(world, unique("4c4c4544-0042-3510-8052-a00000000004")).await?;
     restart_renamed(world, &member, SECOND, true).await?;
     cases.push(("another machine has its address", member, &[GONE, "has the nodename"]));
 
     // The victims are switched off, so that only the forger's machine can expose the forgery.
     for (case, victims, forgers_own) in [
-        ("its UUID and machine ID are forged", unique("a-5"), SECOND),
-        ("its UUID is forged by a clone of its disk", unique("a-6"), unique("a-60")),
-        ("its machine ID is forged", unique("a-7"), Identifiers { uuid: "a-7", ..SECOND }),
+        (
+            "its UUID and machine ID are forged",
+            unique("4c4c4544-0042-3510-8052-a00000000005"),
+            SECOND,
+        ),
+        (
+            "its UUID is forged by a clone of its disk",
+            unique("4c4c4544-0042-3510-8052-a00000000006"),
+            unique("4c4c4544-0042-3510-8052-a00000000060"),
+        ),
+        (
+            "its machine ID is forged",
+            unique("4c4c4544-0042-3510-8052-a00000000007"),
+            Identifiers { uuid: "4c4c4544-0042-3510-8052-a00000000007", ..SECOND },
+        ),
     ] {
         let victim = join_metal(world, victims).await?;
         switch_off(world, &victim).await?;
@@ -78,28 +90,29 @@ async fn silence_and_forged_identifiers_delete_no_node() -> Result<()> {
         cases.extend([(case, victim, &[GONE, "does not confirm"][..]), (case, forger, &[])]);
     }
 
-    let mut victim = world.boot(|machine| unique("a-8").give_to(machine))?;
-    unique("a-8").claim(&mut victim);
+    let mut victim =
+        world.boot(|machine| unique("4c4c4544-0042-3510-8052-a00000000008").give_to(machine))?;
+    unique("4c4c4544-0042-3510-8052-a00000000008").claim(&mut victim);
     register_ready(&mut victim).await?;
     let mut forger = world.boot(|machine| SECOND.give_to(machine))?;
-    unique("a-8").claim(&mut forger);
+    unique("4c4c4544-0042-3510-8052-a00000000008").claim(&mut forger);
     register_ready(&mut forger).await?;
     world.expect(&forger, "initialized").await?;
     switch_off(world, &forger).await?;
     cases.push(("a forger that is switched off", forger, &[GONE]));
 
-    let member = join_metal(world, unique("a-9")).await?;
-    restart_renamed(world, &member, unique("a-9"), false).await?;
+    let member = join_metal(world, unique("4c4c4544-0042-3510-8052-a00000000009")).await?;
+    restart_renamed(world, &member, unique("4c4c4544-0042-3510-8052-a00000000009"), false).await?;
     mark_control_plane(world, &member).await?;
     cases.push(("a renamed control plane", member, &[GONE, "etcd member"]));
 
-    let member = join_metal(world, unique("a-10")).await?;
-    restart_renamed(world, &member, unique("a-10"), false).await?;
+    let member = join_metal(world, unique("4c4c4544-0042-3510-8052-a00000000010")).await?;
+    restart_renamed(world, &member, unique("4c4c4544-0042-3510-8052-a00000000010"), false).await?;
     mark_keep(world, &member).await?;
     cases.push(("renamed, with the keep annotation", member, &[]));
 
-    let member = join_metal(world, unique("a-11")).await?;
-    restart_renamed(world, &member, unique("a-11"), false).await?;
+    let member = join_metal(world, unique("4c4c4544-0042-3510-8052-a00000000011")).await?;
+    restart_renamed(world, &member, unique("4c4c4544-0042-3510-8052-a00000000011"), false).await?;
     heartbeat(world, &member, Duration::from_mins(1)).await?;
     cases.push(("renamed a minute ago", member, &[]));
 

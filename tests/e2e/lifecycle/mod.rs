@@ -53,14 +53,17 @@ impl Identifiers {
 }
 
 /// A world in which the product sees everything as it will be ten minutes later.
-struct Later {
-    world: World<'static>,
+struct Later<'a> {
+    world: World<'a>,
     _proxy: ApiProxy,
 }
 
-impl Later {
+impl<'a> Later<'a> {
     async fn new(reasons: &str) -> Result<Self> {
-        let cluster = Cluster::shared().await?;
+        Self::on(Cluster::shared().await?, reasons).await
+    }
+
+    async fn on(cluster: &'a Cluster, reasons: &str) -> Result<Self> {
         let mut world = World::running(cluster, "cloud-node,cloud-node-lifecycle").await?;
         world.product.set(REASONS, reasons);
         // The budget is the cluster's, which other tests share.

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use reconciler_model::rbac;
+use reconciler_model::rbac::{self, RoleScope};
 use serde_json::json;
 use talos_sim::{Fault, Machine};
-use test_bed::{ApiProxy, Backend, Cluster};
+use test_bed::{ApiProxy, Backend, Cluster, Options};
 
-use super::LEASES;
+use super::{LEASES, MAX_DELETIONS};
 use crate::cli::doctor::doctor;
 use crate::credentials::omni::behind_omni;
 use crate::world::{Member, World, assert_mentions, aws, outcomes};
@@ -38,9 +38,10 @@ async fn lost(world: &World<'_>, machine: impl FnOnce(Machine) -> Machine) -> Re
 /// One test, because a Node's age cannot be set and each would wait the same 30 s.
 #[tokio::test]
 async fn only_a_gcp_spot_node_whose_machine_is_known_to_be_gone_is_deleted() -> Result<()> {
-    let cluster = Cluster::shared().await?;
-    let (mut world, lifecycle) =
-        (World::new().await?, cluster.account_for("cloud-node-lifecycle").await?);
+    // The budget is the cluster's.
+    let cluster = &Cluster::start(Options::default()).await?;
+    let mut world = World::on(cluster).await?;
+    let lifecycle = cluster.account_for(LIFECYCLE).await?;
     let (steady, other_cloud) = (lost(&world, gcp(false)).await?, lost(&world, aws).await?);
     let spots = try_join_all((0..6).map(|_| lost(&world, gcp(true)))).await?;
     let [alive, reborn, replaced, rest @ ..] = &spots[..] else { unreachable!() };
@@ -83,10 +84,11 @@ async fn only_a_gcp_spot_node_whose_machine_is_known_to_be_gone_is_deleted() -> 
     );
     assert_eq!(world.api.list(&events).await?.len(), 1);
 
+    // The two deletions above are counted, also the one that found another Node in its place.
     let names = Vec::from_iter(rest.iter().map(|member| member.name.as_str()));
     for flag in ["--dry-run", "--dry-run=false"] {
         let report = world
-            .reconcile(&[&names[..], &[flag, "--max-node-deletions=2"]].concat())
+            .reconcile(&[&names[..], &[flag, "--max-node-deletions=4"]].concat())
             .await?
             .json()?;
         let mut outcomes = outcomes(&report);
@@ -104,6 +106,7 @@ async fn only_a_gcp_spot_node_whose_machine_is_known_to_be_gone_is_deleted() -> 
 #[tokio::test]
 async fn a_kubelets_lease_keeps_its_node_whatever_talos_and_the_clocks_say() -> Result<()> {
     let mut world = World::running(Cluster::shared().await?, LIFECYCLE).await?;
+    world.product.set(MAX_DELETIONS, "1000");
     let spots = try_join_all((0..4).map(|_| lost_just_now(&world))).await?;
     let [renewing, slow_clock, expired, no_lease] = &spots[..] else { unreachable!() };
     tokio::time::sleep(Duration::from_secs(32)).await;
@@ -135,20 +138,14 @@ async fn a_kubelets_lease_keeps_its_node_whatever_talos_and_the_clocks_say() -> 
     world.run_as(world.cluster.account_for(LIFECYCLE).await?)?;
     world.expect(expired, "deleted").await?;
 
-    let mut released = rbac::to_reconcile(&LIFECYCLE.parse().unwrap());
-    released.retain(|it, _| it.resource != "leases");
-    world.run_as(world.cluster.account(&released).await?)?;
-    let output = world.reconcile(&[&no_lease.name]).await?.exited(0)?;
-    assert_eq!(outcomes(&output.json()?), ["unchanged"]);
-    assert_mentions(output.stderr, &["leases", "five minutes"]);
-    let warning = ["get leases", "kube-node-lease"];
+    let mut rules = rbac::to_reconcile(&LIFECYCLE.parse()?);
+    rules.retain(|resource, _| resource.scope != RoleScope::NodeLeases);
+    world.run_as(world.cluster.account(&rules).await?)?;
+    assert_mentions(&world.expect_failure(no_lease).await?["cause"], &["leases", "403"]);
     world.product.configure(&format!("reconciler: {{nodeSelector: '{}'}}", world.selector()))?;
-    doctor(&world.product, "").await?.has("rights", "warning", &warning);
+    doctor(&world.product, "").await?.has("rights", "failed", &["get leases", "kube-node-lease"]);
 
-    let posted = now - Duration::from_mins(6);
-    let ready = json!({"type": "Ready", "status": "Unknown", "lastHeartbeatTime": posted});
-    let status = json!({"status": {"conditions": [ready]}});
-    world.api.patch(&format!("{}/status", no_lease.path()), &status).await?;
+    world.run_as(world.cluster.account_for(LIFECYCLE).await?)?;
     world.expect(no_lease, "deleted").await.map(drop)
 }
 

@@ -35,11 +35,12 @@ async fn a_renamed_machine_loses_its_old_node_once_the_reason_is_on() -> Result<
         let requests = world.requests()?.into_iter();
         anyhow::Ok(requests.filter(|it| it.verb == "list" && it.resource == "nodes").count())
     };
+    let before = lists()?;
     world
         .reconcile(&[&old.name, "--node-deletion-reasons=preempted,terminated"])
         .await?
         .exited(0)?;
-    assert_eq!((lists()?, world.talos.calls_for(&new.ip)), (0, 0));
+    assert_eq!((lists()? - before, world.talos.calls_for(&new.ip)), (0, 0));
 
     let dry_run = sweep(world, &["--dry-run"]).await?;
     assert_eq!(result_for(&dry_run, &old.name)?["outcome"], "deleted");

@@ -68,8 +68,9 @@ async fn a_relay_deletes_the_node_of_a_terminated_instance_without_a_sweep() -> 
 
 #[tokio::test]
 async fn a_wake_up_deletes_no_more_nodes_than_one_run_may() -> Result<()> {
+    let cluster = Cluster::start(test_bed::Options::default()).await?;
     let (Later { world, _proxy }, moto) =
-        (&mut Later::new("terminated").await?, Moto::shared().await?);
+        (&mut Later::on(&cluster, "terminated").await?, Moto::shared().await?);
     moto.serve(&mut world.product);
     for _ in 0..3 {
         let instance = moto.instance().await?;

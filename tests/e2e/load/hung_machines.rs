@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{APPROVER, ask_all, join_many};
 use crate::triggers::payloads::{change, hint, post_event, reference, review_of};
-use crate::triggers::{admission, fence, forwarder};
+use crate::triggers::{admission, forwarder};
 use crate::world::{Member, World};
 
 const CONTROLLERS: &str = "cloud-node,node-csr-approval";
@@ -176,8 +176,8 @@ async fn a_lambda_that_polls_deletes_only_the_messages_that_are_done() -> Result
 
 #[tokio::test]
 async fn the_relay_passes_on_requests_while_a_hung_machines_is_pending() -> Result<()> {
-    let mut world = World::running(Cluster::shared().await?, APPROVER).await?;
-    world.product.configure(&fence(&world))?;
+    let cluster = Cluster::start(Options::default()).await?;
+    let mut world = World::running(&cluster, APPROVER).await?;
     world.run_as(world.cluster.relay_account_for(APPROVER).await?)?;
     let (hung, healthy) = (waiting(&world, 1, Fault::Hung).await?, world.join().await?);
     let _relay = world.product.spawn(&["relay"])?;

@@ -38,8 +38,11 @@ async fn sweep_over(link: fn(usize, Pieces) -> Pieces) -> Result<Arc<Carried>> {
     let (world, carried) = (World::new().await?, Arc::<Carried>::default());
     let images =
         (0..NODE_BYTES / 100).map(|n| format!("registry.example.com/image@sha256:{n:066}"));
-    let padding =
-        json!({"metadata": {"annotations": {"example.com/images": String::from_iter(images)}}});
+    // With a providerID, a Node causes no list but the sweep's own.
+    let padding = json!({
+        "metadata": {"annotations": {"example.com/images": String::from_iter(images)}},
+        "spec": {"providerID": "example://large"},
+    });
     for member in join_many(&world, NODES, Fault::None).await? {
         world.patch(&member, padding.clone()).await?;
     }

@@ -32,7 +32,10 @@ async fn without_wait_for_metadata_a_late_cloud_id_gives_the_fallback() -> Resul
     world.product.configure("reconciler: {waitForMetadata: false}")?;
     let member = world.join_as(early_hcloud).await?;
     world.expect(&member, "initialized").await?;
-    assert_eq!(world.node(&member).await?.provider_id(), Some("talos://hcloud/10.0.0.1"));
+    assert_eq!(
+        world.node(&member).await?.provider_id(),
+        Some(&*format!("talos://hcloud/{}", member.ip))
+    );
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use test_bed::{Cluster, Options, Request, eventually};
 
-use crate::world::{PLATFORM, World, outcomes, registrations};
+use crate::world::{PLATFORM, World, aws, outcomes, registrations};
 
 #[tokio::test]
 async fn a_selector_picks_its_nodes_and_a_second_sweep_only_lists() -> Result<()> {
@@ -26,7 +26,7 @@ async fn a_selector_picks_its_nodes_and_a_second_sweep_only_lists() -> Result<()
 #[tokio::test]
 async fn uninitialised_nodes_come_first() -> Result<()> {
     let world = World::new().await?;
-    let (old, new) = (world.join().await?, world.join().await?);
+    let (old, new) = (world.join_as(aws).await?, world.join_as(aws).await?);
     world.expect(&old, "initialized").await?;
     world.patch(&old, json!({"metadata": {"labels": {PLATFORM: null}}})).await?;
     // Talos then answers in the order in which it was asked.

@@ -21,7 +21,8 @@ async fn the_real_webhook_initialises_a_node_in_two_writes_and_repeats_write_not
     assert_eq!(node.label(PLATFORM), Some("aws"));
     assert_eq!(node.label("topology.kubernetes.io/zone"), Some("eu-west-1a"));
     let hostname = format!("Hostname={}", member.name);
-    assert_eq!(node.addresses(), ["InternalIP=10.0.0.1", "ExternalIP=203.0.113.30", &hostname]);
+    let internal = format!("InternalIP={}", member.ip);
+    assert_eq!(node.addresses(), [&internal, "ExternalIP=203.0.113.30", &hostname]);
 
     // A kubelet that restarts tries to register again, and the 409 is audited too.
     let calls = world.talos.calls();
@@ -117,7 +118,7 @@ async fn a_batch_with_nothing_for_us_costs_no_call() -> Result<()> {
 #[tokio::test]
 async fn each_way_to_register_counts_and_each_node_is_read_once() -> Result<()> {
     let world = World::new().await?;
-    let (restarted, applied) = (world.join().await?, world.join().await?);
+    let (restarted, applied) = (world.join_as(aws).await?, world.join_as(aws).await?);
     let again = altered(&restarted.name, json!({"responseStatus": {"code": 409}}));
     let body = batch([again.clone(), altered(&applied.name, json!({"verb": "patch"})), again]);
     assert_eq!(world.product.serve(&[]).await?.post("/audit", &body).await?.status, 200);
@@ -131,7 +132,7 @@ async fn each_way_to_register_counts_and_each_node_is_read_once() -> Result<()> 
 #[tokio::test]
 async fn an_odd_item_does_not_spoil_its_batch() -> Result<()> {
     let world = World::new().await?;
-    let member = world.join().await?;
+    let member = world.join_as(aws).await?;
     let odd = altered("odd", json!({"responseStatus": {"code": "created"}}));
     let body = batch([json!(null), json!(7), odd, created("Not A Name"), created(&member.name)]);
     assert_eq!(world.product.serve(&[]).await?.post("/audit", &body).await?.status, 200);

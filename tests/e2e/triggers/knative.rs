@@ -8,7 +8,7 @@ use test_bed::{Reply, eventually, free_address, unique};
 
 use super::payloads::{PING, change, cloud_event, hint, post_by_sdk, post_event, reference};
 use super::{fenced, logged};
-use crate::world::{World, assert_mentions};
+use crate::world::{World, assert_mentions, aws};
 
 #[tokio::test]
 async fn an_event_from_the_official_sdk_initialises_a_node_in_each_form_and_mode() -> Result<()> {
@@ -20,7 +20,7 @@ async fn an_event_from_the_official_sdk_initialises_a_node_in_each_form_and_mode
         ("structured", "ref"),
         ("structured", "resource"),
     ] {
-        let member = world.join().await?;
+        let member = world.join_as(aws).await?;
         let data =
             if mode == "ref" { reference(&member.name) } else { world.node(&member).await?.0 };
         let kind = format!("dev.knative.apiserver.{mode}.add");
@@ -52,7 +52,7 @@ async fn a_heartbeat_costs_no_talos_call_and_a_whole_one_no_read_either() -> Res
 #[tokio::test]
 async fn updates_release_tainted_nodes_and_odd_events_do_not_spoil_their_batch() -> Result<()> {
     let world = World::new().await?;
-    let (first, second) = (world.join().await?, world.join().await?);
+    let (first, second) = (world.join_as(aws).await?, world.join_as(aws).await?);
     let batch = json!([
         change("ref.update", &reference(&first.name)),
         7,
@@ -102,7 +102,7 @@ fn lists(world: &World<'_>) -> Result<usize> {
 #[tokio::test]
 async fn a_ping_sweeps_and_one_that_finds_a_sweep_running_starts_no_other() -> Result<()> {
     let world = fenced().await?;
-    let (member, server) = (world.join().await?, world.product.serve(&[]).await?);
+    let (member, server) = (world.join_as(aws).await?, world.product.serve(&[]).await?);
     let ping = cloud_event(PING, &json!({}));
     let second = async {
         assert_eq!(post_event(&server, &ping).await?.status, 200);

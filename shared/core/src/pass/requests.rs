@@ -94,9 +94,10 @@ impl<'a> RequestsProgress<'a> {
         self.requests.sort_by_key(|Request { csr, .. }| {
             Reverse((csr.metadata.creation_timestamp, csr.metadata.version()))
         });
-        let events = self
-            .requests
-            .iter()
+        // A request that is known to be stuck has its Event, which the sweep keeps from expiring.
+        let stuck = &pass.context.caches.stuck_requests;
+        let news = self.requests.iter().filter(|request| pass.is_sweep || !stuck.has(&request.csr));
+        let events = news
             .filter_map(|request| Some(pass.warn_of((&*request.csr).into(), request.failure()?)));
         join_all(Vec::from_iter(events.take(MAX_EVENTS))).await;
 
@@ -104,7 +105,7 @@ impl<'a> RequestsProgress<'a> {
             let result =
                 result?.unwrap_or_else(|failure| Some(given_up(&csr.metadata.name, failure)))?;
             if is_stuck(&result) {
-                pass.context.caches.stuck_requests.note(&csr);
+                stuck.note(&csr);
             }
             Some(result)
         });
@@ -228,6 +229,10 @@ pub(super) async fn hand_to_nodes(
 pub(crate) struct StuckRequests(Mutex<HashMap<String, [Instant; 2]>>);
 
 impl StuckRequests {
+    fn has(&self, csr: &Csr) -> bool {
+        self.0.lock().contains_key(&csr.metadata.uid)
+    }
+
     fn note(&self, csr: &Csr) {
         let mut stuck = self.0.lock();
         if stuck.len() == stuck.capacity() {

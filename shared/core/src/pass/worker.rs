@@ -48,7 +48,7 @@ impl Worker for Context {
         let is_update = |result: &ObjectResult| result.outcome == Outcome::Updated;
         let requeue = match work.retry(&result.report) {
             Some(retry) => {
-                tracing::info!(parent: span, "it is not done yet, and will be tried again");
+                tracing::info!(parent: &span, "it is not done yet, and will be tried again");
                 Requeue::Retry(retry)
             }
             None if work.is_change_notice() && result.report.results.iter().any(is_update) => {

@@ -146,13 +146,12 @@ async fn without_a_lease_the_machines_uuids_show_another_cluster() -> Result<()>
     member.kubelet.manifest["status"]["nodeInfo"]["systemUUID"] = uuid('A').into();
     member.kubelet.register().await?;
     doctor(&world.product, "").await?.has("talos-cluster", "ok", &[]);
-    let dry_run = async || world.reconcile(&[&member.name, "--dry-run"]).await?.exited(0);
-    assert!(!dry_run().await?.stderr.contains("UUID"));
+    world.reconcile(&[&member.name, "--dry-run"]).await?.exited(0)?;
 
     let other = other_cluster(&member).await?;
     world.product.home.write("talosconfig", other.talosconfig())?;
     doctor(&world.product, "").await?.has("talos-cluster", "failed", &[&member.name, "UUID"]);
-    assert_mentions(dry_run().await?.stderr, &["WARN", "another UUID"]);
+    assert_mentions(&world.expect_failure(&member).await?["cause"], &["another UUID"]);
     Ok(())
 }
 

@@ -26,7 +26,7 @@ async fn only_a_sweep_that_worked_renews_the_lease() -> Result<()> {
     assert!(second.as_str() > first.as_str());
     assert_eq!(
         status["counts"],
-        json!({"failed": 1, "unreachable": 1, "drifting": 1, "pending": 0, "remaining": 0})
+        json!({"failed": 1, "unreachable": 1, "drifting": 1, "taintDrift": 1, "pending": 0, "remaining": 0})
     );
     assert_eq!(status["version"], 1);
     assert_eq!(status["controllers"], json!(["cloud-node"]));
@@ -115,7 +115,7 @@ async fn on_lambda_each_sweep_prints_its_counts_in_the_embedded_metric_format() 
     let names = metrics.iter().filter_map(|metric| metric["Name"].as_str());
     assert_eq!(
         Value::from_iter(names.map(|name| (name, line[name].clone()))),
-        json!({"Failed": 1, "Unreachable": 0, "Drifting": 0, "Pending": 0, "Remaining": 0})
+        json!({"Failed": 1, "Unreachable": 0, "Drifting": 0, "TaintDrift": 0, "Pending": 0, "Remaining": 0})
     );
     Ok(())
 }
