@@ -1,4 +1,4 @@
-//! Conversions between addresses on the wire and the standard library's.
+//! From addresses on the wire to the standard library's.
 
 use std::net::IpAddr;
 
@@ -11,28 +11,10 @@ impl Addr {
     }
 }
 
-impl From<IpAddr> for Addr {
-    fn from(ip: IpAddr) -> Self {
-        Self { ip: encode(ip) }
-    }
-}
-
 impl Prefix {
-    /// An address with the length of its network.
-    pub fn new(ip: IpAddr, length: u8) -> Self {
-        Self { ip: encode(ip), length: length.into() }
-    }
-
     /// The address and the length, unless they are unset or malformed.
     pub fn to_parts(&self) -> Option<(IpAddr, u8)> {
         Some((decode(&self.ip)?, self.length.try_into().ok()?))
-    }
-}
-
-fn encode(ip: IpAddr) -> Vec<u8> {
-    match ip {
-        IpAddr::V4(ip) => ip.octets().to_vec(),
-        IpAddr::V6(ip) => ip.octets().to_vec(),
     }
 }
 
@@ -60,7 +42,6 @@ mod tests {
             ("2001:db8::1", "0a1020010db8000000000000000000000001"),
         ] {
             let ip: IpAddr = ip.parse().unwrap();
-            assert_eq!(Addr::from(ip).encode_to_vec(), bytes(hex), "{ip}");
             assert_eq!(Addr::decode(&*bytes(hex)).unwrap().to_ip(), Some(ip));
         }
     }
@@ -77,7 +58,6 @@ mod tests {
             ("::ffff:192.0.2.1", 128, "0a1000000000000000000000ffffc0000201108001"),
         ] {
             let ip = ip.parse().unwrap();
-            assert_eq!(Prefix::new(ip, length).encode_to_vec(), bytes(hex), "{ip}/{length}");
             assert_eq!(Prefix::decode(&*bytes(hex)).unwrap().to_parts(), Some((ip, length)));
         }
     }

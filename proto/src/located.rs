@@ -35,7 +35,6 @@ located! {
     ClusterInfo: "info", "cluster", "Infos.cluster.talos.dev", "current";
     NodeIdentity: "identity", "cluster", "Identities.cluster.talos.dev", "local";
     Nodename: "nodename", "k8s", "Nodenames.kubernetes.talos.dev", "nodename";
-    NodeLabel: "nodelabelspecs", "k8s", "NodeLabelSpecs.k8s.talos.dev", "";
     NodeIp: "nodeips", "k8s", "NodeIPs.kubernetes.talos.dev", "kubelet";
     NodeIpConfig: "nodeipconfig", "k8s", "NodeIPConfigs.kubernetes.talos.dev", "kubelet";
     KubePrismEndpoints: "kubeprismendpoints",

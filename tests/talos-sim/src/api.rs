@@ -8,7 +8,6 @@ use talos_proto::cosi::state_server::State;
 use talos_proto::cosi::{GetRequest, GetResponse, ListRequest, ListResponse, Metadata, Resource};
 use talos_proto::machine::machine_service_server::MachineService;
 use talos_proto::machine::{VersionInfo, VersionMessage, VersionRequest, VersionResponse};
-use talos_proto::{Located, specs};
 use tonic::{Request, Response, Status};
 use x509_parser::certificate::X509CertificateParser;
 use x509_parser::nom::Parser;
@@ -116,10 +115,6 @@ impl Api {
         if !resources.is_known(namespace, kind) {
             let message = format!("resource type {kind:?} in {namespace:?} is not supported");
             return Err(Status::permission_denied(message));
-        }
-        // Talos marks this type as sensitive.
-        if kind == specs::NodeLabel::TYPE {
-            authorize(request, &["os:admin"])?;
         }
         Ok(match fault {
             Fault::Missing(missing) if missing == kind => Vec::new(),

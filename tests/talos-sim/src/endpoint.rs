@@ -48,7 +48,8 @@ impl Endpoint {
     /// Starts afresh, and returns once the port accepts connections.
     pub fn start(&mut self, tls: ServerTlsConfig) -> Result<()> {
         self.stop();
-        let (address, api) = (self.address, self.api.clone());
+        let address = self.address;
+        let api = self.api.clone();
         let (stop, stopped) = oneshot::channel();
         let (report, reported) = mpsc::channel();
         let thread = thread::Builder::new().name("talos-sim".into()).spawn(move || {

@@ -181,9 +181,12 @@ impl Fleet {
     /// The first address of the machine with this nodename, UUID or first address, as in Omni.
     pub fn resolve(&self, name: &str) -> Option<String> {
         lock(&self.state).hosts.values().find_map(|host| {
-            let (Machine { nodename, system, .. }, first) =
-                (&host.machine, host.addresses.first()?);
-            [nodename, &system.uuid, first].iter().any(|it| *it == name).then(|| first.clone())
+            let Machine { nodename, system, .. } = &host.machine;
+            let first = host.addresses.first()?;
+            [nodename, &system.uuid, first]
+                .iter()
+                .any(|known| *known == name)
+                .then(|| first.clone())
         })
     }
 

@@ -47,8 +47,6 @@ pub struct Machine {
     pub pci_scan: PciScan,
     /// The version of each system extension, by its name.
     pub extensions: BTreeMap<String, String>,
-    /// The labels that Talos wants on its Node. Only the role `os:admin` may read them.
-    pub node_labels: BTreeMap<String, String>,
     /// Its labels in Omni.
     pub omni_labels: BTreeMap<String, String>,
 }

@@ -164,7 +164,8 @@ fn verify_signature(point: &[u8], message: &[u8], packet: &[u8]) -> Option<()> {
     let hashed = &body[..6 + counted(&mut rest, 1)?.len()];
     let trailer = [&[4, 0xFF][..], &u32::try_from(hashed.len()).ok()?.to_be_bytes()].concat();
     let hash = digest(algorithm, &[message, hashed, &trailer].concat());
-    let (_unhashed, hash_start) = (counted(&mut rest, 1)?, rest.split_off(..2)?);
+    let _unhashed = counted(&mut rest, 1)?;
+    let hash_start = rest.split_off(..2)?;
     let mut signature = Vec::new();
     for half in [counted(&mut rest, 8)?, counted(&mut rest, 8)?] {
         signature.extend(vec![0; 32_usize.checked_sub(half.len())?].iter().chain(half));

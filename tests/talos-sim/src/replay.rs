@@ -70,7 +70,8 @@ pub struct Replay {
 impl Replay {
     /// Starts serving on the current runtime.
     pub fn start(script: Script) -> Result<Self> {
-        let (authority, script) = (Authority::new()?, Arc::new(script));
+        let authority = Authority::new()?;
+        let script = Arc::new(script);
         let incoming = TcpIncoming::bind((Ipv4Addr::LOCALHOST, 0).into())?.with_nodelay(Some(true));
         let address = incoming.local_addr()?;
         let service = tower::service_fn(move |request| respond(script.clone(), request));
@@ -89,7 +90,8 @@ impl Replay {
 async fn respond(script: Arc<Script>, request: Request<Body>) -> Result<Response<Body>, Status> {
     let (head, body) = request.into_parts();
     let node = head.headers.get("node").and_then(|node| node.to_str().ok()).map(String::from);
-    let (method, body) = (head.uri.path(), body.collect().await?.to_bytes());
+    let method = head.uri.path();
+    let body = body.collect().await?.to_bytes();
     let calls = script.get(&node).map_or(&[][..], Vec::as_slice);
     let recorded = calls.iter().find(|call| call.method == method && call.request.framed() == body);
     // Of a machine that failed every call, only the first few were recorded.

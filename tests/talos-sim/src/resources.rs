@@ -68,7 +68,7 @@ impl Definition {
     }
 }
 
-static DEFINITIONS: LazyLock<[Definition; 18]> = LazyLock::new(|| {
+static DEFINITIONS: LazyLock<[Definition; 17]> = LazyLock::new(|| {
     [
         Definition::of::<Definition>("ResourceDefinition"),
         Definition::of::<specs::AddressSpec>("AddressSpec"),
@@ -82,7 +82,6 @@ static DEFINITIONS: LazyLock<[Definition; 18]> = LazyLock::new(|| {
         Definition::of::<specs::NodeIdentity>("Identity"),
         Definition::of::<specs::NodeIp>("NodeIP"),
         Definition::of::<specs::NodeIpConfig>("NodeIPConfig"),
-        Definition::of::<specs::NodeLabel>("NodeLabelSpec"),
         Definition::of::<specs::Nodename>("Nodename"),
         Definition::of::<specs::PciDevice>("PCIDevice"),
         Definition::of::<specs::PlatformMetadata>("PlatformMetadata"),
@@ -115,7 +114,6 @@ impl Resources {
         ];
         all.extend(machine.pci_devices.iter().enumerate().map(pci_device));
         all.extend(machine.extensions.iter().enumerate().map(extension));
-        all.extend(machine.node_labels.iter().map(node_label));
         all.extend(machine.control_plane.then(|| controller_manager_config(ranges)));
         all.extend(machine.node_identity.as_ref().map(|id| {
             single(&specs::NodeIdentity { node_id: id.clone() }, &json!({"nodeId": id}))
@@ -178,7 +176,7 @@ fn hostname(machine: &Machine) -> Resource {
 fn node_ip(machine: &Machine) -> Resource {
     let ips = Vec::from_iter(machine.addresses.first().map(|address| address.cidr.addr()));
     single(
-        &specs::NodeIp { addresses: ips.iter().map(|&ip| ip.into()).collect() },
+        &specs::NodeIp { addresses: ips.iter().copied().map(addr).collect() },
         &json!({"addresses": ips}),
     )
 }
@@ -219,11 +217,6 @@ fn extension((layer, (name, version)): (usize, (&String, &String))) -> Resource 
     resource(layer.to_string(), &specs::ExtensionStatus { metadata }, &text)
 }
 
-fn node_label((key, value): (&String, &String)) -> Resource {
-    let spec = specs::NodeLabel { key: key.clone(), value: value.clone() };
-    resource(key.clone(), &spec, &json!({"key": key, "value": value}))
-}
-
 fn cluster_info(Ranges { cluster_id, .. }: &Ranges) -> Resource {
     single(
         &specs::ClusterInfo { cluster_id: cluster_id.clone() },
@@ -253,7 +246,8 @@ fn controller_manager_config(
 }
 
 fn address_status(Address { link, cidr, flags, peer }: &Address) -> Resource {
-    let (ip, shown) = (cidr.addr(), peer.unwrap_or(*cidr));
+    let ip = cidr.addr();
+    let shown = peer.unwrap_or(*cidr);
     // The kernel reports a local address for all of IPv4, but for IPv6 only beside a peer.
     let local = (link != "external" && (ip.is_ipv4() || peer.is_some())).then_some(ip);
     let (family, family_name) = if ip.is_ipv4() { (2, "inet4") } else { (10, "inet6") };
@@ -265,7 +259,7 @@ fn address_status(Address { link, cidr, flags, peer }: &Address) -> Resource {
     };
     let spec = specs::AddressStatus {
         address: Some(prefix(shown)),
-        local: local.map(Into::into),
+        local: local.map(addr),
         link_name: link.clone(),
         family,
         scope,
@@ -288,7 +282,14 @@ fn address_spec(origin: &str, Address { link, cidr, .. }: &Address) -> Resource 
 }
 
 fn prefix(cidr: IpNet) -> specs::Prefix {
-    specs::Prefix::new(cidr.addr(), cidr.prefix_len())
+    specs::Prefix { ip: addr(cidr.addr()).ip, length: cidr.prefix_len().into() }
+}
+
+fn addr(ip: IpAddr) -> specs::Addr {
+    match ip {
+        IpAddr::V4(ip) => specs::Addr { ip: ip.octets().into() },
+        IpAddr::V6(ip) => specs::Addr { ip: ip.octets().into() },
+    }
 }
 
 fn single<S: Located>(spec: &S, text: &Value) -> Resource {

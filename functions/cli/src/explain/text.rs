@@ -31,7 +31,8 @@ pub fn explanation(explained: &Explanation) -> Vec<String> {
 }
 
 fn facts(explained: &Explanation) -> Vec<String> {
-    let (mut empty, mut set) = (Vec::new(), Vec::new());
+    let mut empty = Vec::new();
+    let mut set = Vec::new();
     for (name, value) in &explained.facts {
         if value.is_empty() && !name.contains('.') {
             empty.push(name.as_str());
@@ -64,32 +65,23 @@ fn rule(explained: &RuleExplanation) -> Vec<String> {
 fn term(number: usize, explained: &TermExplanation) -> Vec<String> {
     let name =
         if explained.name.is_empty() { String::new() } else { format!(" {:?}", explained.name) };
-    let result = match explained.matched {
-        true => "matches",
-        false if explained.tests.is_empty() => "does not match, as it has no matchExpressions",
-        false => "does not match",
-    };
+    let result = if explained.matched { "matches" } else { "does not match" };
     let tests = explained.tests.iter().map(|test| {
+        let passed = if test.passed { "yes" } else { "no " };
         let fact = test.fact.as_ref().map_or("absent".into(), |fact| format!("{fact:?}"));
-        format!(
-            "    {}  {}: the fact is {fact}",
-            if test.passed { "yes" } else { "no " },
-            test.test
-        )
+        format!("    {passed}  {}: the fact is {fact}", test.test)
     });
     [format!("  term {number}{name} {result}")].into_iter().chain(tests).collect()
 }
 
 fn addresses(addresses: &[AddressExplanation]) -> Vec<String> {
-    let place = |it: &AddressExplanation| format!("{} on {}", it.address, it.link.escape_debug());
-    let width = addresses.iter().map(|it| place(it).len()).max().unwrap_or(0).min(72);
-    let line = |it: &AddressExplanation| {
-        format!(
-            "{:7}  {:width$}  {}",
-            if it.kept { "kept" } else { "dropped" },
-            place(it),
-            it.reason
-        )
+    let place = |AddressExplanation { address, link, .. }: &_| {
+        format!("{address} on {}", link.escape_debug())
+    };
+    let width = addresses.iter().map(|address| place(address).len()).max().unwrap_or(0).min(72);
+    let line = |address: &AddressExplanation| {
+        let verdict = if address.kept { "kept" } else { "dropped" };
+        format!("{verdict:7}  {:width$}  {}", place(address), address.reason)
     };
     addresses.iter().map(line).collect()
 }

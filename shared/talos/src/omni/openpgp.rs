@@ -210,7 +210,8 @@ mod tests {
 
     #[test]
     fn no_damage_changes_what_a_key_signs_with() {
-        let (good, public) = (packets(), *parse(&packets()).unwrap().pair.public_key());
+        let good = packets();
+        let public = *parse(&good).unwrap().pair.public_key();
         for index in 0..good.len() {
             let with = |byte: u8| [&good[..index], &[byte], &good[index + 1..]].concat();
             for damaged in [good[..index].to_vec(), with(0), with(0x83), with(0xFF)] {

@@ -68,18 +68,6 @@ impl Talos {
         })
     }
 
-    /// [`Talos::locate`], without the route.
-    pub async fn find_machine_of(
-        &self,
-        node: &Node,
-        addresses: &[IpAddr],
-        needs: FactSet,
-        accept: impl Fn(&Machine) -> Result<(), Failure>,
-        deadline: Instant,
-    ) -> Result<Machine, Failure> {
-        Ok(self.locate(node, addresses, needs, accept, deadline).await?.0)
-    }
-
     /// Reads the machine that the endpoints know by the address or the name `target`.
     pub async fn read(
         &self,
@@ -290,12 +278,12 @@ mod tests {
     #[test]
     fn the_peer_of_a_point_to_point_link_is_not_the_machine() {
         let status = |local| specs::AddressStatus {
-            address: Some(specs::Prefix::new(ip("192.0.2.1"), 32)),
-            local: Some(local),
+            address: Some(specs::Prefix { ip: vec![192, 0, 2, 1], length: 32 }),
+            local: Some(specs::Addr { ip: local }),
             ..Default::default()
         };
-        assert_eq!(to_address(status(ip("192.0.2.2").into())).unwrap().ip(), ip("192.0.2.2"));
-        assert_eq!(to_address(status(specs::Addr::default())).unwrap().ip(), ip("192.0.2.1"));
+        assert_eq!(to_address(status(vec![192, 0, 2, 2])).unwrap().ip(), ip("192.0.2.2"));
+        assert_eq!(to_address(status(Vec::new())).unwrap().ip(), ip("192.0.2.1"));
     }
 
     #[test]
