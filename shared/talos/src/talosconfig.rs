@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderValue;
@@ -16,7 +15,6 @@ use serde::Deserialize;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use crate::Endpoint;
-use crate::client::CallCredentials;
 use crate::omni::Signer;
 
 /// The one endpoint in the talosconfig that Talos gives to a pod.
@@ -26,7 +24,9 @@ const POD_ENDPOINT: &str = "talos.default";
 pub struct Talosconfig {
     pub(crate) endpoints: Vec<Endpoint>,
     pub(crate) tls: ClientTlsConfig,
-    pub(crate) credentials: Arc<CallCredentials>,
+    /// For a reverse proxy in front of the endpoint.
+    pub(crate) basic: Option<HeaderValue>,
+    pub(crate) omni: Option<Signer>,
     pub(crate) proxy_url: Option<String>,
     pub(crate) cluster: String,
     pub(crate) validity: Range<Timestamp>,
@@ -35,7 +35,6 @@ pub struct Talosconfig {
 /// The flags and variables that override the file.
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
-    /// The context to use.
     pub context: Option<String>,
     /// The endpoints to use, unless empty.
     pub endpoints: Vec<String>,
@@ -67,7 +66,6 @@ pub enum TalosconfigError {
 }
 
 impl TalosconfigError {
-    /// What an operator can do.
     pub fn remedy(&self) -> &'static str {
         match self {
             Self::UnknownContext { .. } => {
@@ -148,14 +146,7 @@ impl Talosconfig {
             }
         };
         let basic = auth.basic.map(Basic::into_header);
-        Ok(Self {
-            endpoints,
-            tls,
-            credentials: Arc::new(CallCredentials { basic, omni }),
-            proxy_url: context.proxy_url(),
-            cluster,
-            validity,
-        })
+        Ok(Self { endpoints, tls, basic, omni, proxy_url: context.proxy_url(), cluster, validity })
     }
 }
 

@@ -11,17 +11,16 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
+use http::Request;
 use http::header::AUTHORIZATION;
-use http::{HeaderValue, Request};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use reconciler_proxy::Proxy;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::body::Body;
 use tonic::transport;
 use tower::Service;
 
-use crate::omni::Signer;
 use crate::{Endpoint, EndpointError, Observer, ReadError, Talosconfig, TalosconfigError};
 
 /// The timeout for the TCP and TLS handshakes together. It allows two SYN retransmissions.
@@ -43,14 +42,7 @@ pub(crate) struct Settings {
     pub(crate) observer: Observer,
     transport: transport::Endpoint,
     proxy: Option<Proxy>,
-    credentials: Arc<CallCredentials>,
-}
-
-/// What is sent with each call. A client certificate is not: it is part of the connection.
-pub(crate) struct CallCredentials {
-    /// For a reverse proxy in front of the endpoint.
-    pub(crate) basic: Option<HeaderValue>,
-    pub(crate) omni: Option<Signer>,
+    config: Arc<Talosconfig>,
 }
 
 /// An open connection, whose calls carry the talosconfig's `auth`.
@@ -73,7 +65,7 @@ impl EndpointClient {
     /// Checks the credentials without connecting.
     pub(super) fn new(
         endpoint: &Endpoint,
-        config: &Talosconfig,
+        config: Arc<Talosconfig>,
         observer: Observer,
     ) -> Result<Self, TalosconfigError> {
         let transport = transport::Endpoint::from_shared(format!("https://{endpoint}"))
@@ -81,9 +73,7 @@ impl EndpointClient {
             .connect_timeout(CONNECT_TIMEOUT)
             .tls_config(config.tls.clone().domain_name(endpoint.server_name()))?;
         let proxy = Proxy::choose(config.proxy_url.as_deref(), transport.uri())?;
-        let credentials = config.credentials.clone();
-        let settings =
-            Settings { endpoint: endpoint.clone(), observer, transport, proxy, credentials };
+        let settings = Settings { endpoint: endpoint.clone(), observer, transport, proxy, config };
         Ok(Self { settings: Arc::new(settings), kept: Mutex::default() })
     }
 
@@ -96,11 +86,20 @@ impl EndpointClient {
         self.kept.lock().as_ref().and_then(|kept| *kept.fastest_call.lock()).unwrap_or_default()
     }
 
+    pub(crate) async fn call<T, F: Future<Output = Result<T, ReadError>>>(
+        &self,
+        call: impl Fn(Channel) -> F,
+        deadline: Instant,
+    ) -> Result<T, ReadError> {
+        // Boxed, because the futures of its callers would hold several copies of it.
+        timeout_at(deadline, Box::pin(self.run(call))).await.unwrap_or(Err(ReadError::Timeout))
+    }
+
     /// Runs `call` on the kept connection, or on a new one if that turns out to be dead.
-    pub(crate) async fn call<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, ReadError>
-    where
-        F: Future<Output = Result<T, ReadError>>,
-    {
+    async fn run<T, F: Future<Output = Result<T, ReadError>>>(
+        &self,
+        call: impl Fn(Channel) -> F,
+    ) -> Result<T, ReadError> {
         let kept = self.kept.lock().clone();
         if let Some(kept) = kept {
             tokio::select! {
@@ -188,10 +187,10 @@ impl Connection {
         })
     }
 
-    async fn run<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, ReadError>
-    where
-        F: Future<Output = Result<T, ReadError>>,
-    {
+    async fn run<T, F: Future<Output = Result<T, ReadError>>>(
+        &self,
+        call: impl Fn(Channel) -> F,
+    ) -> Result<T, ReadError> {
         let channel = self.channel.clone().await?;
         let started = Instant::now();
         let value = call(channel).await?;
@@ -226,10 +225,10 @@ impl Service<Request<Body>> for Channel {
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        if let Some(basic) = &self.settings.credentials.basic {
+        if let Some(basic) = &self.settings.config.basic {
             request.headers_mut().insert(AUTHORIZATION, basic.clone());
         }
-        if let Some(signer) = &self.settings.credentials.omni {
+        if let Some(signer) = &self.settings.config.omni {
             signer.sign(&mut request, Timestamp::now());
         }
         self.transport.call(request)

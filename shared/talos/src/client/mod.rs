@@ -5,7 +5,6 @@ mod endpoint;
 mod error;
 mod resources;
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,9 +13,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-pub(crate) use self::connection::{CallCredentials, Channel, EndpointClient};
+pub(crate) use self::connection::{Channel, EndpointClient};
 pub use self::endpoint::Endpoint;
 pub use self::error::{EndpointError, ReadError};
 use crate::{Talosconfig, TalosconfigError};
@@ -35,24 +34,17 @@ pub struct Talos {
     pub(crate) endpoints: Vec<EndpointClient>,
     /// The endpoint that answered last, which is asked first.
     preferred: AtomicUsize,
-    pub(crate) credentials: Arc<CallCredentials>,
-    cluster_name: String,
-    validity: Range<Timestamp>,
+    pub(crate) config: Arc<Talosconfig>,
     pub(crate) observer: Observer,
 }
 
 impl Talos {
     /// Makes a client. It connects when it is first used.
     pub fn new(config: Talosconfig, observer: Observer) -> Result<Self, TalosconfigError> {
-        let client = |endpoint| EndpointClient::new(endpoint, &config, observer.clone());
-        Ok(Self {
-            endpoints: config.endpoints.iter().map(client).collect::<Result<_, _>>()?,
-            preferred: AtomicUsize::new(0),
-            credentials: config.credentials,
-            cluster_name: config.cluster,
-            validity: config.validity,
-            observer,
-        })
+        let config = Arc::new(config);
+        let client = |endpoint| EndpointClient::new(endpoint, config.clone(), observer.clone());
+        let endpoints = config.endpoints.iter().map(client).collect::<Result<_, _>>()?;
+        Ok(Self { endpoints, preferred: AtomicUsize::new(0), config, observer })
     }
 
     /// The endpoints, in the order in which they were given.
@@ -62,18 +54,18 @@ impl Talos {
 
     /// The context's `cluster`, which is usually empty.
     pub fn cluster_name(&self) -> &str {
-        &self.cluster_name
+        &self.config.cluster
     }
 
     /// When the client certificate becomes valid. Without a certificate, the earliest possible
     /// time.
     pub fn not_before(&self) -> Timestamp {
-        self.validity.start
+        self.config.validity.start
     }
 
     /// When the client certificate expires. Without a certificate, the latest possible time.
     pub fn not_after(&self) -> Timestamp {
-        self.validity.end
+        self.config.validity.end
     }
 
     /// Runs `work` and meanwhile connects, which takes the handshake off a cold start's path.
@@ -112,13 +104,11 @@ impl Talos {
     {
         let deadline = deadline.min(Instant::now() + READ_TIMEOUT);
         let first = self.preferred.load(Relaxed);
-        let attempt = |index: usize| {
-            let call = Box::pin(self.endpoints[index].call(&call));
-            async move {
-                let value = timeout_at(deadline, call).await.map_err(|_| ReadError::Timeout)??;
-                self.preferred.store(index, Relaxed);
-                Ok(value)
-            }
+        let call = &call;
+        let attempt = |index: usize| async move {
+            let value = self.endpoints[index].call(call, deadline).await?;
+            self.preferred.store(index, Relaxed);
+            Ok(value)
         };
         let attempts = (first..self.endpoints.len()).chain(0..first).map(attempt).collect();
         first_success(attempts, NEXT_ENDPOINT_DELAY + self.latency()).await.map_err(most_telling)

@@ -6,7 +6,6 @@ use serde::Deserialize;
 
 use super::openpgp::SecretKey;
 
-/// The key of an Omni service account.
 pub struct OmniKey {
     account: String,
     pub(super) secret: SecretKey,
@@ -49,7 +48,6 @@ impl OmniKey {
         &self.account
     }
 
-    /// When the key expires, if it does.
     pub fn not_after(&self) -> Option<Timestamp> {
         let SecretKey { created, lifetime, .. } = self.secret;
         Timestamp::from_second(i64::from(created) + i64::from(lifetime?)).ok()

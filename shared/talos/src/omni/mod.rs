@@ -25,19 +25,19 @@ pub(crate) const MACHINE_STATUS: &str = "MachineStatuses.omni.sidero.dev";
 impl Talos {
     /// Whether calls go through Omni. They then need [`Talos::set_omni_key`].
     pub fn is_omni(&self) -> bool {
-        self.credentials.omni.is_some()
+        self.config.omni.is_some()
     }
 
     /// Signs later calls to Omni with `key`.
     pub fn set_omni_key(&self, key: Arc<OmniKey>) {
-        if let Some(signer) = &self.credentials.omni {
+        if let Some(signer) = &self.config.omni {
             *signer.key.lock() = Some(key);
         }
     }
 
     /// The key that signs calls to Omni.
     pub fn omni_key(&self) -> Option<Arc<OmniKey>> {
-        self.credentials.omni.as_ref()?.key.lock().clone()
+        self.config.omni.as_ref()?.key.lock().clone()
     }
 
     /// The time on Omni's clock, if it tells. Its gRPC replies have no date, but its web pages do.

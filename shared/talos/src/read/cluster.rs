@@ -16,7 +16,7 @@ use rustls::Error::{AlertReceived, InvalidCertificate};
 use talos_proto::specs::{
     ArgValues, ClusterInfo, ControllerManagerConfig, KubePrismEndpoints, Nodename,
 };
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::if_known;
 use super::machine::ranges;
@@ -57,11 +57,8 @@ impl Talos {
             return Ok(false);
         }
         let deadline = deadline.min(Instant::now() + READ_TIMEOUT);
-        let ask = async |client: &EndpointClient| {
-            let call = client.call(control_plane_name);
-            timeout_at(deadline, call).await.unwrap_or(Err(ReadError::Timeout))
-        };
-        let mut answers = FuturesUnordered::from_iter(self.endpoints.iter().map(ask));
+        let calls = self.endpoints.iter().map(|client| client.call(control_plane_name, deadline));
+        let mut answers = FuturesUnordered::from_iter(calls);
         let mut result = Ok(false);
         while let Some(answer) = answers.next().await {
             match answer {
@@ -81,8 +78,7 @@ impl Talos {
     ) -> Vec<(Endpoint, Result<String, Failure>)> {
         let deadline = deadline.min(Instant::now() + READ_TIMEOUT);
         let ask = async |client: &EndpointClient| {
-            let answer = timeout_at(deadline, client.call(control_plane_version)).await;
-            let answer = answer.unwrap_or(Err(ReadError::Timeout));
+            let answer = client.call(control_plane_version, deadline).await;
             (client.endpoint().clone(), self.judge(client.endpoint(), answer))
         };
         join_all(self.endpoints.iter().map(ask)).await

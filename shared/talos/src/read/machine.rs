@@ -8,7 +8,7 @@ use futures::future::join_all;
 use ipnet::IpNet;
 use reconciler_model::{FactSet, Failure, LinkAddress, Machine, Node, Platform, Step, System};
 use talos_proto::{Located, specs};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::if_known;
 use crate::client::{Channel, READ_TIMEOUT, first_success};
@@ -108,9 +108,7 @@ impl Talos {
         };
         let deadline = deadline.min(Instant::now() + READ_TIMEOUT + PROBE_MARGIN);
         let answers =
-            join_all(self.endpoints.iter().map(|client| timeout_at(deadline, client.call(ask))))
-                .await;
-        let answers = answers.into_iter().map(|answer| answer.unwrap_or(Err(ReadError::Timeout)));
+            join_all(self.endpoints.iter().map(|client| client.call(ask, deadline))).await;
         let weight = |answer: &Result<_, _>| match answer {
             Ok(Some(_)) => 0,
             // Something answered at the address, so the machine cannot count as gone.
@@ -119,7 +117,7 @@ impl Talos {
             Err(ReadError::Denied(_)) => 4,
             Err(_) => 3,
         };
-        answers.min_by_key(weight).unwrap_or(Err(ReadError::Timeout))
+        answers.into_iter().min_by_key(weight).unwrap_or(Err(ReadError::Timeout))
     }
 
     /// The ID that the kubelet of the machine at `address` reports as `machineID`.
@@ -160,6 +158,7 @@ async fn machine(channel: Channel, target: &str, needs: FactSet) -> Result<Machi
     let excluded = if_known(configured)?.unwrap_or_default().exclude_subnets;
     let node_ips = if_known(node_ips)?.unwrap_or_default().addresses;
     let held = if_known(held)?.into_iter();
+    let held = held.filter_map(|(id, spec)| Some((id, spec.address?.to_parts()?.0)));
     Ok(Machine {
         optional: Default::default(),
         platform,
@@ -169,10 +168,7 @@ async fn machine(channel: Channel, target: &str, needs: FactSet) -> Result<Machi
         hostnames: hostname?.map(to_hostnames).unwrap_or_default(),
         node_ips: node_ips.iter().filter_map(specs::Addr::to_ip).collect(),
         excluded_ranges: ranges(&excluded),
-        vips: vips(
-            held.filter_map(|(id, spec)| Some((id, spec.address?.to_parts()?.0))),
-            &excluded,
-        ),
+        vips: vips(held, &excluded),
     })
 }
 

@@ -28,64 +28,52 @@ impl Talos {
         (machine, route): (&Machine, &Route),
         deadline: Instant,
     ) -> Result<OptionalFacts, Failure> {
-        let reader = &FactReader { talos: self, node, machine, route, deadline };
-        let reads = wanted.iter().map(|&fact| async move { Ok((fact, reader.read(fact).await?)) });
+        let os_image = &node.status.node_info.os_image;
+        let read = |fact: OptionalFact| async move {
+            let what = format!("the machine's {}", fact.name());
+            let failure = |error| self.machine_failure(&error, &what);
+            let value = match fact {
+                OptionalFact::TalosVersion => talos_version(os_image)?,
+                OptionalFact::MachineType => {
+                    let spec = self.get(Some(&route.0), deadline).await.map_err(failure)?;
+                    machine_type(type_name(spec.unwrap_or_default()))?
+                }
+                OptionalFact::Extensions => {
+                    extensions(self.list(route, deadline).await.map_err(failure)?)
+                }
+                // Talos never scans in a container, so there is nothing to wait for.
+                OptionalFact::PciDevices if machine.platform.platform == "container" => {
+                    pci_devices([])
+                }
+                OptionalFact::PciDevices => self.pci_devices(route, os_image, deadline).await?,
+                OptionalFact::OmniLabels => {
+                    self.omni_labels(&machine.system.uuid, deadline).await?
+                }
+            };
+            Ok((fact, value))
+        };
         // Every call is awaited, so that each is counted and no stream is reset.
-        join_all(reads).await.into_iter().collect()
-    }
-}
-
-struct FactReader<'a> {
-    talos: &'a Talos,
-    node: &'a Node,
-    machine: &'a Machine,
-    route: &'a Route,
-    deadline: Instant,
-}
-
-impl FactReader<'_> {
-    async fn read(&self, fact: OptionalFact) -> Result<FactValue, Failure> {
-        match fact {
-            OptionalFact::TalosVersion => talos_version(&self.node.status.node_info.os_image),
-            OptionalFact::MachineType => self.machine_type().await,
-            OptionalFact::Extensions => self.extensions().await,
-            OptionalFact::PciDevices => self.pci_devices().await,
-            OptionalFact::OmniLabels => self.omni_labels().await,
-        }
-    }
-
-    async fn machine_type(&self) -> Result<FactValue, Failure> {
-        let spec = self.talos.get::<MachineType>(Some(&self.route.0), self.deadline).await;
-        let spec = spec.map_err(|error| self.failure(&error, OptionalFact::MachineType))?;
-        machine_type(match spec.unwrap_or_default().machine_type {
-            1 => "init",
-            2 => "controlplane",
-            3 => "worker",
-            _ => "unknown",
-        })
-    }
-
-    async fn extensions(&self) -> Result<FactValue, Failure> {
-        let layers = self.talos.list::<ExtensionStatus>(self.route, self.deadline).await;
-        let layers = layers.map_err(|error| self.failure(&error, OptionalFact::Extensions))?;
-        let extensions = layers.into_iter().filter_map(|(_, layer)| layer.metadata);
-        Ok(FactValue::Map(extensions.map(|metadata| (metadata.name, metadata.version)).collect()))
+        join_all(wanted.iter().copied().map(read)).await.into_iter().collect()
     }
 
     /// Talos scans the bus once, when udevd has become healthy, and adds the devices one at a time.
     /// Nothing marks the end of the scan. A list that lacks a GPU would release its Node untainted,
     /// so we use a list only if the scan has started and a second read finds no change.
-    async fn pci_devices(&self) -> Result<FactValue, Failure> {
-        // Talos never scans in a container, so there is nothing to wait for.
-        if self.machine.platform.platform == "container" {
-            return Ok(pci_devices([]));
-        }
-        let failure = |error| self.pci_failure(&error);
-        let list = || self.talos.list::<PciDevice>(self.route, self.deadline);
+    async fn pci_devices(
+        &self,
+        route: &Route,
+        os_image: &str,
+        deadline: Instant,
+    ) -> Result<FactValue, Failure> {
+        let failure = |error| match error {
+            ReadError::Denied(_) => too_old(os_image),
+            error => self.machine_failure(&error, "the machine's PCIDevices"),
+        };
+        let list = || self.list::<PciDevice>(route, deadline);
         let first = list().await.map_err(failure)?;
         // Some boards and VMs have no PCI bus, so an empty list can be complete too.
         if first.is_empty() {
-            let udevd = self.talos.get::<Udevd>(Some(&self.route.0), self.deadline).await;
+            let udevd = self.get::<Udevd>(Some(&route.0), deadline).await;
             if !udevd.map_err(failure)?.is_some_and(|udevd| udevd.running && udevd.healthy) {
                 return Err(incomplete("udevd is not healthy yet"));
             }
@@ -97,18 +85,17 @@ impl FactReader<'_> {
         Ok(pci_devices(first))
     }
 
-    async fn omni_labels(&self) -> Result<FactValue, Failure> {
-        if !self.talos.is_omni() {
+    async fn omni_labels(&self, uuid: &str, deadline: Instant) -> Result<FactValue, Failure> {
+        if !self.is_omni() {
             return Err(Failure::permanent(
                 Step::Transform,
                 "a rule names OmniLabels, but the talosconfig does not go through Omni",
                 "use Omni's talosconfig and the key of a service account, or remove that rule",
             ));
         }
-        let uuid = &self.machine.system.uuid;
-        let cluster = self.talos.cluster_name();
+        let cluster = self.cluster_name();
         let what = "the machine's labels in Omni";
-        match self.talos.call(|channel: Channel| channel.omni_labels(uuid), self.deadline).await {
+        match self.call(|channel: Channel| channel.omni_labels(uuid), deadline).await {
             Ok(labels) if labels.get(CLUSTER_LABEL).is_some_and(|name| name == cluster) => {
                 Ok(FactValue::Map(labels))
             }
@@ -129,27 +116,34 @@ impl FactReader<'_> {
             Err(error) if error.is_unanswered() => {
                 Err(error.to_failure(what, "check that Omni is healthy, and see its log"))
             }
-            Err(error) => Err(self.talos.failure(&error, "the machine's labels")),
+            Err(error) => Err(self.failure(&error, "the machine's labels")),
         }
     }
+}
 
-    fn failure(&self, error: &ReadError, fact: OptionalFact) -> Failure {
-        self.talos.machine_failure(error, &format!("the machine's {}", fact.name()))
-    }
+/// Talos denies access to a type that it does not know. The same credentials have just read the
+/// machine, so a denial of its PCI devices means that its Talos is too old.
+fn too_old(os_image: &str) -> Failure {
+    let os = quoted(os_image);
+    Failure::permanent(
+        Step::ReadMachine,
+        format!("the fact PCIDevices needs Talos 1.8 or later, and the Node runs {os}"),
+        "upgrade the machine, or remove the rules that name PCIDevices",
+    )
+}
 
-    /// Talos denies access to a type that it does not know. The same credentials have just read the
-    /// machine, so a denial here means that its Talos is too old.
-    fn pci_failure(&self, error: &ReadError) -> Failure {
-        if !matches!(error, ReadError::Denied(_)) {
-            return self.failure(error, OptionalFact::PciDevices);
-        }
-        let os = quoted(&self.node.status.node_info.os_image);
-        Failure::permanent(
-            Step::ReadMachine,
-            format!("the fact PCIDevices needs Talos 1.8 or later, and the Node runs {os}"),
-            "upgrade the machine, or remove the rules that name PCIDevices",
-        )
+fn type_name(spec: MachineType) -> &'static str {
+    match spec.machine_type {
+        1 => "init",
+        2 => "controlplane",
+        3 => "worker",
+        _ => "unknown",
     }
+}
+
+fn extensions(layers: Vec<(String, ExtensionStatus)>) -> FactValue {
+    let extensions = layers.into_iter().filter_map(|(_, layer)| layer.metadata);
+    FactValue::Map(extensions.map(|metadata| (metadata.name, metadata.version)).collect())
 }
 
 /// The version in a Node's `osImage`, such as `Talos (v1.12.6)`. This costs no call.
