@@ -17,21 +17,6 @@ pub(crate) const FIELDS: [&str; 7] =
 /// The search for a version that meets some constraints takes quadratic time.
 const MAX_BOUNDS: usize = 64;
 
-/// Longer operators come first, so that `>=` is not read as `>`.
-const OPERATORS: [(&str, Operator); 11] = [
-    (">=", Operator::AtLeast),
-    ("=>", Operator::AtLeast),
-    ("<=", Operator::AtMost),
-    ("=<", Operator::AtMost),
-    ("!=", Operator::NotEqual),
-    ("~>", Operator::Tilde),
-    (">", Operator::Greater),
-    ("<", Operator::Less),
-    ("=", Operator::Equal),
-    ("~", Operator::Tilde),
-    ("^", Operator::Caret),
-];
-
 /// A version. In a constraint, it may lack numbers: `1.12` and `1.12.x` both have two.
 #[derive(Debug, Default)]
 pub(crate) struct Version {
@@ -98,15 +83,23 @@ fn split_suffix(text: &str, separator: char) -> Option<(&str, &str)> {
     suffix.split('.').all(is_identifier).then_some((rest, suffix))
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug, strum::EnumString)]
 enum Operator {
+    #[strum(serialize = "=")]
     Equal,
+    #[strum(serialize = "!=")]
     NotEqual,
+    #[strum(serialize = ">")]
     Greater,
+    #[strum(serialize = "<")]
     Less,
+    #[strum(serialize = ">=", serialize = "=>")]
     AtLeast,
+    #[strum(serialize = "<=", serialize = "=<")]
     AtMost,
+    #[strum(serialize = "~", serialize = "~>")]
     Tilde,
+    #[strum(serialize = "^")]
     Caret,
 }
 
@@ -195,15 +188,15 @@ fn comparisons(text: &str) -> Option<Vec<Comparison>> {
     let bound = |text: &str| Version::parse_with(text, &["x", "X", "*"]);
     let mut all = Vec::new();
     while let Some(word) = words.next() {
-        let split = |(sign, operator): &(&str, _)| Some((*operator, word.strip_prefix(sign)?));
-        let comparison = match OPERATORS.iter().find_map(split) {
-            Some((operator, "")) => Comparison(operator, bound(words.next()?)?),
-            Some((operator, version)) => Comparison(operator, bound(version)?),
-            None if words.next_if_eq(&"-").is_some() => {
-                all.push(Comparison(Operator::AtLeast, bound(word)?));
+        let version = word.trim_start_matches(['<', '>', '=', '!', '~', '^']);
+        let comparison = match word.strip_suffix(version)? {
+            "" if words.next_if_eq(&"-").is_some() => {
+                all.push(Comparison(Operator::AtLeast, bound(version)?));
                 Comparison(Operator::AtMost, bound(words.next()?)?)
             }
-            None => Comparison(Operator::Equal, bound(word)?),
+            "" => Comparison(Operator::Equal, bound(version)?),
+            sign if version.is_empty() => Comparison(sign.parse().ok()?, bound(words.next()?)?),
+            sign => Comparison(sign.parse().ok()?, bound(version)?),
         };
         all.push(comparison);
     }

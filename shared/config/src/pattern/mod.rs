@@ -22,7 +22,6 @@ const MAX_TOTAL_MEMORY: usize = 32 << 20;
 /// An estimate of the memory that a pattern uses beyond what the regex crate reports.
 const OVERHEAD: usize = 1 << 10;
 
-/// A compiled pattern.
 #[derive(Debug)]
 pub(crate) struct Pattern {
     source: String,

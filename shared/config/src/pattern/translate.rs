@@ -71,9 +71,8 @@ impl<'a> Go<'a> {
                 let Some((bounds, rest)) = self.rest.split_once('}') else { return Ok(None) };
                 let (least, most) = bounds.split_once(',').unwrap_or((bounds, ""));
                 let most = if most.is_empty() { least } else { most };
-                let (Some(least), Some(most)) = (count(least), count(most)) else {
-                    return Ok(None);
-                };
+                let Some(least) = count(least) else { return Ok(None) };
+                let Some(most) = count(most) else { return Ok(None) };
                 if least > most || most > MAX_REPEATS {
                     return Err("in {n,m}, n may not exceed m, and m may not exceed 1000");
                 }

@@ -28,7 +28,7 @@ impl fmt::Display for Problem {
 }
 
 /// Why a config was refused. It is shown as its first error.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub struct ConfigError {
     /// Every error, in the file's order. There is at least one.
     pub errors: Vec<Problem>,
@@ -45,10 +45,9 @@ impl fmt::Display for ConfigError {
     }
 }
 
-impl std::error::Error for ConfigError {}
-
 /// A problem without its line and rule.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}: {hint}")]
 pub(crate) struct Diagnostic {
     pub(crate) message: String,
     pub(crate) hint: String,

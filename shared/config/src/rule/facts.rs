@@ -85,8 +85,9 @@ impl<'a> Facts<'a> {
         platform.chain(SYSTEM.iter().map(|(name, get)| (*name, get(self.system))))
     }
 
-    pub(crate) fn value(&self, name: &'static str) -> Result<&Value, RuleError> {
-        self.dot.field(name).ok_or(RuleError::NotRead(name))
+    /// To treat a fact that was not read as absent could release a Node without its taint.
+    pub(crate) fn value(&self, name: &str) -> Result<&Value, RuleError> {
+        self.dot.field(name).ok_or_else(|| RuleError(format!("the fact {name} was not read")))
     }
 }
 

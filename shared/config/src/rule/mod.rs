@@ -14,7 +14,6 @@ use reconciler_model::names::quoted;
 use serde_json::Value as Json;
 
 use crate::Facts;
-use crate::OutputTarget;
 use crate::read::problem::diagnostic;
 use crate::read::yaml::Yaml;
 use crate::read::{Reader, Shape, items, section, whole};
@@ -23,20 +22,8 @@ use crate::rule::selector::Term;
 
 /// Why a rule cannot be applied to one machine.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum RuleError {
-    /// To treat such a fact as absent could release a Node without its taint.
-    #[error("the fact {0} was not read")]
-    NotRead(&'static str),
-    #[error("{test}: the fact is {}, which is not a {wanted}", quoted(.fact))]
-    NotComparable { test: String, fact: String, wanted: &'static str },
-    /// The template library describes its errors only as text.
-    #[error("{0}")]
-    Template(String),
-    #[error("{0}: {1}")]
-    Output(OutputTarget, #[source] Box<RuleError>),
-    #[error("{problem}: {hint}")]
-    InvalidValue { problem: String, hint: String },
-}
+#[error("{0}")]
+pub struct RuleError(pub(crate) String);
 
 #[derive(Debug)]
 pub struct Rule {

@@ -57,13 +57,10 @@ impl Output {
     /// A taint is always returned as `value:Effect`. A providerID is not checked here, because it
     /// matters only if no later rule replaces it and the Node has none.
     pub fn evaluate(&self, facts: &Facts<'_>) -> Result<Rendered, RuleError> {
+        let target = &self.target;
         let rendered = self.template.render(facts);
-        let (text, empty_facts) =
-            rendered.map_err(|error| RuleError::Output(self.target.clone(), error.into()))?;
-        let value = self
-            .target
-            .accept(&text)
-            .map_err(|why| RuleError::InvalidValue { problem: why.message, hint: why.hint })?;
+        let (text, empty_facts) = rendered.map_err(|why| RuleError(format!("{target}: {why}")))?;
+        let value = target.accept(&text).map_err(|why| RuleError(why.to_string()))?;
         Ok(Rendered { value, empty_facts })
     }
 

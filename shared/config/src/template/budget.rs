@@ -81,8 +81,8 @@ pub(super) fn pattern(source: &str) -> Result<Arc<Pattern>> {
 }
 
 impl From<Diagnostic> for TemplateError {
-    fn from(Diagnostic { message, hint }: Diagnostic) -> Self {
-        Self::Exec(format!("{message}: {hint}"))
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self::Exec(diagnostic.to_string())
     }
 }
 

@@ -282,7 +282,9 @@ fn zero_padded(format: &str, args: &[Value]) -> Vec<Value> {
     for (verb, arg) in format.replace("%%", "").split('%').skip(1).zip(&mut args[1..]) {
         let digits =
             verb.find(['s', 'v']).map(|end| &verb[..end]).filter(|digits| digits.starts_with('0'));
-        if let (Some(Ok(width)), Some(text)) = (digits.map(str::parse::<u16>), arg.as_str()) {
+        if let Some(Ok(width)) = digits.map(str::parse::<u16>)
+            && let Some(text) = arg.as_str()
+        {
             *arg = format!("{text:0>width$}", width = width.into()).into();
         }
     }

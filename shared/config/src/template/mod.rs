@@ -90,7 +90,7 @@ impl Template {
         let run = || engine.execute_template_fmt(&mut output, MAIN, &facts.dot);
         match trace::during(|| budget::during(&facts.work_left, literals, run)) {
             (Ok(()), empty_facts) => Ok((output.text, empty_facts)),
-            (Err(error), _) => Err(RuleError::Template(describe(output.error.unwrap_or(error)))),
+            (Err(error), _) => Err(RuleError(describe(output.error.unwrap_or(error)))),
         }
     }
 }

@@ -92,10 +92,8 @@ impl Builder {
                     scalar(&text, style, tag.as_deref()).map_err(|why| (line, why.into()))?;
                 let weight = VALUE_WEIGHT + text.len();
                 let is_plain = style == ScalarStyle::Plain && tag.is_none();
-                self.add(
-                    Measured { yaml: Yaml { line, value, is_plain }, weight, depth: 0 },
-                    anchor,
-                );
+                let yaml = Yaml { line, value, is_plain };
+                self.add(Measured { yaml, weight, depth: 0 }, anchor);
             }
             Event::Alias(anchor) => {
                 let Some(target) = self.anchors.get(&anchor).cloned() else {

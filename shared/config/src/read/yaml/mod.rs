@@ -46,7 +46,6 @@ impl Yaml {
         matches!(self.value, Value::Null)
     }
 
-    /// The text, if this is a scalar.
     pub fn text(&self) -> Option<&str> {
         match &self.value {
             Value::Text(text) => Some(text),

@@ -9,6 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use reconciler_model::OptionalFact;
+use reconciler_model::names::quoted;
 
 use self::key::Key;
 use super::RuleError;
@@ -65,7 +66,7 @@ impl Expression {
         self.test.accepts(&fact).ok_or_else(|| {
             let is_semver = matches!(self.test, Test::Semver(_));
             let wanted = if is_semver { "semantic version" } else { "whole number" };
-            RuleError::NotComparable { test: self.to_string(), fact, wanted }
+            RuleError(format!("{self}: the fact is {}, which is not a {wanted}", quoted(&fact)))
         })
     }
 
