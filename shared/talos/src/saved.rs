@@ -1,7 +1,7 @@
 //! A machine from the saved output of `talosctl get` and `omnictl get`, for trying rules with no
 //! cluster at hand.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -9,9 +9,9 @@ use reconciler_model::names::quoted;
 use reconciler_model::{
     FactValue, Failure, LinkAddress, Machine, OptionalFact, OptionalFacts, Step, System,
 };
-use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_saphyr::{MessageFormatter, UserMessageFormatter};
+use serde::{Deserialize, Serialize};
+use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
 use talos_proto::{Located, specs};
 
 use crate::omni::MACHINE_STATUS;
@@ -69,14 +69,8 @@ pub enum SavedError {
     NoPciAddress { place: String },
     #[error("{count} machines were saved, and none has the nodename {}", quoted(name))]
     Ambiguous { count: usize, name: String },
-    #[error("{0}")]
-    Incomplete(&'static str),
-}
-
-impl From<&'static str> for SavedError {
-    fn from(lack: &'static str) -> Self {
-        Self::Incomplete(lack)
-    }
+    #[error("no platformmetadata was saved")]
+    NoPlatform,
 }
 
 impl From<SavedError> for Failure {
@@ -87,6 +81,7 @@ impl From<SavedError> for Failure {
 }
 
 /// One YAML or JSON document of a file.
+#[derive(Clone)]
 struct Document {
     file: String,
     first_line: usize,
@@ -117,8 +112,13 @@ struct Metadata {
     labels: BTreeMap<String, Option<String>>,
 }
 
+/// The contents of a resource. Serializing its default tells which keys it has.
+trait Spec: Default + Serialize + DeserializeOwned {}
+
+impl<S: Default + Serialize + DeserializeOwned> Spec for S {}
+
 /// The fields that we use of the small specs. Each spec has one or two of them.
-#[derive(Default, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Fields {
     nodename: String,
@@ -129,7 +129,7 @@ struct Fields {
     metadata: Option<Box<Fields>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Address {
     address: IpNet,
@@ -166,7 +166,7 @@ impl Saved {
         let node_ips = fields(specs::NodeIp::TYPE)?.addresses;
         let mut machine = Machine {
             nodename: fields(specs::Nodename::TYPE)?.nodename,
-            platform: platform.ok_or("no platformmetadata was saved")?,
+            platform: platform.ok_or(SavedError::NoPlatform)?,
             system: self.last(node, specs::SystemInformation::TYPE)?.unwrap_or_default(),
             addresses: statuses.iter().filter_map(|(_, status)| status.on_link()).collect(),
             excluded_ranges: ranges(&excluded),
@@ -273,16 +273,12 @@ impl Saved {
         self.0.iter().filter(move |saved| saved.node == node && saved.metadata.r#type == kind)
     }
 
-    fn all<S: DeserializeOwned>(
-        &self,
-        node: &str,
-        kind: &str,
-    ) -> Result<Vec<(String, S)>, SavedError> {
+    fn all<S: Spec>(&self, node: &str, kind: &str) -> Result<Vec<(String, S)>, SavedError> {
         self.of(node, kind).map(|saved| Ok((saved.metadata.id.clone(), saved.spec()?))).collect()
     }
 
     /// Output that was appended later is the newer.
-    fn last<S: DeserializeOwned>(&self, node: &str, kind: &str) -> Result<Option<S>, SavedError> {
+    fn last<S: Spec>(&self, node: &str, kind: &str) -> Result<Option<S>, SavedError> {
         self.of(node, kind).next_back().map(Resource::spec).transpose()
     }
 
@@ -332,13 +328,28 @@ impl Document {
 }
 
 impl Resource {
-    fn spec<S: DeserializeOwned>(&self) -> Result<S, SavedError> {
-        Ok(self.document.parse::<Printed<S>>()?.spec)
+    /// Talos is not consistent in the case of its keys, and serde would skip one in another case.
+    /// So the keys are respelt, in the text: a tree of values would turn `1.10` into `1.1`.
+    fn spec<S: Spec>(&self) -> Result<S, SavedError> {
+        let fields = serde_json::json!(S::default());
+        let mut document = self.document.clone();
+        let printed = document.parse::<Printed<HashMap<Spanned<String>, IgnoredAny>>>();
+        for key in printed.iter().flat_map(|printed| printed.spec.keys()) {
+            let mut names = fields.as_object().into_iter().flat_map(|fields| fields.keys());
+            if let Some(name) = names.find(|name| name.eq_ignore_ascii_case(&key.value))
+                && let Some(start) = key.defined.span().byte_offset()
+                && let Some((before, rest)) = document.text.split_at_checked(start as usize)
+            {
+                document.text = before.to_owned() + &rest.replacen(&key.value, name, 1);
+            }
+        }
+        Ok(document.parse::<Printed<S>>()?.spec)
     }
 
     fn pci_device(&self) -> Result<(String, specs::PciDevice), SavedError> {
         let spec: BTreeMap<String, Option<String>> = self.spec()?;
-        let field = |key: &str| spec.get(key).cloned().flatten().unwrap_or_default();
+        let spec = BTreeMap::from_iter(spec.iter().map(|(key, text)| (key.to_lowercase(), text)));
+        let field = |key: &str| spec.get(key).and_then(|&text| text.clone()).unwrap_or_default();
         let place = || self.document.place(1);
         // A YAML tool may have turned `0x10de` into 4318, which must not be read as hex.
         let id = |key: &'static str, digits: usize| {
@@ -401,6 +412,34 @@ mod tests {
         ] {
             assert_eq!(read(&text, "").unwrap().machine, machine);
         }
+    }
+
+    #[test]
+    fn a_key_of_a_spec_is_read_in_any_case() {
+        let mut shouted = FACTS.replace("zone:", "\"ZONE\":").replace("web-1", "wéb-1");
+        for key in ["spot:", "tags:", "serialnumber:", "linkName:", "address:", "excludeSubnets:"] {
+            shouted = shouted.replace(key, &key.to_uppercase());
+        }
+        let machine = read(&shouted, "").unwrap().machine;
+        assert_eq!(machine, read(&FACTS.replace("web-1", "wéb-1"), "").unwrap().machine);
+        assert_eq!(machine.system.serial_number, "h=wéb-1;i=4101");
+
+        let json = r#"{"metadata": {"type": "PlatformMetadatas.talos.dev"},
+            "spec": {"tags": {"Zone": "Zone"}, "Zone": 1.10, "providerid": "a://1"}}"#;
+        let platform = read(json, "").unwrap().machine.platform;
+        assert_eq!([&platform.zone, &platform.provider_id], ["1.10", "a://1"]);
+        assert_eq!(platform.tags["Zone"], "Zone");
+    }
+
+    #[test]
+    fn a_key_of_a_pci_device_is_read_in_any_case() {
+        let device = "metadata: {type: PCIDevices.hardware.talos.dev, id: a}\nspec: {Vendor: V, \
+                      CLASS_ID: 0x03, subclass_id: 0x02, Vendor_ID: 0x10de, product_id: 0x2330}";
+        let mut saved = Saved::default();
+        saved.add("f", device).unwrap();
+        let fields = ["a", "10de", "2330", "0302", "V", ""].map(String::from);
+        let devices = saved.optional_fact(OptionalFact::PciDevices, "");
+        assert_eq!(devices, Ok(FactValue::List(vec![fields.into()])));
     }
 
     #[test]
