@@ -99,6 +99,27 @@ fn the_node_selector_has_two_forms() {
 }
 
 #[test]
+fn a_node_selector_that_selects_no_node_is_refused() {
+    let file = |selector: &str| format!("reconciler:\n  nodeSelector: {selector}");
+    for selector in [
+        "a=1,a=2",
+        "a,!a",
+        "b=1,a=1,a!=1",
+        "a in (1,2),a notin (2,1)",
+        "a=x,a>1",
+        "a>1,!a",
+        "a>1,a<2",
+        "a<0",
+        "{matchLabels: {a: 1}, matchExpressions: [{key: a, operator: DoesNotExist}]}",
+    ] {
+        assert_refused(&file(selector), r#"line 2: nodeSelector can never match, because of "a""#);
+    }
+    for selector in ["a=1,b=2", "a,a=1", "a in (1,2),a!=1", "a!=1,!a", "a>1,a<3", "a<1", "a,a!="] {
+        assert_eq!(config(&file(selector)).warnings, [], "{selector}");
+    }
+}
+
+#[test]
 fn each_operator_means_what_it_does_upstream() {
     let tags = [("Team".into(), "a".into()), ("bare".into(), String::new())].into();
     let platform = Platform { instance_id: "+010".into(), tags, ..Platform::default() };

@@ -62,7 +62,13 @@ impl Shape for Selector {
         };
         let selector =
             text.parse::<Self>().map_err(|why| diagnostic(why.to_string(), hint).about(key));
-        reader.accept(yaml.line, selector)
+        let selector = reader.accept(yaml.line, selector)?;
+        if let Some(label) = selector.contradicted_label() {
+            let message = format!("{key} can never match, because of {}", quoted(label));
+            let hint = "a Node must pass every test; for \"or\", write key in (a,b)";
+            return reader.error(yaml.line, diagnostic(message, hint));
+        }
+        Some(selector)
     }
 
     fn schema() -> Json {

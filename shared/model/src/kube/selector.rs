@@ -46,6 +46,33 @@ impl Selector {
             }
         })
     }
+
+    /// A label whose requirements provably cannot all hold, as in `a=1,a=2` or `a,!a`.
+    pub fn contradicted_label(&self) -> Option<&str> {
+        /// Each value of a set is tried on each requirement, so a longer set is not searched.
+        const MAX_VALUES: usize = 256;
+        let mut by_key = BTreeMap::<&str, Self>::new();
+        for requirement @ (key, _) in &self.requirements {
+            by_key.entry(key).or_default().requirements.push(requirement.clone());
+        }
+        let is_contradicted = |(key, part): &(&str, Self)| {
+            let passes = |value: &String| part.matches(&[(key.to_string(), value.clone())].into());
+            // A label's value cannot start with a minus.
+            let mut above = -1;
+            let mut below = i128::MAX;
+            for (_, test) in &part.requirements {
+                match test {
+                    Test::In(set) if set.len() <= MAX_VALUES => return !set.iter().any(passes),
+                    Test::Absent => return !part.matches(&BTreeMap::new()),
+                    Test::Above(bound) => above = above.max(i128::from(*bound)),
+                    Test::Below(bound) => below = below.min(i128::from(*bound)),
+                    _ => {}
+                }
+            }
+            above + 1 >= below
+        };
+        by_key.into_iter().find(is_contradicted).map(|(key, _)| key)
+    }
 }
 
 impl fmt::Display for Selector {
