@@ -238,6 +238,8 @@ fn what_would_be_ignored_is_refused() {
         ("platformMetadata: {zone: a, Zone: b}", "Zone is given twice"),
         ("platformMetadata: {spot: yes}", "write true or false"),
         ("platformMetadata: {providerID: }", "wait"),
+        ("platformMetadata: {providerID: 'pve://site/ '}", r#""pve://site/" is incomplete"#),
+        ("platformMetadata: {providerID: 'pve:'}", "is incomplete"),
         ("taints: {a: NoSchedule}\n  startupTaints: {a: NoSchedule}", "taint a is given twice"),
         ("taints: {a: '{{ .Zone }}:NoSchedul'}", "did you mean NoSchedule?"),
         ("labels:\n    a: |\n      {{ .Zone }}", r#"nothing that ends in "\n""#),
@@ -305,6 +307,7 @@ fn what_is_odd_and_can_work_loads() {
     ];
     let others = [
         "x-a: &a {a: b}\n.b: &b {labels: *a}\ntransformations: [*b]".into(),
+        rule("platformMetadata: {providerID: 'talos://metal/2001:db8::'}"),
         rule("nodeSelector: []\n  labels:\n  features: {publicIPDiscovery: true}"),
         rule("labels:\n    a: |\n      {{ .Zone -}}\n  taints: {a: 'No{{ `Sche` }}dule'}"),
     ];

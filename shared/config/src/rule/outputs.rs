@@ -140,6 +140,13 @@ impl OutputTarget {
                 "an empty providerID makes every new Node that the rule matches wait",
                 "give one, or remove the key",
             )),
+            // An IPv6 address may end in two colons.
+            Self::Override(Override::ProviderID)
+                if value.ends_with(['/', ':']) && !value.ends_with("::") =>
+            {
+                let message = format!("the providerID {} is incomplete", quoted(&value));
+                Err(diagnostic(message, "end it with what names the machine, such as {{ .UUID }}"))
+            }
             _ => Ok(()),
         }
     }
