@@ -23,7 +23,7 @@ pub use rule::facts::Facts;
 pub use rule::outputs::{Output, OutputTarget, Override, Rendered};
 pub use rule::selector::{Expression, Term};
 pub use rule::{Rule, RuleError};
-pub use settings::{Enforce, ExternalIp, Global, Identity, LabelValue, LinkPattern, Settings};
+pub use settings::{Enforce, ExternalIp, Global, Identity, Settings};
 pub use template::EmptyFacts;
 
 /// A checked config. The default is what an empty file gives.

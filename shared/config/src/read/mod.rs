@@ -8,6 +8,7 @@ pub(crate) mod problem;
 pub(crate) mod values;
 pub(crate) mod yaml;
 
+use std::rc::Rc;
 use std::str::FromStr;
 
 use ipnet::IpNet;
@@ -18,6 +19,8 @@ use strum::VariantNames;
 use crate::pattern::Patterns;
 use crate::read::problem::{Diagnostic, Problem, diagnostic, nearest, suggest};
 use crate::read::yaml::{Entry, Value, Yaml};
+
+type Check = fn(&str) -> Result<(), Diagnostic>;
 
 /// The state of reading one file.
 #[derive(Default)]
@@ -64,6 +67,15 @@ impl Reader {
                 Some(entries)
             }
             _ => self.mismatch(key, yaml, "a map", "write `key: value` lines, with no dash"),
+        }
+    }
+
+    /// Checks the text in `yaml`, or each text in it if it is a list.
+    pub(crate) fn check_each(&mut self, key: &str, yaml: &Yaml, check: Check) {
+        for item in yaml.items().iter().chain([yaml]) {
+            if let Some(text) = item.text() {
+                self.accept(item.line, check(text).map_err(|why| why.about(key)));
+            }
         }
     }
 
@@ -120,14 +132,15 @@ pub(crate) trait Shape: Sized {
 }
 
 /// Declares a struct that is read from a map. A field's comment is also its help in editors, and a
-/// key that is absent or null leaves the struct's default.
+/// key that is absent or null leaves the struct's default. `where` names a [`Check`] for its texts.
 macro_rules! section {
     (
         $(#[$attribute:meta])*
         $visibility:vis struct $name:ident {
             $(
                 $(#[doc = $doc:literal])+
-                $key:literal $(| $alias:literal)* => $field_visibility:vis $field:ident: $type:ty,
+                $key:literal $(| $alias:literal)* => $field_visibility:vis $field:ident: $type:ty
+                    $(where $check:ident)?,
             )*
         }
         $(retired: $retired:expr)?
@@ -155,6 +168,7 @@ macro_rules! section {
                             if !entry.value.is_null()
                                 && let Some(value) = <$type>::read($key, &entry.value, reader)
                             {
+                                $(reader.check_each($key, &entry.value, $check);)?
                                 section.$field = value;
                             }
                         })*
@@ -228,6 +242,17 @@ impl Shape for bool {
 
     fn schema() -> Json {
         json!({"type": ["boolean", "null"]})
+    }
+}
+
+/// A map of texts with any keys, which its user goes on to read.
+impl Shape for Rc<[Entry]> {
+    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
+        reader.entries(key, yaml).map(Self::from)
+    }
+
+    fn schema() -> Json {
+        json!({"type": ["object", "null"], "additionalProperties": String::schema()})
     }
 }
 

@@ -8,16 +8,18 @@ pub(crate) mod selector;
 mod tests;
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use reconciler_model::OptionalFact;
 use reconciler_model::names::quoted;
 use serde_json::Value as Json;
+use strum::VariantNames;
 
 use crate::Facts;
 use crate::read::problem::diagnostic;
-use crate::read::yaml::Yaml;
-use crate::read::{Reader, Shape, items, section, whole};
-use crate::rule::outputs::{Annotations, Labels, Output, Overrides, Taints};
+use crate::read::yaml::{Entry, Yaml};
+use crate::read::{Reader, Shape, items, section};
+use crate::rule::outputs::{Output, Override};
 use crate::rule::selector::Term;
 
 /// Why a rule cannot be applied to one machine.
@@ -64,15 +66,15 @@ section! {
         /// The machines that the rule is for: those that match any term. Without terms, all.
         "nodeSelector" => terms: Vec<Term>,
         /// Labels to set. Each value is a Go template.
-        "labels" => labels: Labels,
+        "labels" => labels: Rc<[Entry]>,
         /// Annotations to set. Each value is a Go template.
-        "annotations" => annotations: Annotations,
+        "annotations" => annotations: Rc<[Entry]>,
         /// Taints to set. Each value is a Go template that gives `Effect` or `value:Effect`.
-        "taints" => taints: Taints,
+        "taints" => taints: Rc<[Entry]>,
         /// Taints to set once, when the Node is released, for another controller to remove.
-        "startupTaints" => startup_taints: Taints,
+        "startupTaints" => startup_taints: Rc<[Entry]>,
         /// Facts to replace, such as `Zone` or `ProviderID`. Each value is a Go template.
-        "platformMetadata" => overrides: Overrides,
+        "platformMetadata" => overrides: Rc<[Entry]>,
         /// Switches for the machines that match.
         "features" => features: Features,
     }
@@ -102,12 +104,31 @@ impl Shape for Rules {
     }
 
     fn schema() -> Json {
-        Vec::<Written>::schema()
+        let mut schema = Vec::<Written>::schema();
+        // An editor offers these keys. It must take others too, because their case is free.
+        for fact in Override::VARIANTS {
+            schema["items"]["properties"]["platformMetadata"]["properties"][fact] =
+                String::schema();
+        }
+        schema
     }
 }
 
 fn rule(title: String, yaml: &Yaml, reader: &mut Reader) -> Option<Rule> {
-    let mut written: Written = whole("transformations", yaml, reader)?;
+    let errors = reader.errors.len();
+    let written = Written::read("transformations", yaml, reader)?;
+    let mut outputs = outputs::read(&written.labels, outputs::label, reader);
+    outputs.extend(outputs::read(&written.annotations, outputs::annotation, reader));
+    outputs.extend(outputs::read(&written.taints, outputs::taint, reader));
+    for mut taint in outputs::read(&written.startup_taints, outputs::taint, reader) {
+        taint.startup = true;
+        outputs.push(taint);
+    }
+    outputs.extend(outputs::read(&written.overrides, outputs::fact, reader));
+    // Further checks of a partial rule would only repeat its error.
+    if reader.errors.len() > errors {
+        return None;
+    }
     let selector = yaml.entries().iter().find(|entry| &*entry.key == "nodeSelector");
     if let Some(blank) = selector.filter(|entry| entry.value.is_null()) {
         let hint = "add a term, or remove the key to match every machine";
@@ -118,14 +139,6 @@ fn rule(title: String, yaml: &Yaml, reader: &mut Reader) -> Option<Rule> {
         let line = yaml.get("features").unwrap_or(yaml).line;
         return reader.error(line, diagnostic("publicIPDiscovery: false turns nothing off", hint));
     }
-    for taint in &mut written.startup_taints.0 {
-        taint.startup = true;
-    }
-    let mut outputs = written.labels.0;
-    outputs.extend(written.annotations.0);
-    outputs.extend(written.taints.0);
-    outputs.extend(written.startup_taints.0);
-    outputs.extend(written.overrides.0);
     let mut targets = BTreeSet::new();
     for output in outputs.iter().filter(|output| !targets.insert(&output.target)) {
         reader.repeated(output.line, &output.target.to_string());

@@ -2,14 +2,14 @@
 
 use reconciler_model::names::{check_key, check_value, quoted};
 use reconciler_model::{OptionalFact, keys};
-use serde_json::{Value as Json, json};
 use strum::{EnumString, VariantNames};
 
 use crate::Facts;
 use crate::read::problem::{Diagnostic, diagnostic, suggest};
-use crate::read::yaml::{Entry, Value, Yaml};
+use crate::read::yaml::{Entry, Value};
 use crate::read::{Reader, Shape};
 use crate::rule::RuleError;
+use crate::settings::label_value;
 use crate::template::{EmptyFacts, Template};
 
 /// Taints that Kubernetes sets and removes itself.
@@ -127,10 +127,7 @@ impl OutputTarget {
         let value = self.accept(text)?;
         match self {
             Self::Override(Override::Region | Override::Zone | Override::InstanceType) => {
-                check_value(&value).map_err(|why| {
-                    diagnostic(format!("{} is not a label value", quoted(&value)), why)
-                        .about(&self.to_string())
-                })
+                label_value(&value).map_err(|why| why.about(&self.to_string()))
             }
             Self::Override(Override::Spot) if value.parse::<bool>().is_err() => {
                 let message = format!("{} is not valid for the {self}", quoted(text));
@@ -167,40 +164,13 @@ impl OutputTarget {
     }
 }
 
-/// Declares the type of one of a rule's maps, from the function that reads its keys.
-macro_rules! outputs {
-    ($($name:ident: $target:expr, $listed:expr;)*) => {$(
-        #[derive(Default)]
-        pub(crate) struct $name(pub(crate) Vec<Output>);
-
-        impl Shape for $name {
-            fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
-                let entries = reader.entries(key, yaml)?.iter();
-                let outputs = entries.filter_map(|entry| output($target(entry, reader)?, entry, reader));
-                Some(Self(outputs.collect()))
-            }
-
-            fn schema() -> Json {
-                schema($listed)
-            }
-        }
-    )*};
-}
-
-outputs! {
-    Labels: label, &[];
-    Annotations: annotation, &[];
-    Taints: taint, &[];
-    Overrides: fact, Override::VARIANTS;
-}
-
-/// A map of templates, in which an editor offers the keys `listed`.
-fn schema(listed: &[&str]) -> Json {
-    let mut schema = json!({"type": ["object", "null"], "additionalProperties": String::schema()});
-    for key in listed {
-        schema["properties"][key] = String::schema();
-    }
-    schema
+/// Reads one of a rule's maps, whose keys `target` reads.
+pub(super) fn read(
+    entries: &[Entry],
+    target: fn(&Entry, &mut Reader) -> Option<OutputTarget>,
+    reader: &mut Reader,
+) -> Vec<Output> {
+    entries.iter().filter_map(|entry| output(target(entry, reader)?, entry, reader)).collect()
 }
 
 fn output(target: OutputTarget, entry: &Entry, reader: &mut Reader) -> Option<Output> {
@@ -233,7 +203,7 @@ fn is_startup_taint(key: &str) -> bool {
     })
 }
 
-fn label(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
+pub(super) fn label(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
     let key = key("label", &RESERVED_LABELS, entry, reader)?;
     if keys::KUBELET_LABELS.contains(&&*key) {
         let message = format!("the label {key} belongs to the kubelet, which may undo the rule");
@@ -243,12 +213,12 @@ fn label(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
     Some(OutputTarget::Label(key))
 }
 
-fn annotation(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
+pub(super) fn annotation(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
     key("annotation", &[keys::RECORD, keys::PROVIDED_NODE_IP], entry, reader)
         .map(OutputTarget::Annotation)
 }
 
-fn taint(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
+pub(super) fn taint(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
     key("taint", &RESERVED_TAINTS, entry, reader).map(OutputTarget::Taint)
 }
 
@@ -263,7 +233,7 @@ fn key(kind: &str, reserved: &[&str], entry: &Entry, reader: &mut Reader) -> Opt
     reader.error(entry.line, diagnostic(format!("the {kind} key {} {problem}", quoted(key)), hint))
 }
 
-fn fact(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
+pub(super) fn fact(entry: &Entry, reader: &mut Reader) -> Option<OutputTarget> {
     entry.key.parse().map(OutputTarget::Override).ok().or_else(|| {
         let message = format!("platformMetadata cannot set {}", quoted(&entry.key));
         reader.error(entry.line, diagnostic(message, suggest(&entry.key, Override::VARIANTS)))

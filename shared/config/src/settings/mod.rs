@@ -2,15 +2,13 @@
 
 mod node_selector;
 
-use std::ops::Deref;
-
 use ipnet::IpNet;
 use reconciler_model::Selector;
 use reconciler_model::names::{check_value, quoted};
 use serde_json::{Value as Json, json};
 use strum::{EnumString, VariantNames};
 
-use crate::read::problem::diagnostic;
+use crate::read::problem::{Diagnostic, diagnostic};
 use crate::read::yaml::Yaml;
 use crate::read::{Reader, Shape, Word, section};
 
@@ -19,7 +17,7 @@ section! {
     #[derive(Debug, Default)]
     pub struct Global {
         /// The value of the `clustername` label.
-        "clusterName" => pub cluster_name: Option<LabelValue>,
+        "clusterName" => pub cluster_name: Option<String> where label_value,
         /// Whether IPv6 is the preferred family.
         "preferIPv6" | "PreferIPv6" => pub prefer_ipv6: bool,
     }
@@ -99,7 +97,7 @@ section! {
         /// Ranges that are never published.
         "excludeCIDRs" => pub exclude_cidrs: Vec<IpNet>,
         /// Links whose addresses are never published. A `*` at the end matches any rest.
-        "excludeLinks" => pub exclude_links: Vec<LinkPattern>,
+        "excludeLinks" => pub exclude_links: Vec<String> where link_pattern,
     }
 }
 
@@ -126,57 +124,17 @@ impl Shape for Version {
     }
 }
 
-/// Text that the API server takes as a label's value.
-#[derive(Debug)]
-pub struct LabelValue(String);
-
-impl Deref for LabelValue {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
-    }
-}
-
-impl Shape for LabelValue {
-    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
-        let text = String::read(key, yaml, reader)?;
-        let invalid =
-            |why| diagnostic(format!("{key}: {} is not a label value", quoted(&text)), why);
-        reader.accept(yaml.line, check_value(&text).map_err(invalid))?;
-        Some(Self(text))
-    }
-
-    fn schema() -> Json {
-        String::schema()
-    }
+pub(crate) fn label_value(text: &str) -> Result<(), Diagnostic> {
+    check_value(text)
+        .map_err(|why| diagnostic(format!("{} is not a label value", quoted(text)), why))
 }
 
 /// A link's name, or the start of one followed by `*`.
-#[derive(Debug, PartialEq)]
-pub struct LinkPattern(String);
-
-impl Deref for LinkPattern {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.0
+fn link_pattern(text: &str) -> Result<(), Diagnostic> {
+    let name = text.strip_suffix('*').unwrap_or(text);
+    if text.is_empty() || name.contains(['*', '?', '[', '^', '/', ',', ' ']) {
+        let hint = "give one name in each item, with a * only at its end";
+        return Err(diagnostic(format!("{} matches no link", quoted(text)), hint));
     }
-}
-
-impl Shape for LinkPattern {
-    fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
-        let text = String::read(key, yaml, reader)?;
-        let name = text.strip_suffix('*').unwrap_or(&text);
-        if text.is_empty() || name.contains(['*', '?', '[', '^', '/', ',', ' ']) {
-            let message = format!("{key}: {} matches no link", quoted(&text));
-            let hint = "give one name in each item, with a * only at its end";
-            return reader.error(yaml.line, diagnostic(message, hint));
-        }
-        Some(Self(text))
-    }
-
-    fn schema() -> Json {
-        String::schema()
-    }
+    Ok(())
 }

@@ -8,7 +8,7 @@ use strum::{EnumString, VariantNames};
 use crate::read::problem::{Diagnostic, diagnostic};
 use crate::read::yaml::{Value, Yaml};
 use crate::read::{Reader, Shape, Word, section, whole};
-use crate::settings::LabelValue;
+use crate::settings::label_value;
 
 section! {
     #[derive(Default)]
@@ -28,7 +28,7 @@ section! {
         /// The test.
         "operator" => operator: Option<Operator>,
         /// The values, for In and NotIn.
-        "values" => values: Vec<LabelValue>,
+        "values" => values: Vec<String> where label_value,
     }
 }
 
@@ -83,7 +83,9 @@ impl Shape for MatchLabels {
             if entry.value.is_null() {
                 return Some(format!("{}=", entry.key));
             }
-            Some(format!("{}={}", entry.key, &*LabelValue::read(key, &entry.value, reader)?))
+            let value = String::read(key, &entry.value, reader)?;
+            reader.check_each(key, &entry.value, label_value);
+            Some(format!("{}={value}", entry.key))
         });
         Some(Self(labels.collect()))
     }
@@ -97,7 +99,7 @@ impl Shape for Requirement {
     fn read(key: &str, yaml: &Yaml, reader: &mut Reader) -> Option<Self> {
         let Written { key, operator, values } = whole(key, yaml, reader)?;
         reader.accept(yaml.line, check_label(&key))?;
-        let set = values.iter().map(|value| &**value).collect::<Vec<_>>().join(",");
+        let set = values.join(",");
         Some(Self(match (operator, values.is_empty()) {
             (Some(Operator::In), false) => format!("{key} in ({set})"),
             (Some(Operator::NotIn), false) => format!("{key} notin ({set})"),
