@@ -154,10 +154,11 @@ mod tests {
             let failure = planned(&with_id(template), &node, &machine).unwrap_err();
             assert!(failure.is_retryable() && failure.cause.contains("rule 1 \"id\""), "{failure}");
         }
-        let replaced = with_id("x://").replace(']', ", {platformMetadata: {providerId: 'x://1'}}]");
+        let replaced =
+            with_id("x://{{ .UUID }}").replace(']', ", {platformMetadata: {providerId: 'x://1'}}]");
         assert_eq!(settled(&replaced, &node, &machine).spec.provider_id, "x://1");
         node.spec.provider_id = "own://1".into();
-        assert_eq!(planned(&with_id("x://"), &node, &machine).unwrap().drift, []);
+        assert_eq!(planned(&with_id("x://{{ .UUID }}"), &node, &machine).unwrap().drift, []);
     }
 
     #[test]
