@@ -9,7 +9,6 @@ use reconciler_model::Node;
 /// Nodes that have something in common.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Conflict<'a, T> {
-    /// What they have in common.
     pub shared: T,
     /// Their names. There are at least two.
     pub nodes: BTreeSet<&'a str>,
@@ -24,7 +23,8 @@ pub fn duplicate_provider_ids<'a>(nodes: &[&'a Node]) -> Vec<Conflict<'a, &'a st
 /// Each range in which the pod CIDRs of several Nodes overlap.
 pub fn overlapping_pod_cidrs<'a>(nodes: &[&'a Node]) -> Vec<Conflict<'a, IpNet>> {
     let ranges_of = |node: &&'a Node| {
-        let (name, ranges) = (node.name(), node.spec.pod_cidrs.iter());
+        let name = node.name();
+        let ranges = node.spec.pod_cidrs.iter();
         ranges.filter_map(move |range| Some((range.parse::<IpNet>().ok()?.trunc(), name)))
     };
     let mut ranges = Vec::from_iter(nodes.iter().flat_map(ranges_of));
@@ -75,7 +75,9 @@ mod tests {
             node("d", "", &["10.0.0.0/25", "fd00:2::/80"]),
         ];
         let found = overlapping_pod_cidrs(&nodes.each_ref());
-        let found = Vec::from_iter(found.iter().map(|it| format!("{} {:?}", it.shared, it.nodes)));
+        let found = Vec::from_iter(
+            found.iter().map(|conflict| format!("{} {:?}", conflict.shared, conflict.nodes)),
+        );
         assert_eq!(found, [r#"10.0.0.0/22 {"a", "b", "d"}"#, r#"fd00:1::/80 {"a", "c"}"#]);
     }
 }

@@ -34,7 +34,8 @@ pub(crate) fn machine(platform: &str, addresses: &[&str]) -> Machine {
             Some("failed") => LinkAddress::DAD_FAILED,
             Some(other) => panic!("unknown flag {other}"),
         };
-        let (link, prefix) = (words[0].into(), words[1].parse().unwrap());
+        let link = words[0].into();
+        let prefix = words[1].parse().unwrap();
         machine.addresses.push(LinkAddress { link, prefix, flags });
     }
     machine
@@ -51,7 +52,8 @@ pub(crate) fn settled(yaml: &str, node: &Node, machine: &Machine) -> Node {
 
 /// `node` after a merge patch.
 pub(crate) fn applied(node: &Node, edit: &Edit) -> Node {
-    let (mut node, edit) = (node.clone(), edit.clone());
+    let mut node = node.clone();
+    let edit = edit.clone();
     let metadata = &mut node.metadata;
     for (map, entries) in
         [(&mut metadata.labels, edit.labels), (&mut metadata.annotations, edit.annotations)]

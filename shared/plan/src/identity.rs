@@ -124,9 +124,11 @@ mod tests {
     use crate::fixtures::{machine, node};
 
     fn accepts(identity: Identity, nodename: &str, uuid: &str) -> bool {
-        let (mut node, mut machine) = (node("10.0.0.1"), machine("metal", &[]));
+        let mut node = node("10.0.0.1");
+        let mut machine = machine("metal", &[]);
         node.status.node_info.system_uuid = uuid.to_uppercase();
-        (machine.nodename, machine.system.uuid) = (nodename.into(), uuid.into());
+        machine.nodename = nodename.into();
+        machine.system.uuid = uuid.into();
         check_identity(identity, &node, &machine).is_ok()
     }
 
@@ -141,7 +143,8 @@ mod tests {
 
     #[test]
     fn uuids_agree_in_either_byte_order_and_a_missing_one_says_nothing() {
-        let (mut node, mut machine) = (node("10.0.0.1"), machine("metal", &[]));
+        let mut node = node("10.0.0.1");
+        let mut machine = machine("metal", &[]);
         node.status.node_info.system_uuid = "42010203-0405-0607-0809-0A0B0C0D0E0F".into();
         for (uuid, expected) in [
             ("42010203-0405-0607-0809-0a0b0c0d0e0f", Some(true)),

@@ -72,12 +72,14 @@ fn a_plan_applied_and_planned_again_is_empty_and_takes_nothing_of_others() {
     let theirs = Taint { key: "theirs".into(), effect: "NoExecute".into(), ..Taint::default() };
     let mut passes = 0;
     for seed in 0..500 {
-        let (rng, mut node) = (&mut Rng::with_seed(seed), node("10.0.0.1"));
+        let rng = &mut Rng::with_seed(seed);
+        let mut node = node("10.0.0.1");
         node.metadata.labels.insert("theirs".into(), String::new());
         node.metadata.annotations.insert("theirs".into(), String::new());
         node.spec.taints.push(theirs.clone());
         for _ in 0..8 {
-            let (config, machine) = (any_config(rng), any_machine(rng));
+            let config = any_config(rng);
+            let machine = any_machine(rng);
             let options = PlanOptions { prune: rng.bool(), ..PlanOptions::default() };
             let Ok(first) = plan(&config, &node, &machine, options) else { continue };
             let whole = applied(&node, &first.edit);
@@ -132,10 +134,12 @@ fn no_fact_causes_a_panic_or_is_run_as_a_template() {
         "{{ b64dec .UUID | upper }}{{ replace .Zone .UUID .Version }}",
     ];
     for seed in 0..2000 {
-        let (rng, mut machine) = (&mut Rng::with_seed(seed), machine("metal", &[]));
+        let rng = &mut Rng::with_seed(seed);
+        let mut machine = machine("metal", &[]);
         let mut text = || (0..rng.usize(..4)).map(|_| pick(rng, &pieces)).collect::<String>();
-        (machine.system.version, machine.system.uuid, machine.platform.zone) =
-            (text(), text(), text());
+        machine.system.version = text();
+        machine.system.uuid = text();
+        machine.platform.zone = text();
         let target = pick(rng, &["labels", "annotations", "taints", "platformMetadata"]);
         let rules = json!([{"annotations": {"a": "{{ .Version }}"}}, {target: {"zone": pick(rng, &templates)}}]);
         let config = config(&json!({"transformations": rules}).to_string());
@@ -170,7 +174,8 @@ fn any_networked_machine(rng: &mut Rng, ranges: &Network) -> Machine {
         "fd00::",
     ];
     for _ in 0..rng.usize(..9) {
-        let (link, network) = (pick(rng, &links), pick(rng, &networks));
+        let link = pick(rng, &links);
+        let network = pick(rng, &networks);
         let lengths = if network.contains(':') { [128, 64] } else { [32, 24] };
         let length = if link == "external" { lengths[0] } else { pick(rng, &lengths) };
         let prefix = format!("{network}{}/{length}", rng.u8(1..4)).parse().unwrap();
@@ -201,7 +206,7 @@ fn any_networked_machine(rng: &mut Rng, ranges: &Network) -> Machine {
 
 /// The request of a kubelet whose Node is `node`: it has every address.
 fn serving_request(node: &Node, key: &KeyPair) -> CsrSpec {
-    let names = Vec::from_iter(node.status.addresses.iter().map(|it| it.address.clone()));
+    let names = Vec::from_iter(node.status.addresses.iter().map(|entry| entry.address.clone()));
     let mut params = CertificateParams::new(names).unwrap();
     params.distinguished_name.push(DnType::CommonName, format!("system:node:{}", node.name()));
     params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
@@ -227,7 +232,8 @@ fn whatever_we_publish_our_approver_approves() {
         "reconciler: {externalIP: {excludeCIDRs: [192.0.2.3/32], excludeLinks: [external]}}",
     ]
     .map(config);
-    let (key, mut with_external_ip) = (KeyPair::generate().unwrap(), 0);
+    let key = KeyPair::generate().unwrap();
+    let mut with_external_ip = 0;
     for seed in 0..5000 {
         let rng = &mut Rng::with_seed(seed);
         let config = &configs[rng.usize(..configs.len())];
@@ -252,7 +258,7 @@ fn whatever_we_publish_our_approver_approves() {
             assert_eq!(evidence.check(&names), Ok(()), "seed {seed}");
         }
         with_external_ip +=
-            usize::from(node.status.addresses.iter().any(|it| it.kind == "ExternalIP"));
+            usize::from(node.status.addresses.iter().any(|entry| entry.kind == "ExternalIP"));
     }
     assert!(with_external_ip > 1000, "{with_external_ip}");
 }

@@ -6,10 +6,8 @@ use reconciler_config::Config;
 use reconciler_model::names::quoted;
 use reconciler_model::{Failure, Node, Step, keys};
 
-/// Whether to work on a Node.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Scope {
-    /// Reconcile the Node.
     Ours,
     /// Talos cannot describe the Node, for this reason. It still needs its pod CIDRs.
     OnlyRanges(String),
@@ -53,7 +51,9 @@ pub fn machine_addresses(config: &Config, node: &Node) -> Result<Vec<IpAddr>, Fa
     if node.provided_ips().is_none() && !node.is_uninitialized() {
         // A kubelet that has no external cloud provider fills in its addresses itself.
         let internal = node.status.addresses.iter().filter(|address| address.kind == "InternalIP");
-        ips.extend(internal.filter_map(|it| it.address.parse::<IpAddr>().ok()).take(MAX_ADDRESSES));
+        ips.extend(
+            internal.filter_map(|entry| entry.address.parse::<IpAddr>().ok()).take(MAX_ADDRESSES),
+        );
     }
     if ips.is_empty() {
         ips = provided_ips(node)?;

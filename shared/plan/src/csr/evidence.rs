@@ -74,7 +74,7 @@ impl Evidence<'_> {
     pub fn asks_for_endpoint(&self, names: &Names) -> bool {
         let Some(machine) = self.machine else { return false };
         let shared = names.ips.iter().filter(|ip| is_held_like_vip(machine, **ip));
-        shared.map(IpAddr::to_string).chain(names.dns.clone()).any(|it| self.is_endpoint(&it))
+        shared.map(IpAddr::to_string).chain(names.dns.clone()).any(|name| self.is_endpoint(&name))
     }
 
     /// Fails on the first of `names` that is not shown to be the requester's.
@@ -148,12 +148,15 @@ impl Evidence<'_> {
                 .status
                 .addresses
                 .iter()
-                .filter_map(|it| it.address.parse::<IpAddr>().ok());
+                .filter_map(|entry| entry.address.parse::<IpAddr>().ok());
             let mut own = listed.chain(provided_ips(self.node).unwrap_or_default());
             return (!own.any(|own| own.to_canonical() == ip)).then_some(Objection::NotOnNode);
         };
-        let held: Vec<_> =
-            machine.addresses.iter().filter(|it| it.ip() == ip && it.is_usable()).collect();
+        let held: Vec<_> = machine
+            .addresses
+            .iter()
+            .filter(|address| address.ip() == ip && address.is_usable())
+            .collect();
         let looks_shared = is_held_like_vip(machine, ip);
         let is_published =
             machine.node_ips.contains(&ip) || is_declared(machine, self.include_cidrs, ip);
@@ -181,7 +184,7 @@ impl Evidence<'_> {
                     .iter()
                     .chain([&platform.hostname, &platform.internal_dns, &platform.external_dns])
                     .any(is),
-                None => self.node.status.addresses.iter().map(|it| &it.address).any(is),
+                None => self.node.status.addresses.iter().map(|entry| &entry.address).any(is),
             };
         if dns::is_localhost(name) {
             Some(Objection::Localhost)

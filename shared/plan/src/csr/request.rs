@@ -29,11 +29,9 @@ const OPTIONAL_USAGE: &str = "key encipherment";
 pub struct Names {
     /// DNS names, in lower case and without a final dot.
     pub dns: Vec<String>,
-    /// Addresses.
     pub ips: Vec<IpAddr>,
 }
 
-/// Why a request is denied.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
 pub struct Denial(String);
@@ -248,8 +246,10 @@ mod tests {
     #[test]
     fn no_damage_to_a_request_panics_or_changes_its_names() {
         let honest = spec(&pem(&["a", "10.0.0.1", "fd00::1"], |_| {}));
-        let (names, original) = (inspect(&honest, "a").unwrap(), der(&honest.request).unwrap());
-        let (mut random, mut denied) = (fastrand::Rng::with_seed(5), 0);
+        let names = inspect(&honest, "a").unwrap();
+        let original = der(&honest.request).unwrap();
+        let mut random = fastrand::Rng::with_seed(5);
+        let mut denied = 0;
         for _ in 0..3000 {
             let mut der = original.clone();
             for _ in 0..random.usize(1..4) {

@@ -31,7 +31,7 @@ impl From<Node> for Holder {
                 .status
                 .addresses
                 .iter()
-                .filter_map(|it| it.address.parse().ok())
+                .filter_map(|entry| entry.address.parse().ok())
                 .collect(),
             uid: node.metadata.uid,
         }
@@ -47,10 +47,8 @@ pub struct Ledger {
     proposed: Vec<IpNet>,
 }
 
-/// A range for a Node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Choice {
-    /// The range.
     pub range: IpNet,
     /// Whether an earlier attempt has claimed it for this Node.
     pub is_claimed: bool,
@@ -76,7 +74,8 @@ impl Ledger {
         let holders: HashMap<_, _> =
             holders.into_iter().map(|holder| (holder.uid.clone(), holder)).collect();
         let is_live = |claim: &Claim| {
-            let may_hold = |it: &Holder| it.ranges.is_empty() || it.ranges.contains(&claim.range);
+            let may_hold =
+                |holder: &Holder| holder.ranges.is_empty() || holder.ranges.contains(&claim.range);
             claim.owner.as_ref().is_none_or(|owner| holders.get(owner).is_some_and(may_hold))
         };
         let (claims, stale) = claims.into_iter().partition(is_live);
@@ -144,8 +143,11 @@ impl Ledger {
             return Ok(Choice { range: claim.range, is_claimed: true });
         }
         let held = || self.holders.values().flat_map(|holder| holder.ranges.iter().copied());
-        let neighbours =
-            self.holders.values().filter(|_| pool.contains_node_ips).flat_map(|it| &it.addresses);
+        let neighbours = self
+            .holders
+            .values()
+            .filter(|_| pool.contains_node_ips)
+            .flat_map(|holder| &holder.addresses);
         let taken = || held().chain(neighbours.clone().map(|ip| IpNet::from(*ip)));
         let start = match start {
             Start::Lowest => 0,
@@ -272,10 +274,12 @@ mod tests {
                     Stage::Verify(range) if ledger.is_exclusive(uid, range) => Stage::Write(range),
                     Stage::Verify(_) => Stage::Choose,
                     Stage::Write(range) => {
-                        let is_taken =
-                            nodes.iter().flat_map(|it| &it.ranges).any(|it| overlap(*it, range));
+                        let is_taken = nodes
+                            .iter()
+                            .flat_map(|node| &node.ranges)
+                            .any(|held| overlap(*held, range));
                         if let Some(node) =
-                            nodes.iter_mut().find(|it| it.uid == *uid && it.ranges.is_empty())
+                            nodes.iter_mut().find(|node| node.uid == *uid && node.ranges.is_empty())
                         {
                             assert!(!is_taken, "seed {seed} gave {range} twice");
                             node.ranges.push(range);

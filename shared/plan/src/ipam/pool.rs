@@ -82,7 +82,8 @@ impl Pool {
                 || ranges.into_iter().any(|ranges| contains(ranges, ip));
             is_public && !is_left_out && address.flags & LinkAddress::DAD_FAILED == 0
         });
-        let is_published = |ip: IpAddr| published.iter().any(|it| it.address.parse() == Ok(ip));
+        let is_published =
+            |ip: IpAddr| published.iter().any(|entry| entry.address.parse() == Ok(ip));
         let best = subnets.filter_map(|address| Some((address, cut(address.prefix)?))).max_by_key(
             |(address, _)| {
                 let stability = (!address.is_temporary(), address.is_permanent());
@@ -180,6 +181,25 @@ fn number(ip: IpAddr) -> u128 {
     }
 }
 
+/// A warning if one of `ranges` is too small for a kubelet that runs up to `max_pods`.
+pub fn capacity_warning(ranges: &[IpNet], max_pods: u64) -> Option<String> {
+    let (range, room) =
+        ranges.iter().map(|range| (range, room(range))).min_by_key(|(_, room)| *room)?;
+    (room < max_pods).then(|| {
+        format!(
+            "the pod range {range} has addresses for {room} pods, and the Node may run {max_pods}: \
+             lower the kubelet's maxPods, or give new Nodes a wider range"
+        )
+    })
+}
+
+/// How many pods fit in `range`. The host-local IPAM plugin reserves the first address, a gateway,
+/// and in IPv4 the last address.
+fn room(range: &IpNet) -> u64 {
+    let addresses = 2_u64.saturating_pow((range.max_prefix_len() - range.prefix_len()).into());
+    addresses.saturating_sub(if range.addr().is_ipv4() { 3 } else { 2 })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -260,7 +280,8 @@ mod tests {
             let is_v4 = random.bool();
             // At the very top of the address space, where a careless sum overflows.
             let mut prefix = |most_bits: u8| {
-                let (low, bits) = (random.u32(..4096), random.u8(..=most_bits));
+                let low = random.u32(..4096);
+                let bits = random.u8(..=most_bits);
                 let ip = if is_v4 {
                     IpAddr::from(Ipv4Addr::from(!low))
                 } else {
@@ -268,7 +289,8 @@ mod tests {
                 };
                 IpNet::new(ip, IpNet::from(ip).max_prefix_len() - bits).unwrap().trunc()
             };
-            let (range, taken) = (prefix(12), Vec::from_iter((0..12).map(|n| prefix(n + 1))));
+            let range = prefix(12);
+            let taken = Vec::from_iter((0..12).map(|n| prefix(n + 1)));
             let size = range.max_prefix_len().min(range.prefix_len() + random.u8(..7));
             let pool =
                 Pool { range, size, reserved: taken[..2].to_vec(), contains_node_ips: false };
@@ -277,7 +299,8 @@ mod tests {
             let start = random.usize(..);
             let mut from_start =
                 blocks.iter().cycle().skip(start % blocks.len()).take(blocks.len());
-            let expected = from_start.find(|block| !taken.iter().any(|it| overlap(*it, **block)));
+            let expected =
+                from_start.find(|block| !taken.iter().any(|other| overlap(*other, **block)));
             let found = pool.free_block(taken[2..].iter().copied(), start as u128);
             assert_eq!(found.as_ref(), expected, "{pool:?} less {taken:?} from {start}");
         }
@@ -294,5 +317,16 @@ mod tests {
                 all.broadcast()
             );
         }
+    }
+
+    #[test]
+    fn the_smallest_range_must_hold_every_pod() {
+        let warning = |ranges: [&str; 2], pods| {
+            capacity_warning(&ranges.map(|range| range.parse().unwrap()), pods)
+        };
+        assert_eq!(warning(["10.0.0.0/24", "::/0"], 253), None);
+        assert!(warning(["10.0.0.0/24", "::/0"], 254).unwrap().contains("for 253 pods"));
+        assert!(warning(["10.0.0.0/24", "fd00::/123"], 110).unwrap().contains("fd00::/123"));
+        assert!(warning(["10.0.0.0/32", "::/0"], 1).unwrap().contains("for 0 pods"));
     }
 }

@@ -61,7 +61,6 @@ pub struct Settings {
     /// The prefix length for a Node's IPv6 range.
     #[serde(rename = "node-cidr-mask-size-ipv6")]
     pub size_ipv6: Option<u8>,
-    /// Where claims are kept.
     #[serde(rename = "claim-namespace")]
     pub namespace: String,
 }

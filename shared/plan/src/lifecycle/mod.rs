@@ -87,8 +87,8 @@ mod tests {
         node.metadata.labels =
             [(keys::PLATFORM.into(), "gcp".into()), (keys::LIFECYCLE.into(), "spot".into())].into();
         node.spec.provider_id = "gce://a/b/c".into();
-        (node.spec.taints[0].key, node.spec.taints[0].effect) =
-            (keys::LOST[1].into(), "NoExecute".into());
+        node.spec.taints[0].key = keys::LOST[1].into();
+        node.spec.taints[0].effect = "NoExecute".into();
         change(&mut node);
         let now = Timestamp::from_second(seconds).unwrap();
         DeletionReason::Preempted.applies_to(&node) && Silence::of(&node, None, now).is_some()
@@ -119,6 +119,6 @@ mod tests {
         assert!(!after(31, |node| _ = node.metadata.labels.remove(keys::LIFECYCLE)));
         assert!(!after(31, |node| node.spec.provider_id.clear()));
         assert!(!after(31, |node| node.spec.taints[0].effect = "NoSchedule".into()));
-        assert!(!after(31, |it| it.spec.taints.extend(node("").spec.taints)));
+        assert!(!after(31, |changed| changed.spec.taints.extend(node("").spec.taints)));
     }
 }

@@ -66,17 +66,20 @@ fn matches(
     let identifiers = [
         ("UUID", same_uuid == Some(true) && !is_shared(uuid, nodes)),
         ("machine ID", !machine_id.is_empty() && machine_id == old.status.node_info.machine_id),
-        ("address", old_addresses.iter().any(|it| addresses.contains(it))),
+        ("address", old_addresses.iter().any(|address| addresses.contains(address))),
     ];
-    let equal = Vec::from_iter(identifiers.into_iter().filter(|it| it.1).map(|it| it.0));
+    let equal = Vec::from_iter(
+        identifiers.into_iter().filter_map(|(name, is_equal)| is_equal.then_some(name)),
+    );
     (equal.len() >= 2 && same_uuid != Some(false)).then_some(equal)
 }
 
 /// Whether more than one machine is known to have `uuid`.
 fn is_shared(uuid: &str, nodes: &[Node]) -> bool {
     let equals = |other: &str| compare_uuids(uuid, other) == Some(true);
-    let holders =
-        nodes.iter().filter(|it| it.status.is_ready && equals(&it.status.node_info.system_uuid));
+    let holders = nodes
+        .iter()
+        .filter(|node| node.status.is_ready && equals(&node.status.node_info.system_uuid));
     holders.count() > 1
 }
 

@@ -38,7 +38,7 @@ impl<'a> Search<'a> {
         machine: &'a Machine,
         internal: &'a [IpAddr],
     ) -> Self {
-        let pod_cidrs = node.spec.pod_cidrs.iter().filter_map(|it| it.parse().ok()).collect();
+        let pod_cidrs = node.spec.pod_cidrs.iter().filter_map(|range| range.parse().ok()).collect();
         Self { config, machine, internal, pod_cidrs, discovery: false }
     }
 
@@ -275,7 +275,8 @@ mod tests {
     #[test]
     fn discovery_on_a_cloud_keeps_the_reported_address_first() {
         let addresses = ["eth0 192.0.2.1/24", "eth0 2001:db8::1/64", "external 203.0.113.1/32"];
-        let (config, machine) = (config(""), machine("aws", &addresses));
+        let config = config("");
+        let machine = machine("aws", &addresses);
         let found =
             Search::new(&config, &Node::default(), &machine, &[]).with_discovery(true).external();
         assert_eq!(format!("{found:?}"), "[203.0.113.1, 2001:db8::1]");

@@ -39,13 +39,17 @@ pub(crate) fn is_held_like_vip(machine: &Machine, ip: IpAddr) -> bool {
 /// Whether the cloud or the config says that `ip` is the machine's, even if it looks like a VIP.
 pub(crate) fn is_declared(machine: &Machine, include_cidrs: &[IpNet], ip: IpAddr) -> bool {
     contains(include_cidrs, ip)
-        || machine.addresses.iter().any(|it| it.link == LinkAddress::EXTERNAL && it.ip() == ip)
+        || machine
+            .addresses
+            .iter()
+            .any(|address| address.link == LinkAddress::EXTERNAL && address.ip() == ip)
 }
 
 /// Whether the kernel marks the address deprecated. The cloud's copy of an address has no flags.
 pub(crate) fn is_deprecated(machine: &Machine, address: &LinkAddress) -> bool {
-    let on_a_link =
-        || machine.addresses.iter().any(|it| it.ip() == address.ip() && it.is_deprecated());
+    let on_a_link = || {
+        machine.addresses.iter().any(|other| other.ip() == address.ip() && other.is_deprecated())
+    };
     address.is_deprecated() || (address.link == LinkAddress::EXTERNAL && on_a_link())
 }
 

@@ -22,21 +22,17 @@ pub struct Explanation {
     /// The facts that rules see, by their names in templates. An entry of a map or a list is
     /// `FACT.NAME`, such as `Tags.team`.
     pub facts: BTreeMap<String, String>,
-    /// Each rule, in order.
     pub rules: Vec<RuleExplanation>,
-    /// Each of the machine's addresses.
     pub addresses: Vec<AddressExplanation>,
     /// What `reconcile` would write.
     pub changes: Vec<Change>,
     /// What `reconcile` would report as drift, and not write.
     pub drift: Vec<Change>,
-    /// Warnings and other remarks.
     pub notes: Vec<String>,
     /// Why it would fail.
     pub error: Option<Failure>,
 }
 
-/// How a rule applied to the machine.
 #[derive(Debug, Serialize)]
 pub struct RuleExplanation {
     /// Its number and name.
@@ -51,7 +47,6 @@ pub struct RuleExplanation {
     pub error: Option<String>,
 }
 
-/// Whether a selector's term matched.
 #[derive(Debug, Serialize)]
 pub struct TermExplanation {
     /// Its name, which may be empty.
@@ -61,7 +56,6 @@ pub struct TermExplanation {
     pub tests: Vec<ExpressionExplanation>,
 }
 
-/// Whether an expression held.
 #[derive(Debug, Serialize)]
 pub struct ExpressionExplanation {
     /// Its key, operator and values.
@@ -71,7 +65,6 @@ pub struct ExpressionExplanation {
     pub passed: bool,
 }
 
-/// Whether an address was kept, and why.
 #[derive(Debug, Serialize)]
 pub struct AddressExplanation {
     pub link: String,
@@ -132,8 +125,11 @@ impl Explanation {
         }
 
         self.rules = config.rules.iter().map(|rule| explain_rule(rule, &facts)).collect();
-        let discovery =
-            config.rules.iter().zip(&self.rules).any(|(rule, it)| it.matched && rule.discovers);
+        let discovery = config
+            .rules
+            .iter()
+            .zip(&self.rules)
+            .any(|(rule, result)| result.matched && rule.discovers);
         let search = Search::new(config, node, machine, &internal).with_discovery(discovery);
         self.addresses.extend(search.reasons().map(|(address, kept, reason)| AddressExplanation {
             link: address.link.clone(),
@@ -163,7 +159,8 @@ fn entries(fact: OptionalFact, value: &FactValue) -> Vec<(String, String)> {
 fn explain_rule(rule: &Rule, facts: &Facts<'_>) -> RuleExplanation {
     let mut effects = Effects::default();
     let error = effects.apply(rule, facts).err().map(|failure| failure.cause);
-    let sets = effects.settings.into_iter().map(|(target, it)| (target.to_string(), it.value));
+    let sets =
+        effects.settings.into_iter().map(|(target, setting)| (target.to_string(), setting.value));
     let discovery = effects.discovery.then(|| ("feature publicIPDiscovery".into(), "true".into()));
     RuleExplanation {
         rule: rule.title.clone(),

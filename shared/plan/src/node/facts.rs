@@ -39,7 +39,6 @@ pub(crate) fn for_rules(
 
 /// Facts that are safe to write, after the rules. An empty value is unknown.
 pub(crate) struct Checked<'a> {
-    /// What the rules set.
     pub(crate) effects: Effects<'a>,
     pub(crate) provider_id: IdDecision,
     pub(crate) platform: String,
@@ -196,7 +195,8 @@ mod tests {
 
     #[test]
     fn a_reported_fact_becomes_the_nearest_label_value() {
-        let (long, cut) = ("a".repeat(62) + " b", "a".repeat(62));
+        let long = "a".repeat(62) + " b";
+        let cut = "a".repeat(62);
         for (reported, value) in [
             ("2 vCPU 4GB", Some("2-vCPU-4GB")),
             (" Zone  (1)\n", Some("Zone-1")),
@@ -205,7 +205,8 @@ mod tests {
             (&long, Some(&cut)),
             ("東京", None),
         ] {
-            let (node, mut machine) = (node("10.0.0.1"), machine("nocloud", &[]));
+            let node = node("10.0.0.1");
+            let mut machine = machine("nocloud", &[]);
             machine.platform.zone = reported.into();
             let plan = planned("", &node, &machine).unwrap();
             let node = applied(&node, &plan.edit);
@@ -238,8 +239,10 @@ mod tests {
             ("a", "192.0.2.1", "Hostname=a", true),
             ("kubernetes", "", "", true),
         ] {
-            let (mut node, mut machine) = (node("10.0.0.1"), machine("nocloud", &[]));
-            (node.metadata.name, machine.platform.hostname) = (name.into(), hostname.into());
+            let mut node = node("10.0.0.1");
+            let mut machine = machine("nocloud", &[]);
+            node.metadata.name = name.into();
+            machine.platform.hostname = hostname.into();
             let plan = planned("", &node, &machine).unwrap();
             let addresses = plan.edit.addresses.unwrap();
             let names = Vec::from_iter(addresses[1..].iter().map(ToString::to_string)).join(" ");

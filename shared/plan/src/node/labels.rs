@@ -11,7 +11,6 @@ use crate::node::rules::Effects;
 
 const SPOT: &str = "spot";
 
-/// The planned labels of one Node.
 pub(crate) struct Labels<'a> {
     node: &'a Node,
     /// The ownership record. Its keys are removed if no rule sets them any more.
@@ -84,7 +83,8 @@ impl<'a> Labels<'a> {
     /// Adds a region, zone or instance type. Volumes and pods are placed by these, so a value that
     /// the Node has is changed only if `enforced`.
     pub(crate) fn add_topology(&mut self, topology: &Topology, enforced: bool) {
-        let (spellings, fact) = (topology.keys, Some(&topology.value).filter(|it| !it.is_empty()));
+        let spellings = topology.keys;
+        let fact = Some(&topology.value).filter(|value| !value.is_empty());
         let open: Vec<_> = spellings.into_iter().filter(|key| !self.ruled.contains(*key)).collect();
         // A label that a rule no longer sets is about to be removed, so it does not count.
         let held = |key: &&str| {
@@ -168,7 +168,8 @@ mod tests {
             keys::ZONE[0],
             keys::PLATFORM
         );
-        let (new, machine) = (node("10.0.0.1"), in_zone("a"));
+        let new = node("10.0.0.1");
+        let machine = in_zone("a");
         let ruled = settled(&yaml, &new, &machine);
         assert_eq!(zones(&ruled), [Some("own"), Some("a")]);
         assert_eq!(ruled.metadata.labels[keys::PLATFORM], "own");
@@ -186,7 +187,10 @@ mod tests {
             );
             let plan = planned(NO_RULE_MATCHES, &ruled, &machine).unwrap();
             assert!(plan.edit.is_empty());
-            assert_eq!(Vec::from_iter(plan.drift.iter().map(|it| it.to.as_deref())), [fact; 2]);
+            assert_eq!(
+                Vec::from_iter(plan.drift.iter().map(|change| change.to.as_deref())),
+                [fact; 2]
+            );
             assert_eq!(zones(&settled(ENFORCING, &ruled, &machine)), [fact; 2]);
         }
     }
@@ -200,7 +204,8 @@ mod tests {
 
     #[test]
     fn a_beta_label_is_copied_to_a_missing_stable_one() {
-        let (mut node, machine) = (node("10.0.0.1"), in_zone(""));
+        let mut node = node("10.0.0.1");
+        let machine = in_zone("");
         let yaml = format!("transformations: [labels: {{{}: ruled}}]", keys::ZONE[1]);
         let ruled = settled(&yaml, &node, &machine);
         assert_eq!(zones(&ruled), [Some("ruled"); 2]);
@@ -224,7 +229,8 @@ mod tests {
             ("", "nocloud", false, "reserved", Some("reserved")),
             ("reconciler: {waitForMetadata: false}", "gcp", false, "spot", Some("spot")),
         ] {
-            let (mut node, mut machine) = (node("10.0.0.1"), machine(platform, &[]));
+            let mut node = node("10.0.0.1");
+            let mut machine = machine(platform, &[]);
             node.metadata.labels.insert(keys::LIFECYCLE.into(), held.into());
             machine.platform.spot = is_spot;
             let labels = settled(yaml, &node, &machine).metadata.labels;

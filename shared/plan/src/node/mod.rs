@@ -182,7 +182,8 @@ mod tests {
 
     #[test]
     fn a_zone_is_overwritten_only_before_release() {
-        let (mut node, mut machine) = (node("10.0.0.1"), machine("nocloud", &[]));
+        let mut node = node("10.0.0.1");
+        let mut machine = machine("nocloud", &[]);
         node.metadata.labels.insert(keys::ZONE[0].into(), "old".into());
         machine.platform.zone = "new".into();
         let zones =

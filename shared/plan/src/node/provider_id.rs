@@ -190,7 +190,8 @@ fn malformed(id: &str) -> Option<&'static str> {
 /// is recreated under its old name. If the schemes differ, we assume that somebody chose the Node's
 /// ID on purpose.
 fn is_replaced(held: &str, reported: &str) -> bool {
-    let ((held_scheme, held), (scheme, reported)) = (split(held), split(reported));
+    let (held_scheme, held) = split(held);
+    let (scheme, reported) = split(reported);
     held_scheme == scheme
         && match scheme {
             // This ID contains an address, which can change while the machine stays the same.
@@ -263,7 +264,8 @@ mod tests {
 
     #[test]
     fn a_bad_id_from_the_platform_stops_no_node_that_has_another() {
-        let (mut node, machine) = (node("10.0.0.1"), reporting("hcloud", "hcloud://"));
+        let mut node = node("10.0.0.1");
+        let machine = reporting("hcloud", "hcloud://");
         assert_eq!(under_rule("x://1", &machine).unwrap().edit.provider_id.unwrap(), "x://1");
         let impatient = planned("reconciler: {waitForMetadata: false}", &node, &machine);
         assert_eq!(impatient.unwrap().edit.provider_id.unwrap(), "talos://hcloud/10.0.0.1");

@@ -85,7 +85,6 @@ fn digest(text: &str) -> String {
     Sha256::digest(text)[..28].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// The state of a Node's record.
 pub(crate) enum StoredRecord {
     Nothing,
     Trusted(Record),

@@ -116,7 +116,9 @@ impl<'a> Effects<'a> {
 
     fn keyed(&self, key: fn(&OutputTarget) -> Option<&String>) -> BTreeMap<String, String> {
         let settings = self.settings.iter();
-        settings.filter_map(|(target, it)| Some((key(target)?.clone(), it.value.clone()))).collect()
+        settings
+            .filter_map(|(target, setting)| Some((key(target)?.clone(), setting.value.clone())))
+            .collect()
     }
 }
 
@@ -149,7 +151,8 @@ mod tests {
 
     #[test]
     fn an_incomplete_id_is_waited_for_unless_it_is_replaced_or_not_needed() {
-        let (mut node, machine) = (node("10.0.0.1"), machine("metal", &[]));
+        let mut node = node("10.0.0.1");
+        let machine = machine("metal", &[]);
         for template in ["{{ .UUID }}", "x://{{ .UUID }}"] {
             let failure = planned(&with_id(template), &node, &machine).unwrap_err();
             assert!(failure.is_retryable() && failure.cause.contains("rule 1 \"id\""), "{failure}");
@@ -163,7 +166,8 @@ mod tests {
 
     #[test]
     fn an_id_of_another_scheme_drifts_only_from_a_rules() {
-        let (mut node, machine) = (node("10.0.0.1"), machine("metal", &[]));
+        let mut node = node("10.0.0.1");
+        let machine = machine("metal", &[]);
         node.spec.provider_id = "own://1".into();
         assert_eq!(planned("", &node, &machine).unwrap().drift, []);
         let plan = planned(&with_id("x://1"), &node, &machine).unwrap();
@@ -190,8 +194,8 @@ mod tests {
         ] {
             let yaml = format!("transformations: [{{name: bad, {rule}}}]");
             let failure = planned(&yaml, &node("10.0.0.1"), &machine).unwrap_err();
-            let told =
-                ["rule 1 \"bad\" (line 1)", "Not Specified"].map(|it| failure.cause.contains(it));
+            let told = ["rule 1 \"bad\" (line 1)", "Not Specified"]
+                .map(|words| failure.cause.contains(words));
             assert!(told == [true; 2] && !failure.is_retryable(), "{failure}");
         }
     }

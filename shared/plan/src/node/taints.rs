@@ -8,7 +8,6 @@ use reconciler_model::{Node, Taint, keys};
 use crate::node::record::Record;
 use crate::node::rules::Effects;
 
-/// The taints of one Node.
 pub(crate) struct Taints {
     /// The list that the Node is to have.
     pub(crate) written: Vec<Taint>,
