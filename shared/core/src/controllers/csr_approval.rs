@@ -7,7 +7,8 @@ use reconciler_cluster::Decision;
 use reconciler_config::{Config, Identity};
 use reconciler_model::names::quoted;
 use reconciler_model::{
-    Controller, Csr, FactSet, Failure, Machine, Network, Node, NodeName, Retry, Selector, Step,
+    Controller, Csr, FactSet, Failure, FailureKind, Machine, Network, Node, NodeName, Retry,
+    Selector, Step,
 };
 use reconciler_plan::csr::{Evidence, Names, inspect};
 use reconciler_plan::{Scope, runs_talos, scope};
@@ -140,7 +141,8 @@ async fn machine_of(pass: &Pass<'_>, node: &Node) -> Result<Arc<Machine>, Failur
     }
     match pass.locate(node, Identity::Name, needs(pass.settings())).await {
         Ok((machine, _)) => Ok(machine),
-        Err(failure) if failure.step == Step::CheckIdentity => {
+        Err(failure) if failure.kind == FailureKind::OtherUuid => Err(failure),
+        Err(failure) if failure.step == Step::CheckIdentity && !failure.is_retryable() => {
             let remedy = "if its kubelet has a hostname override, use --csr-verify=node; otherwise \
                           the node may be compromised";
             Err(Failure { remedy: remedy.into(), ..failure })

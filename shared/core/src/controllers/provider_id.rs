@@ -1,30 +1,30 @@
 //! Keeps two machines from getting one providerID. A cloud's IDs are unique, so they cost nothing.
 //!
-//! The fallback is made from an address, which only one machine has at a time, so it is enough to
-//! look at the IDs that Nodes hold. Any other ID may be wanted by two new Nodes at once, in two
-//! processes. So a Node claims it in an annotation with its first write, and gets it with its last
-//! write only if no other Node holds or claims it in between.
+//! The fallback is made from an address that its Node has from the start. Of two Nodes with one
+//! address, at least the later sees the other in a list, and takes a unique form. Any other ID shows
+//! only once the machine is read. So a Node claims it in an annotation with its first write, and
+//! gets it with its last write only if no other Node holds or claims it in between.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures::future::try_join_all;
 use reconciler_cluster::NodeCache;
 use reconciler_model::names::quoted;
-use reconciler_model::{Edit, FactSet, Failure, FailureKind, Machine, Node, Retry, Step, keys};
-use reconciler_plan::holders::{self, Holder};
+use reconciler_model::{Edit, FactSet, Failure, Machine, Node, Retry, Step, keys};
+use reconciler_plan::holders::{self, Holder, id_of};
 use reconciler_plan::{IdSource, Plan};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::Pass;
 
-/// The Nodes that hold or claim an ID. A burst shares one list, and short watches keep it current.
+/// A burst shares one list of Nodes, and short watches keep it current.
 #[derive(Default)]
 pub(crate) struct Holders {
     cache: Mutex<Option<(NodeCache<Holder>, Instant)>>,
     /// The latest `resourceVersion` that a pass waits for, so that one watch serves them all.
     wanted_version: AtomicU64,
-    /// What a dry run would have claimed.
+    /// The Nodes with the claims that a dry run would have made, earliest first.
     planned: parking_lot::Mutex<Vec<Holder>>,
 }
 
@@ -58,18 +58,19 @@ async fn unique_fallback(
     machine: &Machine,
     plain: &str,
 ) -> Result<String, Failure> {
-    let is_related = |id: &str| holders::is_form_of(id, plain);
-    let related = holders_of(pass, node, &node.metadata.resource_version, is_related).await?;
+    let shares = |other: &Node| holders::shares_fallback(other, plain);
+    let others = other_nodes(pass, node, &node.metadata.resource_version, shares).await?;
     let mut is_taken = false;
-    for holder in &related {
-        let is_renamed = holders::looks_like_same_machine(holder, node, machine)
-            && !answers_elsewhere(pass, holder, machine).await?;
-        if is_renamed && holder.spec.provider_id != plain {
-            return Ok(holder.spec.provider_id.clone());
+    for other in &others {
+        let is_renamed = holders::looks_like_same_machine(other, node, machine)
+            && !answers_elsewhere(pass, other, machine).await?;
+        let held = &other.spec.provider_id;
+        if is_renamed && !held.is_empty() && held != plain {
+            return Ok(held.clone());
         }
-        is_taken |= !is_renamed && holder.spec.provider_id == plain;
+        is_taken |= !is_renamed;
     }
-    Ok(if is_taken { holders::unique_form(plain, node) } else { plain.into() })
+    Ok(if is_taken { holders::unique_form(plain, node, &others) } else { plain.into() })
 }
 
 async fn claim(
@@ -79,13 +80,9 @@ async fn claim(
     id: &str,
 ) -> Result<Claim, Failure> {
     let version = &node.metadata.resource_version;
-    let mut others = holders_of(pass, node, version, |other| other == id).await?;
+    let mut others = other_nodes(pass, node, version, |other| id_of(other) == Some(id)).await?;
     if pass.context.dry_run {
-        let mut planned = pass.context.caches.provider_ids.planned.lock();
-        others.extend(
-            planned.iter().filter_map(|holder| holder.other_than(node, |other| other == id)),
-        );
-        planned.push(Holder::claiming(node, id));
+        others.extend(pass.context.caches.provider_ids.plan_claim(node, id));
     }
     let is_live = async |other: &Node| {
         let kubelet_runs = other.status.is_ready && !other.is_unreachable();
@@ -107,6 +104,22 @@ async fn claim(
     Err(taken(id, rival))
 }
 
+impl Holders {
+    /// Notes a dry run's claim, and returns the Nodes that claimed `id` earlier.
+    fn plan_claim(&self, node: &Node, id: &str) -> Vec<Node> {
+        let mut planned = self.planned.lock();
+        let rivals = || planned.iter().map(Holder::node).filter(|other| id_of(other) == Some(id));
+        let is_other = |other: &&Node| other.metadata.uid != node.metadata.uid;
+        let earlier = rivals().take_while(is_other).cloned().collect();
+        if rivals().all(|other| is_other(&other)) {
+            let mut claiming = node.clone();
+            claiming.metadata.annotations.insert(keys::PROVIDER_ID_CLAIM.into(), id.into());
+            planned.push(claiming.into());
+        }
+        earlier
+    }
+}
+
 impl Claim {
     pub(crate) fn add_to(&self, first: &mut Edit, last: &mut Edit) {
         first.annotations.insert(keys::PROVIDER_ID_CLAIM.into(), Some(self.id.clone()));
@@ -121,7 +134,8 @@ impl Claim {
         node: &Node,
         version: &str,
     ) -> Result<(), Failure> {
-        let others = holders_of(pass, node, version, |other| other == self.id).await?;
+        let others =
+            other_nodes(pass, node, version, |other| id_of(other) == Some(&self.id)).await?;
         match others.iter().find(|other| !self.left_over.contains(&other.metadata.uid)) {
             Some(rival) => Err(taken(&self.id, rival).retried(Retry::Conflict)),
             None => Ok(()),
@@ -155,18 +169,17 @@ async fn answers_elsewhere(
     let identity = pass.config().reconciler.identity;
     match pass.read_machine(other, &addresses, identity, FactSet::default()).await {
         Ok(_) => Ok(true),
-        Err(failure) if failure.kind == FailureKind::MachineUnreachable => Ok(false),
         Err(failure) if failure.step == Step::CheckIdentity && !failure.is_retryable() => Ok(false),
-        Err(failure) => Err(failure),
+        Err(failure) => pass.is_machine_unreachable(&failure).await.then_some(false).ok_or(failure),
     }
 }
 
-/// The Nodes other than `node` with a matching ID, as of `version` or later.
-async fn holders_of(
+/// The Nodes other than `node` that match, as of `version` or later.
+async fn other_nodes(
     pass: &Pass<'_>,
     node: &Node,
     version: &str,
-    matches: impl Fn(&str) -> bool,
+    matches: impl Fn(&Node) -> bool,
 ) -> Result<Vec<Node>, Failure> {
     let holders = &pass.context.caches.provider_ids;
     let asked = Instant::now();
@@ -186,5 +199,6 @@ async fn holders_of(
             locked.insert((NodeCache::update(stale, pass.lister(), wanted).await?, began))
         }
     };
-    Ok(cache.values().filter_map(|holder| holder.other_than(node, &matches)).collect())
+    let matching = cache.values().map(Holder::node).filter(|other| matches(other));
+    Ok(matching.filter(|other| other.metadata.uid != node.metadata.uid).cloned().collect())
 }

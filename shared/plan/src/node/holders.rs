@@ -7,9 +7,8 @@ use reconciler_model::{Machine, Node, keys};
 use crate::identity::{compare_uuids, is_real_uuid};
 use crate::scope::provided_ips;
 
-/// A Node that holds or claims a providerID, without its labels and other annotations. Any other
-/// Node takes no memory.
-pub struct Holder(Option<Box<Node>>);
+/// A Node without its labels, and without the annotations that say nothing of its providerID.
+pub struct Holder(Box<Node>);
 
 impl From<Node> for Holder {
     fn from(mut node: Node) -> Self {
@@ -17,37 +16,40 @@ impl From<Node> for Holder {
         let annotations = &mut node.metadata.annotations;
         annotations
             .retain(|key, _| [keys::PROVIDED_NODE_IP, keys::PROVIDER_ID_CLAIM].contains(&&**key));
-        Self(id_of(&node).is_some().then(|| Box::new(node)))
+        Self(Box::new(node))
     }
 }
 
 impl Holder {
-    pub fn claiming(node: &Node, id: &str) -> Self {
-        let mut node = node.clone();
-        node.metadata.annotations.insert(keys::PROVIDER_ID_CLAIM.into(), id.into());
-        node.into()
-    }
-
-    /// The holder's Node, if it is not `node` and its ID `matches`.
-    pub fn other_than(&self, node: &Node, matches: impl Fn(&str) -> bool) -> Option<Node> {
-        let other = self.0.as_deref()?;
-        (matches(id_of(other)?) && other.metadata.uid != node.metadata.uid).then(|| other.clone())
+    pub fn node(&self) -> &Node {
+        &self.0
     }
 }
 
-fn id_of(node: &Node) -> Option<&String> {
+/// The providerID that `node` holds, or else the one that it claims.
+pub fn id_of(node: &Node) -> Option<&str> {
     let held = Some(&node.spec.provider_id).filter(|id| !id.is_empty());
-    held.or(node.metadata.annotations.get(keys::PROVIDER_ID_CLAIM))
+    held.or_else(|| node.metadata.annotations.get(keys::PROVIDER_ID_CLAIM)).map(String::as_str)
 }
 
-/// The fallback for a Node whose `plain` fallback is taken. No two Nodes have one name.
-pub fn unique_form(plain: &str, node: &Node) -> String {
-    format!("{plain}/{}", node.name())
+/// Whether `other` has a form of the `plain` fallback, or has no ID yet and the same address.
+pub fn shares_fallback(other: &Node, plain: &str) -> bool {
+    let is_end = |rest: &str| rest.is_empty() || rest.starts_with('/');
+    let is_its_address = |ip: &str| plain.rsplit('/').next() == Some(ip.trim());
+    match id_of(other) {
+        Some(id) => id.strip_prefix(plain).is_some_and(is_end),
+        None => other.provided_ips().is_some_and(|ips| ips.split(',').any(is_its_address)),
+    }
 }
 
-/// Whether `id` is the `plain` fallback, or a [`unique_form`] of it.
-pub fn is_form_of(id: &str, plain: &str) -> bool {
-    id.strip_prefix(plain).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+/// The fallback for a Node whose `plain` fallback is taken.
+pub fn unique_form(plain: &str, node: &Node, others: &[Node]) -> String {
+    let by_name = format!("{plain}/{}", node.name());
+    // A renamed machine keeps the form with its old name, which another Node may have by now.
+    if others.iter().any(|other| other.spec.provider_id == by_name) {
+        return format!("{plain}/{}", node.metadata.uid);
+    }
+    by_name
 }
 
 /// Whether `other` appears to be the Node that `machine` had before it became `node`. The best
@@ -105,10 +107,29 @@ mod tests {
         }
     }
 
+    fn holding(id: &str) -> Node {
+        let mut node = node("10.0.0.1");
+        node.spec.provider_id = id.into();
+        node
+    }
+
     #[test]
-    fn a_longer_address_is_no_form_of_a_shorter_one() {
+    fn a_fallback_is_shared_by_its_forms_and_by_new_nodes_at_its_address() {
         let plain = "talos://metal/10.0.0.1";
-        assert!(is_form_of(plain, plain) && is_form_of(&unique_form(plain, &node("")), plain));
-        assert!(!is_form_of("talos://metal/10.0.0.12", plain));
+        for (other, expected) in [
+            (holding(plain), true),
+            (holding("talos://metal/10.0.0.1/a"), true),
+            (holding("talos://metal/10.0.0.12"), false),
+            (node("fd00::1, 10.0.0.1"), true),
+            (node("110.0.0.1"), false),
+        ] {
+            assert_eq!(shares_fallback(&other, plain), expected, "{other:?}");
+        }
+    }
+
+    #[test]
+    fn the_unique_form_avoids_one_that_a_renamed_machine_kept() {
+        assert_eq!(unique_form("x", &node(""), &[holding("x")]), "x/node-1");
+        assert_eq!(unique_form("x", &node(""), &[holding("x/node-1")]), "x/uid-1");
     }
 }

@@ -74,7 +74,7 @@ pub fn plan(
         labels.add_topology(topology, enforces(Enforce::Topology));
     }
     let talos_labels = TalosLabels::of(node);
-    let left_to_talos = labels.leave_to_talos(|key| talos_labels.owns(key, trusted));
+    let left_to_talos = labels.leave_to_talos(|key| talos_labels.owns(key, &found));
     let taints = Taints::new(node, effects, owned, enforces(Enforce::Taints));
     let ruled_annotations = effects.annotations();
     let recorded = owned.into_iter().flat_map(|record| &record.annotations);

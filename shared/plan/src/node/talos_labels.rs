@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use reconciler_model::{Entries, Node, keys};
 
-use crate::node::record::Record;
+use crate::node::record::{Record, StoredRecord};
 
 /// The labels in Kubernetes's own domains that NodeRestriction lets a kubelet set.
 const KUBELET_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
@@ -28,7 +28,7 @@ impl<'a> TalosLabels<'a> {
     }
 
     /// Whether the label `key` is Talos's: it is listed, Talos could have set it, and we did not.
-    pub(crate) fn owns(&self, key: &str, record: Option<&Record>) -> bool {
+    pub(crate) fn owns(&self, key: &str, record: &StoredRecord) -> bool {
         let labels = &self.node.metadata.labels;
         // On a control plane, Talos writes as an administrator. No kubelet can set this label.
         let is_control_plane = labels.contains_key(keys::CONTROL_PLANE[0]);
@@ -36,7 +36,9 @@ impl<'a> TalosLabels<'a> {
             && labels.contains_key(key)
             && key != keys::RECORD_DIGEST
             && (is_control_plane || kubelet_may_set(key))
-            && !self.was_set_by_us(key, record)
+            // A kubelet could otherwise spoil the record to hide what we set.
+            && !matches!(record, StoredRecord::Unverified)
+            && !self.was_set_by_us(key, record.trusted())
     }
 
     /// Takes the labels that we are about to overwrite off the list, so that Talos does not put its
