@@ -1,5 +1,7 @@
 //! `node-csr-approval`.
 
+mod other_systems;
+
 use anyhow::Result;
 use serde_json::{Value, json};
 use talos_sim::{CLUSTER_ENDPOINT, Fault, Machine};
