@@ -1,6 +1,6 @@
 //! The taints of a running Node: those that must stay away, those that must stay, and drift.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 use talos_sim::Machine;
 use test_bed::{Cluster, Options, Product};
@@ -17,7 +17,7 @@ fn gpu_recipe() -> Result<String> {
 
 async fn remove_taint(world: &World<'_>, member: &Member, key: &str) -> Result<()> {
     let mut taints = world.node(member).await?.0["spec"]["taints"].take();
-    taints.as_array_mut().unwrap().retain(|taint| taint["key"] != key);
+    taints.as_array_mut().context("no taints")?.retain(|taint| taint["key"] != key);
     world.patch(member, json!({"spec": {"taints": taints}})).await.map(drop)
 }
 
