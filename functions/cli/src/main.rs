@@ -10,13 +10,11 @@ mod explain;
 mod function_url;
 mod installation;
 mod output;
-mod progress;
 mod reconcile;
 mod relay;
 mod serve;
 mod setup;
 mod signal;
-mod table;
 mod wake;
 
 use std::process::ExitCode;
@@ -24,7 +22,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use reconciler_host::{LogFlags, print_error};
 
-use crate::output::OutputError;
+use crate::output::{OutputError, progress};
 
 /// A serverless cloud controller manager for Talos Linux
 #[derive(Parser)]

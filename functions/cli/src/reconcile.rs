@@ -11,9 +11,9 @@ use reconciler_model::{NodeName, Selector};
 use tokio::time::Instant;
 
 use crate::installation::{self, InstallationFlag};
+use crate::output::progress::Bar;
+use crate::output::table::{self, Layout};
 use crate::output::{Format, OutputFlag, print_json, print_lines};
-use crate::progress::Bar;
-use crate::table::{self, Layout};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,7 +2,7 @@
 
 use reconciler_plan::{AddressExplanation, Explanation, RuleExplanation, TermExplanation};
 
-use crate::table::changes;
+use crate::output::table::changes;
 
 pub fn explanation(explained: &Explanation) -> Vec<String> {
     let mut lines = vec![format!("Node {}", explained.node)];

@@ -1,5 +1,8 @@
 //! Standard output.
 
+pub mod progress;
+pub mod table;
+
 use std::io::{ErrorKind, Write};
 
 use clap::{Args, ValueEnum};
