@@ -23,16 +23,6 @@ const UNKNOWN_INSTANCE_CODES: [&str; 2] =
 /// A client for EC2. It looks for credentials only when it is first used.
 pub struct Ec2(Aws);
 
-/// An action that lists things, and how to read them from its response.
-struct Action<T> {
-    name: &'static str,
-    items: fn(Node<'_, '_>) -> Option<Vec<T>>,
-}
-
-const DESCRIBE_INSTANCES: Action<Instance> = Action { name: "DescribeInstances", items: instances };
-const DESCRIBE_NETWORK_INTERFACES: Action<Interface> =
-    Action { name: "DescribeNetworkInterfaces", items: interfaces };
-
 #[derive(Debug)]
 struct Page<T> {
     items: Vec<T>,
@@ -45,19 +35,12 @@ struct Instance {
     state: String,
 }
 
-struct Interface {
-    primary_address: Option<IpAddr>,
-    /// A detached interface has none, and nor has a load balancer's.
-    instance_id: Option<String>,
-}
-
 impl Ec2 {
     /// A client with the keys that Lambda, or the user, has put in the environment.
     pub fn from_env() -> Self {
         Self(Aws::new(Environment))
     }
 
-    /// See [`Aws::with_default_chain`].
     #[cfg(feature = "sdk")]
     pub fn with_default_chain() -> Self {
         Self(Aws::with_default_chain())
@@ -67,7 +50,7 @@ impl Ec2 {
     /// instance: it is in another account, is very new, or was terminated a while ago.
     pub async fn state(&self, instance: Ec2Instance<'_>) -> Result<Option<String>, Error> {
         let query = [("InstanceId.1", instance.id())];
-        match self.list(&DESCRIBE_INSTANCES, instance.region(), &query).await {
+        match self.list("DescribeInstances", instance.region(), &query, instances).await {
             Ok(listed) => {
                 let found = listed.into_iter().find(|listed| listed.id == instance.id());
                 Ok(found.map(|found| found.state))
@@ -96,30 +79,28 @@ impl Ec2 {
         // In a large account, the call fails unless it asks for pages.
         let query =
             [("Filter.1.Name", filter), ("Filter.1.Value.1", &value), ("MaxResults", "1000")];
-        let mut interfaces = self.list(&DESCRIBE_NETWORK_INTERFACES, region, &query).await?;
-        // The filter also matches secondary addresses, and a pod may have been given the old Node's.
-        interfaces
-            .retain(|interface| address.is_ipv6() || interface.primary_address == Some(address));
-        Ok(interfaces.into_iter().filter_map(|interface| interface.instance_id).collect())
+        let read = |response: Node<'_, '_>| Some(attached_instances(response, address));
+        self.list("DescribeNetworkInterfaces", region, &query, read).await
     }
 
     /// The items of every page. Even an empty page may be followed by another.
     async fn list<T>(
         &self,
-        action: &Action<T>,
+        action: &str,
         region: Option<&str>,
         query: &[(&str, &str)],
+        read: impl Fn(Node<'_, '_>) -> Option<Vec<T>>,
     ) -> Result<Vec<T>, Error> {
         let target = Target { service: &EC2, region, endpoint: None };
         let mut items = Vec::new();
         let mut token: Option<String> = None;
         loop {
             let form = Serializer::new(String::new())
-                .extend_pairs([("Action", action.name), ("Version", API_VERSION)])
+                .extend_pairs([("Action", action), ("Version", API_VERSION)])
                 .extend_pairs(query)
                 .extend_pairs(token.map(|token| ("NextToken", token)))
                 .finish();
-            let decode = |status, body: &str| action.decode(status, body);
+            let decode = |status, body: &str| page(action, status, body, &read);
             let page = self.0.post(&target, None, &form, decode).await?;
             items.extend(page.items);
             token = page.next_token;
@@ -130,21 +111,23 @@ impl Ec2 {
     }
 }
 
-impl<T> Action<T> {
-    fn decode(&self, status: StatusCode, body: &str) -> Result<Page<T>, CallError> {
-        let document = Document::parse(body).ok();
-        let root = document.as_ref().map(Document::root_element);
-        if !status.is_success() {
-            let error = root.and_then(|root| child(child(root, "Errors")?, "Error"));
-            let field = |name| error.and_then(|error| text(error, name)).unwrap_or_default();
-            return Err(CallError::refused(status, &field("Code"), &field("Message")));
-        }
-        let name = format!("{}Response", self.name);
-        let root =
-            root.filter(|root| root.tag_name().name() == name).ok_or(CallError::Malformed)?;
-        let items = (self.items)(root).ok_or(CallError::Malformed)?;
-        Ok(Page { items, next_token: text(root, "nextToken") })
+fn page<T>(
+    action: &str,
+    status: StatusCode,
+    body: &str,
+    read: impl Fn(Node<'_, '_>) -> Option<Vec<T>>,
+) -> Result<Page<T>, CallError> {
+    let document = Document::parse(body).ok();
+    let root = document.as_ref().map(Document::root_element);
+    if !status.is_success() {
+        let error = root.and_then(|root| child(child(root, "Errors")?, "Error"));
+        let field = |name| error.and_then(|error| text(error, name)).unwrap_or_default();
+        return Err(CallError::refused(status, &field("Code"), &field("Message")));
     }
+    let name = format!("{action}Response");
+    let root = root.filter(|root| root.tag_name().name() == name).ok_or(CallError::Malformed)?;
+    let items = read(root).ok_or(CallError::Malformed)?;
+    Ok(Page { items, next_token: text(root, "nextToken") })
 }
 
 fn instances(response: Node<'_, '_>) -> Option<Vec<Instance>> {
@@ -158,13 +141,14 @@ fn instances(response: Node<'_, '_>) -> Option<Vec<Instance>> {
         .collect()
 }
 
-fn interfaces(response: Node<'_, '_>) -> Option<Vec<Interface>> {
-    let interface = |item| Interface {
-        primary_address: text(item, "privateIpAddress").and_then(|address| address.parse().ok()),
-        instance_id: child(item, "attachment")
-            .and_then(|attachment| text(attachment, "instanceId")),
-    };
-    Some(items(response, "networkInterfaceSet").map(interface).collect())
+fn attached_instances(response: Node<'_, '_>, address: IpAddr) -> Vec<String> {
+    let primary_address = |interface| text(interface, "privateIpAddress")?.parse().ok();
+    items(response, "networkInterfaceSet")
+        // The filter also matches secondary addresses, and a pod may have been given the old Node's.
+        .filter(|interface| address.is_ipv6() || primary_address(*interface) == Some(address))
+        // A detached interface has no instance, and nor has a load balancer's.
+        .filter_map(|interface| text(child(interface, "attachment")?, "instanceId"))
+        .collect()
 }
 
 fn child<'a, 'xml>(parent: Node<'a, 'xml>, name: &str) -> Option<Node<'a, 'xml>> {
@@ -195,9 +179,13 @@ mod tests {
           <nextToken>a&amp;b</nextToken>
         </DescribeInstancesResponse>"#;
 
+    fn decode(status: StatusCode, body: &str) -> Result<Page<Instance>, CallError> {
+        page("DescribeInstances", status, body, instances)
+    }
+
     #[test]
     fn a_page_has_its_instances_and_the_next_token() {
-        let page = DESCRIBE_INSTANCES.decode(StatusCode::OK, STOPPED).unwrap();
+        let page = decode(StatusCode::OK, STOPPED).unwrap();
         assert_eq!(page.items, [Instance { id: "i-1".into(), state: "stopped".into() }]);
         assert_eq!(page.next_token.as_deref(), Some("a&b"));
     }
@@ -211,7 +199,7 @@ mod tests {
             "<html><body>Sign in</body></html>",
             "",
         ] {
-            let page = DESCRIBE_INSTANCES.decode(StatusCode::OK, body);
+            let page = decode(StatusCode::OK, body);
             assert!(matches!(page, Err(CallError::Malformed)), "{body}");
         }
     }
@@ -224,7 +212,7 @@ mod tests {
             let error =
                 format!("<Error><Code>{code}</Code><Message>&apos;no&apos;</Message></Error>");
             let body = format!("<Response><Errors>{error}</Errors></Response>");
-            let error = DESCRIBE_INSTANCES.decode(StatusCode::BAD_REQUEST, &body).unwrap_err();
+            let error = decode(StatusCode::BAD_REQUEST, &body).unwrap_err();
             assert_eq!(error.to_string(), format!("answered 400 {code} 'no'"));
             assert_eq!(error.is_transient(), is_transient);
         }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use aws_config::{Region, SdkConfig, profile};
+use aws_config::{BehaviorVersion, Region, SdkConfig, profile};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::error::CredentialsError;
@@ -129,7 +129,7 @@ impl Loaded {
 
 /// Builds the whole chain again, because a chain reads the profile's files only once.
 async fn load(region: Option<String>) -> Result<Loaded, Error> {
-    let loader = Http::new()?.loader();
+    let loader = aws_config::defaults(BehaviorVersion::latest()).http_client(Http::new()?);
     let sdk = match region {
         Some(region) => loader.region(Region::new(region)).load().await,
         None => loader.load().await,

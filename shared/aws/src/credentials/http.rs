@@ -4,7 +4,6 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use aws_config::{BehaviorVersion, ConfigLoader};
 use aws_smithy_runtime_api::client::http::{
     HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector,
 };
@@ -21,18 +20,30 @@ pub(super) struct Http {
     usual: Client,
     /// For the endpoints of a container's or an instance's role, which no proxy can reach.
     direct: Client,
+    timeout: Duration,
 }
 
 impl Http {
     pub(super) fn new() -> Result<Self, Error> {
         let direct = Client::builder().no_proxy().tls_certs_only([]).build();
         let direct = direct.map_err(|error| Error::HttpClient(error.into()))?;
-        Ok(Self { usual: http_client()?, direct })
+        Ok(Self { usual: http_client()?, direct, timeout: TIMEOUT })
     }
 
-    /// A loader of the SDK's settings, whose calls all go through this client.
-    pub(super) fn loader(&self) -> ConfigLoader {
-        aws_config::defaults(BehaviorVersion::latest()).http_client(self.clone())
+    async fn send(self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
+        let request =
+            request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?;
+        // None of these calls streams its body.
+        let request = request.map(|body| body.bytes().unwrap_or_default().to_vec());
+        let mut request = reqwest::Request::try_from(request).map_err(failed)?;
+        *request.timeout_mut() = Some(self.timeout);
+        let client = if is_local(request.url()) { self.direct } else { self.usual };
+        let response = client.execute(request).await.map_err(failed)?;
+        let status = response.status().into();
+        let headers = response.headers().clone().try_into();
+        let mut answer = HttpResponse::new(status, response.bytes().await.map_err(failed)?.into());
+        *answer.headers_mut() = headers.map_err(|error| ConnectorError::io(Box::new(error)))?;
+        Ok(answer)
     }
 }
 
@@ -44,37 +55,13 @@ impl HttpClient for Http {
     ) -> SharedHttpConnector {
         // The SDK sets a shorter timeout only for instance metadata, which may not exist here.
         let timeout = settings.read_timeout().unwrap_or(TIMEOUT);
-        SharedHttpConnector::new(Connector { http: self.clone(), timeout })
+        SharedHttpConnector::new(Self { timeout, ..self.clone() })
     }
 }
 
-#[derive(Clone, Debug)]
-struct Connector {
-    http: Http,
-    timeout: Duration,
-}
-
-impl HttpConnector for Connector {
+impl HttpConnector for Http {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         HttpConnectorFuture::new(self.clone().send(request))
-    }
-}
-
-impl Connector {
-    async fn send(self, request: HttpRequest) -> Result<HttpResponse, ConnectorError> {
-        let request =
-            request.try_into_http1x().map_err(|error| ConnectorError::user(error.into()))?;
-        // None of these calls streams its body.
-        let request = request.map(|body| body.bytes().unwrap_or_default().to_vec());
-        let mut request = reqwest::Request::try_from(request).map_err(failed)?;
-        *request.timeout_mut() = Some(self.timeout);
-        let client = if is_local(request.url()) { self.http.direct } else { self.http.usual };
-        let response = client.execute(request).await.map_err(failed)?;
-        let status = response.status().into();
-        let headers = response.headers().clone().try_into();
-        let mut answer = HttpResponse::new(status, response.bytes().await.map_err(failed)?.into());
-        *answer.headers_mut() = headers.map_err(|error| ConnectorError::io(Box::new(error)))?;
-        Ok(answer)
     }
 }
 

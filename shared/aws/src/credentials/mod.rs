@@ -39,7 +39,8 @@ impl Environment {
         Ok(Credentials::new(id, key, variable("AWS_SESSION_TOKEN"), None, "environment"))
     }
 
-    fn endpoint(target: &Target<'_>) -> Result<EndpointSettings, Error> {
+    fn config(target: &Target<'_>) -> Result<Config, Error> {
+        let credentials = Self::credentials()?;
         let region = target.region.map(str::to_owned);
         let region = region
             .or_else(|| variable("AWS_REGION"))
@@ -48,16 +49,13 @@ impl Environment {
         let service = target.service.id.to_uppercase().replace(' ', "_");
         let url = variable(&format!("AWS_ENDPOINT_URL_{service}"))
             .or_else(|| variable("AWS_ENDPOINT_URL"));
-        Ok(EndpointSettings { region, url, ..EndpointSettings::default() })
+        Ok(Config { credentials, endpoint: EndpointSettings { region, url, ..Default::default() } })
     }
 }
 
 impl Provider for Environment {
     fn load<'a>(&'a self, target: &'a Target<'a>) -> BoxFuture<'a, Result<Config, Error>> {
-        async {
-            Ok(Config { credentials: Self::credentials()?, endpoint: Self::endpoint(target)? })
-        }
-        .boxed()
+        async { Self::config(target) }.boxed()
     }
 }
 
