@@ -11,7 +11,6 @@ mod resources;
 pub use client::Cluster;
 pub use client::api::Api;
 pub use client::watch::{Collection, Watch, WatchEvent};
-pub use resources::access::TokenSecret;
 pub use resources::csrs::Decision;
 pub use resources::events::Subject;
 pub use resources::leases::{DeletionsLease, StatusLease};

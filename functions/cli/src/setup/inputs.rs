@@ -1,10 +1,8 @@
 //! The flags that the subcommands share, and validation of the files that they read.
 
-use std::error::Error;
-use std::path::{Path, PathBuf};
-use std::{fmt, io};
+use std::path::Path;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use reconciler_host::args::label;
 use reconciler_host::tokens_in;
 use reconciler_model::decode;
@@ -12,7 +10,7 @@ use reconciler_model::decode;
 use crate::function_url::FunctionUrl;
 
 /// The service account of a function outside the cluster.
-#[derive(clap::Args, Clone, Debug)]
+#[derive(clap::Args)]
 pub struct Account {
     /// The name of the service account, its roles and its Secret
     // Not the chart's name, so that both can be installed.
@@ -22,31 +20,6 @@ pub struct Account {
     /// The service account's namespace
     #[arg(long, short, default_value = "kube-system", value_parser = label)]
     pub namespace: String,
-}
-
-impl fmt::Display for Account {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("cannot use {}", path.display())]
-struct FileError {
-    path: PathBuf,
-    source: ContentError,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum ContentError {
-    #[error(transparent)]
-    Read(#[from] io::Error),
-    #[error(transparent)]
-    Parse(Box<dyn Error + Send + Sync>),
-    #[error("its token is not printable ASCII, so no HTTP header can carry it")]
-    UnprintableToken,
-    #[error("it holds no PEM certificate")]
-    NoCertificate,
 }
 
 /// How the API server calls the function.
@@ -72,31 +45,24 @@ impl Webhook {
     }
 }
 
-fn read(
-    path: &Path,
-    parse: fn(&[u8]) -> Result<String, ContentError>,
-) -> Result<String, FileError> {
-    let parsed = std::fs::read(path).map_err(ContentError::Read).and_then(|bytes| parse(&bytes));
-    parsed.map_err(|source| FileError { path: path.to_owned(), source })
+fn read(path: &Path, parse: fn(&[u8]) -> anyhow::Result<String>) -> anyhow::Result<String> {
+    let parsed = std::fs::read(path).map_err(Into::into).and_then(|bytes| parse(&bytes));
+    parsed.with_context(|| format!("cannot use {}", path.display()))
 }
 
 /// The file is held to the server's own rules, so no token is printed that the server would refuse.
-fn first_token(bytes: &[u8]) -> Result<String, ContentError> {
-    let token = tokens_in(bytes).map_err(|error| ContentError::Parse(error.into()))?.swap_remove(0);
-    if !token.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
-        return Err(ContentError::UnprintableToken);
-    }
+fn first_token(bytes: &[u8]) -> anyhow::Result<String> {
+    let token = tokens_in(bytes)?.swap_remove(0);
+    let is_printable = token.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic());
+    ensure!(is_printable, "its token is not printable ASCII, so no HTTP header can carry it");
     Ok(token)
 }
 
 /// Keeps only the certificates, because the file may also hold a private key.
-fn certificates(bytes: &[u8]) -> Result<String, ContentError> {
-    let text = decode::text(bytes).map_err(|error| ContentError::Parse(error.into()))?;
-    let mut blocks = pem::parse_many(text).unwrap_or_default();
+fn certificates(bytes: &[u8]) -> anyhow::Result<String> {
+    let mut blocks = pem::parse_many(decode::text(bytes)?).unwrap_or_default();
     blocks.retain(|block| block.tag() == "CERTIFICATE");
-    if blocks.is_empty() {
-        return Err(ContentError::NoCertificate);
-    }
+    ensure!(!blocks.is_empty(), "it holds no PEM certificate");
     let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     Ok(blocks.iter().map(|block| pem::encode_config(block, unix)).collect())
 }

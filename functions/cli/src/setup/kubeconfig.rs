@@ -2,13 +2,12 @@
 //!
 //! Only the server's address is copied from the operator's own kubeconfig.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use reconciler_cluster::{Cluster, TokenSecret};
-use reconciler_host::KubeconfigFlag;
-use reconciler_model::Failure;
+use reconciler_cluster::Cluster;
+use reconciler_host::{KubeconfigFlag, print_error};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use url::Url;
@@ -33,65 +32,28 @@ pub struct Args {
     kubeconfig: KubeconfigFlag,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("give --server as an https URL with no user and no query, such as https://192.0.2.10:6443")]
-struct InvalidServer;
-
-/// Why the account's token could not be had. Each message ends with its remedy.
-#[derive(Debug, thiserror::Error)]
-pub enum TokenError {
-    #[error("{}; {}", .0.cause, .0.remedy)]
-    Unavailable(Failure),
-    #[error("{}; use an administrator's kubeconfig: it must be able to read that Secret", .0.cause)]
-    Refused(Failure),
-    #[error("the Secret {0} has no token yet; check that kube-controller-manager is running")]
-    Empty(Account),
-    #[error(
-        "the Secret {0} is not a service account's token; give `setup rbac` and this command \
-         another --name"
-    )]
-    OtherType(Account),
-    #[error(
-        "the Secret {0} does not exist; run `talos-reconciler setup rbac -n {namespace} --name \
-         {name} | kubectl apply -f -`",
-        namespace = .0.namespace,
-        name = .0.name
-    )]
-    Missing(Account),
-}
-
-/// Valid arguments, and the cluster to ask.
-pub struct Request {
-    args: Args,
-    cluster: Arc<Cluster>,
-    server: String,
-}
-
-impl Request {
-    pub async fn open(args: Args) -> anyhow::Result<Self> {
-        let cluster = args.kubeconfig.find().open().await?;
-        let server = server(&args.server.clone().unwrap_or_else(|| cluster.url().to_string()))?;
-        Ok(Self { args, cluster, server })
-    }
-
-    pub async fn fetch(&self) -> Result<Printout, TokenError> {
-        let Self { args, cluster, server } = self;
-        let Account { name, namespace } = &args.account;
-        let (token, ca) = wait_for_token(cluster, &args.account).await?;
-        let mut printout = Printout::default();
-        add(&mut printout, server, Some(&ca), &token);
-        if args.server.is_none() {
-            printout.note(format!(
-                "The server is {server}, as in your own kubeconfig. If the function reaches the API \
-                 server at another address, give --server."
-            ));
-        }
+/// `None` if the cluster gave no token. That is no usage error, so it is printed and not returned.
+pub async fn fetch(args: &Args) -> anyhow::Result<Option<Printout>> {
+    let cluster = args.kubeconfig.find().open().await?;
+    let server = server(&args.server.clone().unwrap_or_else(|| cluster.url().to_string()))?;
+    let issued = wait_for_token(&cluster, &args.account).await;
+    let Ok((token, ca)) = issued.inspect_err(|error| print_error(&error.to_string())) else {
+        return Ok(None);
+    };
+    let mut printout = Printout::default();
+    add(&mut printout, &server, Some(&ca), &token);
+    if args.server.is_none() {
         printout.note(format!(
-            "This holds a token that does not expire. To revoke it: `kubectl delete secret -n \
-             {namespace} {name}`."
+            "The server is {server}, as in your own kubeconfig. If the function reaches the API \
+             server at another address, give --server."
         ));
-        Ok(printout)
     }
+    let Account { name, namespace } = &args.account;
+    printout.note(format!(
+        "This holds a token that does not expire. To revoke it: `kubectl delete secret -n \
+         {namespace} {name}`."
+    ));
+    Ok(Some(printout))
 }
 
 /// Adds a kubeconfig that needs no other file.
@@ -110,31 +72,53 @@ pub fn add(printout: &mut Printout, server: &str, ca: Option<&str>, token: &str)
     printout.add("v1", "Config", config);
 }
 
-fn server(text: &str) -> Result<String, InvalidServer> {
+fn server(text: &str) -> anyhow::Result<String> {
     let is_valid = |url: &Url| {
         let has_more = url.authority().contains('@') || url.query().or(url.fragment()).is_some();
         url.scheme() == "https" && !has_more
     };
-    let url = Url::parse(text).ok().filter(is_valid).ok_or(InvalidServer)?;
+    let url = Url::parse(text).ok().filter(is_valid).context(
+        "give --server as an https URL with no user and no query, such as https://192.0.2.10:6443",
+    )?;
     Ok(url.as_str().trim_end_matches('/').to_owned())
 }
 
 /// Waits for the account's Secret to be filled in, and returns its token and the cluster's CA.
-async fn wait_for_token(
-    cluster: &Cluster,
-    account: &Account,
-) -> Result<(String, String), TokenError> {
+async fn wait_for_token(cluster: &Cluster, account: &Account) -> anyhow::Result<(String, String)> {
+    const USE_ADMIN: &str =
+        "use an administrator's kubeconfig: it must be able to read that Secret";
+    let Account { name, namespace } = account;
     let give_up = Instant::now() + TOKEN_TIMEOUT;
     loop {
-        let api = cluster.api(Instant::now() + TOKEN_TIMEOUT);
-        match api.token_secret(&account.namespace, &account.name).await {
-            Ok(TokenSecret::Issued { token, ca }) => return Ok((token, ca)),
-            Ok(TokenSecret::Empty) if Instant::now() < give_up => sleep(TOKEN_TIMEOUT / 50).await,
-            Ok(TokenSecret::Empty) => return Err(TokenError::Empty(account.clone())),
-            Ok(TokenSecret::OtherType) => return Err(TokenError::OtherType(account.clone())),
-            Ok(TokenSecret::Missing) => return Err(TokenError::Missing(account.clone())),
-            Err(failure) if failure.is_retryable() => return Err(TokenError::Unavailable(failure)),
-            Err(failure) => return Err(TokenError::Refused(failure)),
+        let secret = match cluster.api(Instant::now() + TOKEN_TIMEOUT).secret(namespace, name).await
+        {
+            Ok(Some(secret)) => secret,
+            Ok(None) => bail!(
+                "the Secret {namespace}/{name} does not exist; run `talos-reconciler setup rbac -n \
+                 {namespace} --name {name} | kubectl apply -f -`"
+            ),
+            Err(failure) if failure.is_retryable() => {
+                bail!("{}; {}", failure.cause, failure.remedy)
+            }
+            Err(failure) => bail!("{}; {USE_ADMIN}", failure.cause),
+        };
+        // The content of any other Secret must not be printed.
+        ensure!(
+            secret.type_.as_deref() == Some("kubernetes.io/service-account-token"),
+            "the Secret {namespace}/{name} is not a service account's token; give `setup rbac` and \
+             this command another --name"
+        );
+        let mut data = secret.data.unwrap_or_default();
+        let mut text =
+            |key| String::from_utf8(data.remove(key)?.0).ok().filter(|text| !text.is_empty());
+        if let Some(issued) = text("token").zip(text("ca.crt")) {
+            return Ok(issued);
         }
+        ensure!(
+            Instant::now() < give_up,
+            "the Secret {namespace}/{name} has no token yet; check that kube-controller-manager is \
+             running"
+        );
+        sleep(TOKEN_TIMEOUT / 50).await;
     }
 }

@@ -37,21 +37,14 @@ pub async fn run(command: Command) -> anyhow::Result<bool> {
         Command::Talos(args) => talos::patch(&args)?,
         Command::Admission(args) => admission::configuration(&args)?,
         Command::Rbac(args) => rbac::objects(&args),
-        Command::Kubeconfig(args) => {
-            let request = kubeconfig::Request::open(args).await?;
-            match request.fetch().await {
-                Ok(printout) => printout,
-                // The cluster's answer is no usage error, so the exit status is 1.
-                Err(error) => {
-                    reconciler_host::print_error(&error.to_string());
-                    return Ok(false);
-                }
-            }
-        }
+        Command::Kubeconfig(args) => match kubeconfig::fetch(&args).await? {
+            Some(printout) => printout,
+            None => return Ok(false),
+        },
         Command::Data => return print_json(&data::json()).map(|()| true),
     };
     print_verbatim(&printout.yaml()?)?;
-    for note in printout.notes() {
+    for note in &printout.notes {
         reconciler_host::print_note(note);
     }
     Ok(true)

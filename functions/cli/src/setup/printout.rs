@@ -6,7 +6,7 @@ use serde_json::Value;
 /// What one `setup` command prints.
 #[derive(Default)]
 pub struct Printout {
-    notes: Vec<String>,
+    pub notes: Vec<String>,
     documents: Vec<Document>,
 }
 
@@ -34,10 +34,6 @@ impl Printout {
     /// Adds Talos's main machine config document, which has no `kind` and goes before all others.
     pub fn lead_with(&mut self, body: Value) {
         self.documents.insert(0, Document { api_version: None, kind: None, body });
-    }
-
-    pub fn notes(&self) -> &[String] {
-        &self.notes
     }
 
     /// Renders the notes as comments, and then the documents. A saved file thus keeps its warnings.

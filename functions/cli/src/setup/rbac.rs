@@ -58,7 +58,7 @@ pub fn objects(args: &Args) -> Printout {
     let claims = &args.claims.claim_namespace;
     // `kubectl delete -f` deletes everything that is printed, so never print a shared namespace.
     let owns_claims = claims != "default" && claims != namespace && !claims.starts_with("kube-");
-    for (Role { suffix, namespace }, rules) in roles(args) {
+    for ((suffix, namespace), rules) in roles(args) {
         if owns_claims && namespace == Some(claims) {
             printout.add("v1", "Namespace", json!({"metadata": {"name": claims}}));
         }
@@ -73,16 +73,9 @@ pub fn objects(args: &Args) -> Printout {
 
 /// Adds the service account and its token's Secret, and gives it as a subject.
 fn service_account(Account { name, namespace }: &Account, printout: &mut Printout) -> Value {
-    printout.add(
-        "v1",
-        "ServiceAccount",
-        json!({"metadata": {"name": name, "namespace": namespace}}),
-    );
-    let metadata = json!({
-        "name": name,
-        "namespace": namespace,
-        "annotations": {"kubernetes.io/service-account.name": name},
-    });
+    let mut metadata = json!({"name": name, "namespace": namespace});
+    printout.add("v1", "ServiceAccount", json!({"metadata": metadata}));
+    metadata["annotations"] = json!({"kubernetes.io/service-account.name": name});
     let secret = json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"});
     printout.add("v1", "Secret", secret);
     printout.note(
@@ -107,13 +100,6 @@ fn grant(printout: &mut Printout, subjects: &[Value], metadata: &Value, rules: &
     printout.add(RBAC_V1, binding, bound);
 }
 
-/// A Role, or with neither field the ClusterRole.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Role<'a> {
-    suffix: Option<&'static str>,
-    namespace: Option<&'a str>,
-}
-
 /// The end of the name of the Role for `scope`. `None` is the ClusterRole.
 pub fn role_suffix(scope: RoleScope) -> Option<&'static str> {
     match scope {
@@ -126,17 +112,12 @@ pub fn role_suffix(scope: RoleScope) -> Option<&'static str> {
     }
 }
 
-fn roles(args: &Args) -> BTreeMap<Role<'_>, Vec<Value>> {
+/// The rules of each role, by its suffix and its namespace. The ClusterRole has neither.
+fn roles(args: &Args) -> BTreeMap<(Option<&str>, Option<&str>), Vec<Value>> {
     let controllers = args.controllers.get();
-    let needed = rbac::merged([
-        if args.relay {
-            rbac::to_watch_and_reconcile(&controllers)
-        } else {
-            rbac::to_reconcile(&controllers)
-        },
-        rbac::to_report(&args.status_lease),
-        rbac::to_find_installations(),
-    ]);
+    let to_work = if args.relay { rbac::to_watch_and_reconcile } else { rbac::to_reconcile };
+    let to_report = rbac::to_report(&args.status_lease);
+    let needed = rbac::merged([to_work(&controllers), to_report, rbac::to_find_installations()]);
     let mut roles = BTreeMap::<_, Vec<_>>::new();
     for (resource, verbs) in needed {
         let mut rule = json!({
@@ -148,10 +129,7 @@ fn roles(args: &Args) -> BTreeMap<Role<'_>, Vec<Value>> {
             rule["resourceNames"] = json!([name]);
         }
         let namespace = resource.scope.namespace(&args.claims.claim_namespace);
-        roles
-            .entry(Role { suffix: role_suffix(resource.scope), namespace })
-            .or_default()
-            .push(rule);
+        roles.entry((role_suffix(resource.scope), namespace)).or_default().push(rule);
     }
     roles
 }

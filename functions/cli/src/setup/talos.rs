@@ -111,16 +111,12 @@ enum Layout {
     Split,
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("write a version such as 1.13 or v1.14.0")]
-struct InvalidVersion;
-
-fn layout(version: &str) -> Result<Layout, InvalidVersion> {
+fn layout(version: &str) -> Result<Layout, &'static str> {
     let minor = version.trim_start_matches('v').strip_prefix("1.");
     match minor.and_then(|rest| rest.split('.').next()?.parse::<u16>().ok()) {
         Some(..14) => Ok(Layout::Single),
         Some(14..) => Ok(Layout::Split),
-        None => Err(InvalidVersion),
+        None => Err("write a version such as 1.13 or v1.14.0"),
     }
 }
 
@@ -265,12 +261,8 @@ impl Patch {
 
     fn audit_file(&mut self, hook: &Webhook) -> anyhow::Result<()> {
         let mut config = Printout::default();
-        kubeconfig::add(
-            &mut config,
-            hook.url.route("/audit").as_str(),
-            hook.ca.as_deref(),
-            &hook.token,
-        );
+        let url = hook.url.route("/audit");
+        kubeconfig::add(&mut config, url.as_str(), hook.ca.as_deref(), &hook.token);
         // Root owns the file, so the API server can read it only if everyone can. The directory's
         // permissions keep other users out.
         let file = json!({

@@ -12,20 +12,6 @@ use crate::client::error::unless;
 const IDENTITY: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 const ACCESS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 
-/// The state of the Secret that holds a service account's long-lived token.
-pub enum TokenSecret {
-    Missing,
-    /// The Secret has another type, so its content must not be printed.
-    OtherType,
-    /// kube-controller-manager has not filled the Secret in yet.
-    Empty,
-    /// `ca` is the API server's CA certificate, in PEM.
-    Issued {
-        token: String,
-        ca: String,
-    },
-}
-
 impl Api<'_> {
     /// Our user name. `None` before Kubernetes 1.28, which has no API for this.
     pub async fn user(self) -> Result<Option<String>, Failure> {
@@ -54,21 +40,8 @@ impl Api<'_> {
         Ok(review["status"]["allowed"] == true)
     }
 
-    /// Reads the Secret `name`. This needs an administrator's credentials.
-    pub async fn token_secret(self, namespace: &str, name: &str) -> Result<TokenSecret, Failure> {
-        let path = format!("/api/v1/namespaces/{namespace}/secrets");
-        let Some(secret) = self.get::<Secret>(Step::Load, &path, name).await? else {
-            return Ok(TokenSecret::Missing);
-        };
-        if secret.type_.as_deref() != Some("kubernetes.io/service-account-token") {
-            return Ok(TokenSecret::OtherType);
-        }
-        let mut data = secret.data.unwrap_or_default();
-        let mut text =
-            |key| String::from_utf8(data.remove(key)?.0).ok().filter(|text| !text.is_empty());
-        Ok(match (text("token"), text("ca.crt")) {
-            (Some(token), Some(ca)) => TokenSecret::Issued { token, ca },
-            _ => TokenSecret::Empty,
-        })
+    /// The Secret `name`, if it exists. This needs an administrator's credentials.
+    pub async fn secret(self, namespace: &str, name: &str) -> Result<Option<Secret>, Failure> {
+        self.get(Step::Load, &format!("/api/v1/namespaces/{namespace}/secrets"), name).await
     }
 }
