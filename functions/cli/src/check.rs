@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
 use reconciler_config::{Config, ConfigError, Problem};
-use reconciler_core::{File, Source};
-use reconciler_host::ConfigFlag;
+use reconciler_core::Source;
+use reconciler_host::{ConfigFlag, File};
 use serde_json::json;
 
 use crate::output::{Format, OutputFlag, print_json, print_lines};

@@ -27,7 +27,6 @@ const GIVE_CONFIG: &str =
     "give a copy of its config with --cloud-config, or --installation=none to continue without one";
 
 #[derive(clap::Args)]
-#[command(about = None, long_about = None)]
 pub struct InstallationFlag {
     /// Use the config and flags of the installation whose status Lease has this name. `none` uses
     /// only the flags that you give [default: the one found in the cluster]

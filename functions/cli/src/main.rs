@@ -4,7 +4,6 @@
 //! all is well, 1 when an object failed or time ran out, and 2 for bad usage or config.
 
 mod check;
-mod completions;
 mod doctor;
 mod explain;
 mod function_url;
@@ -20,9 +19,11 @@ mod wake;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use clap_complete::Shell;
 use reconciler_host::{LogFlags, print_error};
 
-use crate::output::{OutputError, progress};
+use crate::output::progress::AboveBar;
+use crate::output::{OutputError, print_verbatim};
 
 /// A serverless cloud controller manager for Talos Linux
 #[derive(Parser)]
@@ -55,7 +56,10 @@ enum Command {
     /// Show which rules match a Node, and where each of its values comes from
     Explain(explain::Args),
     /// Print a shell's completion script
-    Completions(completions::Args),
+    Completions {
+        /// The shell to write the script for
+        shell: Shell,
+    },
 }
 
 // The work is almost all network I/O, and a single thread starts sooner and uses less memory.
@@ -63,12 +67,8 @@ enum Command {
 async fn main() -> ExitCode {
     let cli: Cli = reconciler_host::args::parse();
     reconciler_host::crypto();
-    match &cli.command {
-        Command::Reconcile(args) if args.prints_table() => {
-            cli.log.start_beside_table(progress::stderr)
-        }
-        _ => cli.log.start(progress::stderr),
-    }
+    let prints_table = matches!(&cli.command, Command::Reconcile(args) if args.prints_table());
+    cli.log.start(|| AboveBar, prints_table);
     let succeeded = match cli.command {
         Command::Reconcile(args) => reconcile::run(args).await,
         Command::Serve(args) => serve::run(args).await,
@@ -78,7 +78,7 @@ async fn main() -> ExitCode {
         Command::Wake(args) => wake::run(args).await,
         Command::Check(args) => check::run(args).await,
         Command::Explain(args) => explain::run(args).await,
-        Command::Completions(args) => completions::run(&args),
+        Command::Completions { shell } => print_completions(shell),
     };
     match succeeded {
         Ok(true) => ExitCode::SUCCESS,
@@ -89,4 +89,16 @@ async fn main() -> ExitCode {
             if error.is::<OutputError>() { ExitCode::FAILURE } else { ExitCode::from(2) }
         }
     }
+}
+
+fn print_completions(shell: Shell) -> anyhow::Result<bool> {
+    let mut command = reconciler_host::args::command::<Cli>();
+    let name = command.get_name().to_owned();
+    // The generator panics when it cannot write, as into a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, name, &mut script);
+    // Its bash script spells the dash in our name in two ways, and so finds no subcommand's flags.
+    let script = String::from_utf8(script)?;
+    print_verbatim(&script.replace("talos__subcmd__reconciler", "talos__reconciler"))?;
+    Ok(true)
 }

@@ -2,17 +2,12 @@
 //! so they need no API call and no IAM permission.
 
 use std::io::Write;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use reconciler_core::Counts;
 use serde_json::{Value, json};
 
 pub fn publish(namespace: &str, counts: Counts) {
-    // If the log cannot be written, there is nowhere to report the error.
-    _ = writeln!(std::io::stdout(), "{}", line(namespace, counts, SystemTime::now()));
-}
-
-fn line(namespace: &str, counts: Counts, now: SystemTime) -> Value {
     let values = [
         ("Failed", counts.failed),
         ("Unreachable", counts.unreachable),
@@ -24,8 +19,9 @@ fn line(namespace: &str, counts: Counts, now: SystemTime) -> Value {
     let metrics = values.map(|(name, _)| json!({"Name": name, "Unit": "Count"}));
     let mut line = Value::from_iter(values);
     line["_aws"] = json!({
-        "Timestamp": now.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis(),
+        "Timestamp": UNIX_EPOCH.elapsed().unwrap_or_default().as_millis(),
         "CloudWatchMetrics": [{"Namespace": namespace, "Dimensions": [[]], "Metrics": metrics}],
     });
-    line
+    // If the log cannot be written, there is nowhere to report the error.
+    _ = writeln!(std::io::stdout(), "{line}");
 }

@@ -6,14 +6,13 @@ use std::sync::Arc;
 
 use clap::Parser;
 use reconciler_aws::{Aws, Ec2, Queue};
-use reconciler_core::{Context, File, KubeconfigLocation, Reconciler, Source};
+use reconciler_core::{Context, Reconciler, Source};
 use reconciler_host::args::url;
-use reconciler_host::{Access, Admission, LogFlags, ReconcilerFlags, Tokens};
+use reconciler_host::{Access, Admission, File, LogFlags, ReconcilerFlags, Tokens};
 use url::Url;
 
 use crate::cloudwatch;
-use crate::queue::Outbox;
-use crate::secret::{RefetchedBy, Secret};
+use crate::secret::{MIN_FETCH_INTERVAL, Secret, TOKEN_FETCH_INTERVAL};
 
 /// talos-reconciler as an AWS Lambda function. Configure it with the environment variables below
 #[derive(Parser)]
@@ -89,46 +88,36 @@ impl Flags {
     pub async fn build(self) -> Result<(Reconciler, Access, Option<Queue>), SettingsError> {
         // With files alone, nothing of AWS is needed.
         let aws = LazyCell::new(|| Aws::from_env().map(Arc::new));
-        let secret =
-            |id: Option<String>, refetched_by| -> Result<Option<Box<dyn Source>>, SettingsError> {
-                let Some(id) = id else { return Ok(None) };
-                Ok(Some(Box::new(Secret::new(aws.clone()?, id, refetched_by))))
-            };
-        let tokens = |id, path: Option<PathBuf>| -> Result<_, SettingsError> {
+        let secret = |id: Option<String>, interval| {
+            let secret =
+                |id| Ok(Box::new(Secret::new(aws.clone()?, id, interval)) as Box<dyn Source>);
+            id.map(secret).transpose().map_err(SettingsError::Aws)
+        };
+        let input = |id| secret(id, MIN_FETCH_INTERVAL);
+        let tokens = |id, path: Option<PathBuf>| {
             let file = path.map(|path| Box::new(File(path)) as Box<dyn Source>);
-            Ok(secret(id, RefetchedBy::AnyCaller)?.or(file).map(Tokens::new))
+            secret(id, TOKEN_FETCH_INTERVAL).map(|secret| secret.or(file).map(Tokens::new))
         };
 
         let mut sources = self.reconciler.sources();
-        if let Some(secret) = secret(self.kubeconfig_secret, RefetchedBy::Reconciler)? {
-            sources.kubeconfig.location = KubeconfigLocation::Document(secret);
+        if let Some(secret) = input(self.kubeconfig_secret)? {
+            sources.kubeconfig = self.reconciler.kubeconfig.read_from(secret);
         }
-        if let Some(secret) = secret(self.talosconfig_secret, RefetchedBy::Reconciler)? {
-            sources.talosconfig = secret;
-        }
-        sources.config =
-            secret(self.cloud_config_secret, RefetchedBy::Reconciler)?.or(sources.config);
-        sources.omni_key =
-            secret(self.omni_key_secret, RefetchedBy::Reconciler)?.or(sources.omni_key);
+        sources.talosconfig = input(self.talosconfig_secret)?.unwrap_or(sources.talosconfig);
+        sources.config = input(self.cloud_config_secret)?.or(sources.config);
+        sources.omni_key = input(self.omni_key_secret)?.or(sources.omni_key);
 
         let queue = match self.queue_url {
             Some(url) => Some(Queue::new(aws.clone()?, url).await?),
             None => None,
         };
-        let admission_tokens = tokens(self.admission_token_secret, self.admission_token_file)?;
-        let admission = match (admission_tokens, &queue) {
-            (Some(tokens), Some(queue)) => {
-                let handover = Box::new(Outbox(queue.clone()));
-                Some(Admission { tokens, handover })
-            }
-            (Some(_), None) => {
-                tracing::error!(
-                    "the admission webhook is disabled: it needs TALOS_RECONCILER_QUEUE_URL"
-                );
-                None
-            }
-            (None, _) => None,
-        };
+        let mut admission = tokens(self.admission_token_secret, self.admission_token_file)?;
+        if queue.is_none() && admission.take().is_some() {
+            tracing::error!(
+                "the admission webhook is disabled: it needs TALOS_RECONCILER_QUEUE_URL"
+            );
+        }
+        let admission = admission.map(|tokens| Admission { tokens, queue: queue.clone() });
         let tokens = tokens(self.token_secret, self.token_file)?;
         let access = Access { tokens, admission, allow_unauthenticated: false };
         let mut settings = self.reconciler.settings(None);

@@ -5,7 +5,6 @@
 //! frozen.
 
 mod cloudwatch;
-mod deadline;
 mod errors;
 mod flags;
 mod function;
@@ -18,7 +17,6 @@ mod secret;
 use std::cell::Cell;
 use std::env;
 use std::process::ExitCode;
-use std::time::SystemTime;
 
 use bytes::Bytes;
 use clap::FromArgMatches;
@@ -66,8 +64,7 @@ async fn main() -> ExitCode {
     });
     let invoke = async |event: LambdaEvent<()>| -> Result<_, Diagnostic> {
         let function = function.as_ref().map_err(errors::bad_settings)?;
-        let time = deadline::time_left(event.context.deadline, SystemTime::now());
-        function.invoke(payload.take(), &event.context.request_id, time).await
+        function.invoke(payload.take(), &event.context).await
     };
     if let Err(error) = Runtime::new(service_fn(&invoke)).layer(keep_payload).run().await {
         print_error(&format!("the Lambda runtime API failed: {error}"));

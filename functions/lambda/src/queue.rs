@@ -1,30 +1,18 @@
-//! Processes a batch of SQS messages, and queues admitted objects for a later invocation.
+//! Processes a batch of SQS messages.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsMessage};
-use futures::FutureExt;
-use futures::future::{BoxFuture, join_all};
+use futures::future::join_all;
 use lambda_runtime::Diagnostic;
 use reconciler_aws::Queue;
 use reconciler_core::Reconciler;
-use reconciler_events::cloudevents;
 use reconciler_events::message::{self, Content};
-use reconciler_host::{Handover, request_for};
-use reconciler_model::{AdmittedObject, Report};
+use reconciler_host::request_for;
+use reconciler_model::Report;
 use tokio::time::Instant;
 
 use crate::{errors, polling};
-
-/// The queue that this function also reads.
-pub struct Outbox(pub Queue);
-
-impl Handover for Outbox {
-    fn enqueue(&self, arrival: AdmittedObject) -> BoxFuture<'_, Result<(), lambda_runtime::Error>> {
-        let event = cloudevents::arrival(&arrival);
-        async move { Ok(self.0.send(&event).await?) }.boxed()
-    }
-}
 
 /// Processes a batch, and returns the messages that SQS should deliver again. If the batch came
 /// from `queue`, it also [polls](polling) `queue` while the batch runs.

@@ -17,17 +17,11 @@ const TTL: Duration = Duration::from_secs(300);
 /// How long to keep using the old copy after a failed fetch, so that an outage does not slow every
 /// call.
 const STALE_TTL: Duration = Duration::from_secs(30);
-/// Shorter than one object's retries take, so that one of the retries sees a fresh copy.
-const MIN_FETCH_INTERVAL: Duration = Duration::from_millis(500);
-
-/// Who can cause an early fetch. Each fetch costs money, so this sets how often it may happen.
-#[derive(Clone, Copy)]
-pub enum RefetchedBy {
-    /// Only the reconciler, when its credentials are rejected.
-    Reconciler,
-    /// Anyone who sends a wrong token.
-    AnyCaller,
-}
+/// The least time between early fetches of the reconciler's credentials. It is shorter than one
+/// object's retries take, so that one of the retries sees a fresh copy.
+pub const MIN_FETCH_INTERVAL: Duration = Duration::from_millis(500);
+/// The same for tokens. Anyone who sends a wrong one causes a fetch, and each fetch costs money.
+pub const TOKEN_FETCH_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Secret {
     aws: Arc<Aws>,
@@ -48,14 +42,14 @@ struct Cache {
 }
 
 impl Secret {
-    pub fn new(aws: Arc<Aws>, id: String, refetched_by: RefetchedBy) -> Self {
-        Self { aws, id, may_be_stale: false.into(), cache: Cache::new(refetched_by).into() }
+    pub fn new(aws: Arc<Aws>, id: String, refetch_interval: Duration) -> Self {
+        Self { aws, id, may_be_stale: false.into(), cache: Cache::new(refetch_interval).into() }
     }
 
     async fn content(&self) -> Content {
         let mut cache = self.cache.lock().await;
         if cache.start_fetch(self.may_be_stale.load(Ordering::Relaxed), SystemTime::now()) {
-            let fetched = self.aws.secret(&self.id).await.map_err(SourceError::read);
+            let fetched = self.aws.secret(&self.id).await.map_err(SourceError::new);
             self.may_be_stale.store(false, Ordering::Relaxed);
             if let (Err(cause), Ok(_)) = (&fetched, &cache.content) {
                 tracing::error!("keeping the last copy of {}: {cause}", self.name());
@@ -96,12 +90,8 @@ impl Source for Secret {
 }
 
 impl Cache {
-    fn new(refetched_by: RefetchedBy) -> Self {
-        let refetch_interval = match refetched_by {
-            RefetchedBy::Reconciler => MIN_FETCH_INTERVAL,
-            RefetchedBy::AnyCaller => Duration::from_secs(10),
-        };
-        let content = Err(SourceError::NotFetched);
+    fn new(refetch_interval: Duration) -> Self {
+        let content = Err(SourceError::new("it has not been fetched yet"));
         Self { content, fetched: None, lifetime: Duration::ZERO, refetched: None, refetch_interval }
     }
 
@@ -143,10 +133,10 @@ mod tests {
 
     /// The seconds at which a secret that is read each second is fetched.
     fn fetches(may_be_stale: bool, seconds: u64, is_up: impl Fn(u64) -> bool) -> Vec<u64> {
-        let mut cache = Cache::new(RefetchedBy::AnyCaller);
+        let mut cache = Cache::new(TOKEN_FETCH_INTERVAL);
         let fetches = (0..seconds).filter(|&second| {
             let now = SystemTime::UNIX_EPOCH + Duration::from_secs(second);
-            let answer = is_up(second).then(Vec::new).ok_or(SourceError::NotFetched);
+            let answer = is_up(second).then(Vec::new).ok_or(SourceError::new("it is down"));
             cache.start_fetch(may_be_stale, now).then(|| cache.end_fetch(answer, now)).is_some()
         });
         let fetches = fetches.collect();

@@ -23,8 +23,8 @@ mod work;
 
 pub use context::Context;
 pub use inputs::{
-    Clients, Content, File, Fixed, Inputs, Kubeconfig, KubeconfigLocation, RENEW_OMNI_KEY,
-    ReadOnce, Reloading, Source, SourceError, Sources,
+    Clients, Content, Fixed, Inputs, Kubeconfig, RENEW_OMNI_KEY, Reloading, Source, SourceError,
+    Sources,
 };
 pub use pass::{Pass, Warning, no_such_node};
 pub use reconciler::{Progress, Reconciler, Request, Target};

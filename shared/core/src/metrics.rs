@@ -83,7 +83,8 @@ impl Metrics {
     }
 
     pub(crate) fn talos_observer(&self) -> Observer {
-        let (seconds, errors) = (self.talos_seconds.clone(), self.talos_errors.clone());
+        let seconds = self.talos_seconds.clone();
+        let errors = self.talos_errors.clone();
         Arc::new(move |request, took| {
             let labels = [("request", request)];
             // Create the series on success too, so that `rate()` sees the first error.
@@ -99,14 +100,14 @@ impl Metrics {
         &self,
         plan: impl FnOnce() -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let (labels, started) = ([("type", "metadata")], Instant::now());
+        let labels = [("type", "metadata")];
+        let started = Instant::now();
         let result = plan();
         let failed = result.as_ref().is_err_and(|failure| failure.step == Step::Transform);
         self.transformer_errors.get_or_create(&labels).inc_by(failed.into());
         if result.is_ok() {
-            self.transformer_seconds
-                .get_or_create(&labels)
-                .observe(started.elapsed().as_secs_f64());
+            let seconds = started.elapsed().as_secs_f64();
+            self.transformer_seconds.get_or_create(&labels).observe(seconds);
         }
         result
     }
@@ -117,9 +118,8 @@ impl Metrics {
             Outcome::Denied => _ = self.csrs.get_or_create(&[("status", "deny")]).inc(),
             _ => {}
         }
-        self.results
-            .get_or_create(&[("kind", result.kind.as_str()), ("outcome", result.outcome.as_str())])
-            .inc();
+        let labels = [("kind", result.kind.as_str()), ("outcome", result.outcome.as_str())];
+        self.results.get_or_create(&labels).inc();
     }
 
     pub(crate) fn released(&self, node: &Node) {

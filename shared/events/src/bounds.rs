@@ -87,7 +87,7 @@ mod tests {
     #[test]
     fn every_decoder_takes_5000_names_and_no_more() {
         for (count, is_taken) in [(MAX_OBJECTS, true), (MAX_OBJECTS + 1, false)] {
-            let names = Vec::from_iter((0..count).map(|n| n.to_string()));
+            let names = Vec::from_iter((0..count).map(|number| number.to_string()));
             let created = names.iter().map(|name| {
                 json!({"verb": "create", "responseStatus": {"code": 201},
                     "objectRef": {"resource": "nodes", "name": name}})

@@ -9,7 +9,6 @@ use crate::{Malformed, bounds, object};
 
 const EXPECTED: &str = r#"{"nodes": ["NAME"]} or {"all": true}, with an optional "dryRun""#;
 
-/// What a caller asked for.
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 // A misspelt `dryRun` must not turn into a real run.
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]

@@ -137,7 +137,6 @@ fn envelope(kind: &str, source: &str, data: &impl Serialize) -> Value {
     })
 }
 
-/// Decodes one request.
 pub fn delivery(
     headers: &HeaderMap,
     body: &[u8],

@@ -26,7 +26,6 @@ struct Keys {
     all: Option<IgnoredAny>,
 }
 
-/// The message in `body`.
 pub fn content(body: &[u8], needs_work: NeedsWork<'_>) -> Result<Content, Malformed> {
     let keys: Keys = object(EXPECTED, body)?;
     if keys.specversion.is_some() {

@@ -3,15 +3,16 @@
 //! Each entry point (the CLI, the HTTP server, Lambda) adds only its own transport.
 
 mod crypto;
+mod files;
 mod flags;
 mod http;
 mod log;
 
 pub use self::crypto::crypto;
-pub use self::flags::controller_list::ControllersFlag;
-pub use self::flags::controllers::ClaimsFlag;
+pub use self::files::{File, Files, ReadOnce};
+pub use self::flags::controllers::{ClaimsFlag, ControllersFlag};
 pub use self::flags::{ConfigFlag, KubeconfigFlag, ReconcilerFlags, parse as args};
-pub use self::http::admission::{Admission, Background, Handover};
+pub use self::http::admission::Admission;
 pub use self::http::auth::{Access, Tokens, tokens_in};
 pub use self::http::{Lifetime, WORK_TIME, monitoring_routes, reply, request_for, respond, routes};
 pub use self::log::backlog::NonBlockingLogs;

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use strum::{Display, IntoStaticStr, VariantArray, VariantNames};
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::names::quoted;
 
@@ -16,17 +16,7 @@ pub const UNIMPLEMENTED_CONTROLLERS: [&str; 4] =
 
 /// In the order in which they are listed to users.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Display,
-    IntoStaticStr,
-    VariantArray,
-    VariantNames,
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr, VariantArray,
 )]
 pub enum Controller {
     /// Initialises Nodes and keeps them up to date.
@@ -44,10 +34,15 @@ pub enum Controller {
 }
 
 impl Controller {
-    pub const ALL: &[Self] = <Self as VariantArray>::VARIANTS;
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     pub fn name(self) -> &'static str {
         self.into()
+    }
+
+    /// All names, as a list for a message.
+    pub fn names() -> String {
+        Vec::from_iter(Self::ALL.iter().map(|controller| controller.name())).join(", ")
     }
 
     /// Upstream's other names for it.
@@ -71,11 +66,7 @@ pub struct Controllers {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum ControllersError {
-    #[error(
-        "there is no controller {}; use {}",
-        quoted(.0),
-        <Controller as VariantNames>::VARIANTS.join(", ")
-    )]
+    #[error("there is no controller {}; use {}", quoted(.0), Controller::names())]
     Unknown(String),
     #[error("the list turns no controller on; it replaces the default, so name one, or add '*'")]
     Empty,

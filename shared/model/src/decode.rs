@@ -16,8 +16,8 @@ pub struct EncodingError {
 pub fn text(bytes: &[u8]) -> Result<String, EncodingError> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {
-        let valid = text.chars().take_while(|c| *c != char::REPLACEMENT_CHARACTER);
-        let line = 1 + valid.filter(|c| *c == '\n').count();
+        let valid = text.chars().take_while(|character| *character != char::REPLACEMENT_CHARACTER);
+        let line = 1 + valid.filter(|character| *character == '\n').count();
         return Err(EncodingError { line, encoding: encoding.name() });
     }
     Ok(text.into_owned())

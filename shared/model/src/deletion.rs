@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use crate::names::quoted;
@@ -40,7 +40,7 @@ impl DeletionReason {
     /// The labels and taints can be trusted, because NodeRestriction keeps a kubelet from changing
     /// them.
     pub fn applies_to(self, node: &Node) -> bool {
-        let has_label = |key, value| node.metadata.labels.get(key).is_some_and(|it| it == value);
+        let has_label = |key, value| node.metadata.labels.get(key).is_some_and(|set| set == value);
         let is_candidate = match self {
             Self::Preempted => {
                 has_label(keys::PLATFORM, "gcp")
@@ -66,8 +66,7 @@ fn is_being_evicted(node: &Node) -> bool {
 }
 
 /// The value of `--node-deletion-reasons`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct DeletionReasons(BTreeSet<DeletionReason>);
 
 impl DeletionReasons {
@@ -94,7 +93,6 @@ impl fmt::Display for DeletionReasons {
     }
 }
 
-/// A list of reasons has a name that we do not know.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "there is no deletion reason {}; use any of {}, or {NONE} by itself",
@@ -112,20 +110,6 @@ impl FromStr for DeletionReasons {
         }
         let find = |name: &str| name.parse().map_err(|_| UnknownDeletionReason(name.into()));
         list.split(',').map(str::trim).map(find).collect::<Result<_, _>>().map(Self)
-    }
-}
-
-impl From<DeletionReasons> for String {
-    fn from(reasons: DeletionReasons) -> Self {
-        reasons.to_string()
-    }
-}
-
-impl TryFrom<String> for DeletionReasons {
-    type Error = UnknownDeletionReason;
-
-    fn try_from(list: String) -> Result<Self, Self::Error> {
-        list.parse()
     }
 }
 
@@ -163,7 +147,8 @@ mod tests {
             .unwrap();
             assert!(reason.applies_to(&node), "{reason:?}");
 
-            let (mut control_plane, mut kept) = (node.clone(), node);
+            let mut control_plane = node.clone();
+            let mut kept = node;
             control_plane.metadata.labels.insert(keys::CONTROL_PLANE[0].into(), String::new());
             kept.metadata.annotations.insert(keys::KEEP.into(), String::new());
             assert!(!reason.applies_to(&control_plane) && !reason.applies_to(&kept), "{reason:?}");

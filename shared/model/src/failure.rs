@@ -4,7 +4,6 @@ use std::error::Error;
 
 use serde::{Serialize, Serializer};
 
-/// A step that failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 #[error("{}: {cause}; {remedy}", step.as_str())]
 pub struct Failure {
@@ -15,24 +14,21 @@ pub struct Failure {
     pub cause: String,
     /// What an operator can do.
     pub remedy: String,
-    /// Whether, and how, to try again.
     #[serde(rename = "retryable")]
     pub retry: Retry,
 }
 
 impl Failure {
-    /// A transient failure, which is retried.
     pub fn transient(step: Step, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         let kind = FailureKind::Other;
         Self { step, kind, cause: cause.into(), remedy: remedy.into(), retry: Retry::Later }
     }
 
-    /// A permanent failure. It is not retried, because somebody must change something first.
+    /// It is not retried, because somebody must change something first.
     pub fn permanent(step: Step, cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self::transient(step, cause, remedy).retried(Retry::Never)
     }
 
-    /// The same failure with a different retry policy.
     #[must_use]
     pub fn retried(self, retry: Retry) -> Self {
         Self { retry, ..self }

@@ -32,16 +32,8 @@ pub enum Hint {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(tag = "kind")]
 pub enum AdmittedObject {
-    Node {
-        /// Its name, which an older Node may still have.
-        name: NodeName,
-        /// Its uid, which distinguishes it from an older Node.
-        uid: String,
-    },
+    /// An older Node may still have the same name, so only the uid tells them apart.
+    Node { name: NodeName, uid: String },
     #[serde(rename = "CertificateSigningRequest")]
-    Csr {
-        /// Its name. The names that kubelets generate follow the rules for a Node's name.
-        name: NodeName,
-        uid: String,
-    },
+    Csr { name: NodeName, uid: String },
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use reconciler_core::ReadOnce;
+use reconciler_host::ReadOnce;
 use reconciler_model::names::quoted;
 use serde_json::{Value, json};
 use tokio::time::timeout;

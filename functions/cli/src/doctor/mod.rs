@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use reconciler_core::ReadOnce;
+use reconciler_host::ReadOnce;
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
 use serde_json::json;

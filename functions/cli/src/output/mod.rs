@@ -1,4 +1,4 @@
-//! Standard output.
+//! Results on standard output, and progress on standard error.
 
 pub mod progress;
 pub mod table;
@@ -9,16 +9,13 @@ use clap::{Args, ValueEnum};
 use reconciler_host::escape;
 use serde::Serialize;
 
-/// The `-o` flag.
 #[derive(Args)]
-#[command(about = None, long_about = None)]
 pub struct OutputFlag {
     /// The output format
     #[arg(long = "output", short = 'o', value_name = "FORMAT", value_enum, default_value_t)]
     pub format: Format,
 }
 
-/// The value of `-o`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     #[default]
@@ -36,7 +33,6 @@ pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     print_lines(serde_json::to_string_pretty(value)?.lines())
 }
 
-/// Writing to standard output failed.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write the result")]
 pub struct OutputError(#[source] std::io::Error);

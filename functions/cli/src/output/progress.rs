@@ -32,11 +32,7 @@ impl Progress for Bar {
 }
 
 /// Standard error for logs: each line goes above the bar.
-pub fn stderr() -> impl Write {
-    AboveBar
-}
-
-struct AboveBar;
+pub struct AboveBar;
 
 impl Write for AboveBar {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {

@@ -20,16 +20,18 @@ pub struct Layout {
 
 /// Renders a row for each object, with its details below it, and a summary line.
 pub fn report(report: &Report, Layout { dry_run, folds_unchanged }: Layout) -> Vec<String> {
-    let is_plain = |it: &ObjectResult| {
-        it.outcome == Outcome::Unchanged && it.reasons.is_empty() && it.drift.is_empty()
+    let is_plain = |result: &ObjectResult| {
+        result.outcome == Outcome::Unchanged && result.reasons.is_empty() && result.drift.is_empty()
     };
-    let shown =
-        Vec::from_iter(report.results.iter().filter(|it| !(folds_unchanged && is_plain(it))));
+    let shown = Vec::from_iter(
+        report.results.iter().filter(|result| !(folds_unchanged && is_plain(result))),
+    );
     let width = |text: fn(&ObjectResult) -> &str| {
-        let widths = shown.iter().map(|v| escape(text(v)).chars().count());
+        let widths = shown.iter().map(|result| escape(text(result)).chars().count());
         widths.filter(|width| *width <= MAX_COLUMN_WIDTH).fold(4, usize::max)
     };
-    let (kinds, names) = (width(|v| v.kind.as_str()), width(|v| &v.name));
+    let kinds = width(|result| result.kind.as_str());
+    let names = width(|result| &result.name);
     let row = |kind: &str, name: &str, outcome: &str, detail: &str| {
         format!("{kind:kinds$}  {name:names$}  {outcome:11}  {detail}").trim_end().to_owned()
     };
@@ -37,18 +39,13 @@ pub fn report(report: &Report, Layout { dry_run, folds_unchanged }: Layout) -> V
     let mut lines = Vec::new();
     lines.extend((!shown.is_empty()).then(|| row("KIND", "NAME", "OUTCOME", "DETAIL")));
     for result in &shown {
-        lines.push(row(
-            result.kind.as_str(),
-            &escape(&result.name),
-            result.outcome.as_str(),
-            &detail(result),
-        ));
+        let name = escape(&result.name);
+        lines.push(row(result.kind.as_str(), &name, result.outcome.as_str(), &detail(result)));
         if let Some(failure) = &result.error {
             lines.push(format!("    remedy: {}", failure.remedy));
             // The row shows only the failure's cause.
-            lines.extend(
-                result.reasons.iter().skip(1).map(|warning| format!("    warning: {warning}")),
-            );
+            let warnings = result.reasons.iter().skip(1);
+            lines.extend(warnings.map(|warning| format!("    warning: {warning}")));
         }
         if dry_run {
             lines.extend(changes(&result.changes).iter().map(|line| format!("    {line}")));
@@ -64,7 +61,7 @@ pub fn changes(changes: &[Change]) -> Vec<String> {
     let record = format!("metadata.annotations[{}]", keys::RECORD);
     let digest = format!("metadata.labels[{}]", keys::RECORD_DIGEST);
     let (ours, others): (Vec<_>, _) =
-        changes.iter().partition(|it| it.field == record || it.field == digest);
+        changes.iter().partition(|change| change.field == record || change.field == digest);
     let record = ours.first().map(|Change { from, to, .. }| match (from, to) {
         (Some(_), Some(_)) => "~ the ownership record".to_owned(),
         (Some(_), None) => "- the ownership record".to_owned(),
@@ -89,7 +86,7 @@ fn detail(result: &ObjectResult) -> String {
 
 fn summary(report: &Report, dry_run: bool) -> String {
     let mut counts = BTreeMap::new();
-    for result in report.results.iter().filter(|it| !it.is_unreachable()) {
+    for result in report.results.iter().filter(|result| !result.is_unreachable()) {
         *counts.entry(result.outcome).or_insert(0) += 1;
     }
     let mut parts: Vec<_> =
@@ -100,8 +97,8 @@ fn summary(report: &Report, dry_run: bool) -> String {
         (drifting, "with drift"),
         (remaining, "remaining when time ran out"),
     ];
-    parts
-        .extend(others.iter().filter(|it| it.0 > 0).map(|(count, what)| format!("{count} {what}")));
+    let others = others.iter().filter(|(count, _)| *count > 0);
+    parts.extend(others.map(|(count, what)| format!("{count} {what}")));
     let counted = if parts.is_empty() { "nothing to do".into() } else { parts.join(", ") };
     if dry_run { format!("{counted} (dry run: nothing was written)") } else { counted }
 }

@@ -17,9 +17,9 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use reconciler_aws::{Aws, Queue};
-use reconciler_core::{File, Reconciler};
-use reconciler_host::ReconcilerFlags;
+use reconciler_core::Reconciler;
 use reconciler_host::args::{duration, object_name, url};
+use reconciler_host::{File, ReconcilerFlags};
 use tokio::time::{Instant, sleep};
 use url::Url;
 

@@ -89,7 +89,8 @@ mod tests {
     #[tokio::test]
     async fn a_new_connection_replaces_an_idle_one_and_never_a_busy_one() {
         let limit = ConnectionLimit::new(2);
-        let (older, idle) = (limit.acquire().await.unwrap(), limit.acquire().await.unwrap());
+        let older = limit.acquire().await.unwrap();
+        let idle = limit.acquire().await.unwrap();
         let close = async move { idle.revoked.cancelled().await };
         let (newcomer, ()) = older.busy(async { tokio::join!(limit.acquire(), close) }).await;
         let newcomer = newcomer.unwrap();

@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use reconciler_core::{File, Reconciler};
+use reconciler_core::Reconciler;
 use reconciler_host::{
-    Access, Admission, Background, Lifetime, NonBlockingLogs, ReconcilerFlags, Tokens,
-    monitoring_routes, routes,
+    Access, Admission, File, Lifetime, NonBlockingLogs, ReconcilerFlags, Tokens, monitoring_routes,
+    routes,
 };
 use tokio::net::TcpListener;
 use tokio::time::Instant;
@@ -63,10 +63,10 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     }
     let reconciler = Arc::new(Reconciler::new(installation::own_context(&args.reconciler)));
     let tokens = |path: Option<PathBuf>| path.map(|path| Tokens::new(Box::new(File(path))));
-    let handover = Box::new(Background(reconciler.clone()));
     let access = Access {
         tokens: tokens(args.token_file),
-        admission: tokens(args.admission_token_file).map(|tokens| Admission { tokens, handover }),
+        admission: tokens(args.admission_token_file)
+            .map(|tokens| Admission { tokens, queue: None }),
         allow_unauthenticated: args.allow_unauthenticated,
     };
     access.load().await?;

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use reconciler_core::{File, Reloading};
+use reconciler_core::Reloading;
+use reconciler_host::Files;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -15,13 +16,13 @@ pub struct Tls(Reloading<ServerConfig>);
 
 impl Tls {
     pub async fn load(certificate: PathBuf, key: PathBuf) -> anyhow::Result<Self> {
-        let files = Box::new(vec![File(certificate.clone()), File(key.clone())]);
-        let live = Reloading::new("TLS files", files, move |_| {
+        let files = Box::new(Files(vec![certificate.clone(), key.clone()]));
+        let reloading = Reloading::new("TLS files", files, move |_| {
             config(&certificate, &key)
                 .map_err(|cause| (cause, "give a PEM certificate chain and its key"))
         });
-        live.current().await?;
-        Ok(Self(live))
+        reloading.current().await?;
+        Ok(Self(reloading))
     }
 
     pub async fn accept(&self, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {

@@ -9,8 +9,7 @@ use crate::Api;
 
 pub(crate) const CSRS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 
-/// The final decision on a certificate request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Decision {
     Approved,
     Denied,
@@ -30,10 +29,7 @@ impl Api<'_> {
 
     /// Decides `csr`, unless it has changed, or has been replaced, since it was read.
     pub async fn decide(self, csr: &Csr, decision: Decision, message: &str) -> Result<(), Failure> {
-        let kind = match decision {
-            Decision::Approved => "Approved",
-            Decision::Denied => "Denied",
-        };
+        let kind = decision.to_string();
         let mut conditions = csr.status.conditions.clone();
         let reason = format!("TalosReconciler{kind}");
         conditions

@@ -5,20 +5,18 @@ mod config;
 mod reload;
 mod source;
 
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use futures::future::OptionFuture;
 use jiff::Timestamp;
 use reconciler_cluster::Cluster;
-use reconciler_cluster::kubeconfig::{self, KubeconfigError, RENEW_IN_OMNI};
 use reconciler_config::Config;
-use reconciler_model::{Failure, Step, causes, decode};
+use reconciler_model::{Failure, Step, decode};
 use reconciler_talos::{Observer, OmniKey, Overrides, Talos, Talosconfig, TalosconfigError};
 
 use self::config::ConfigInput;
 pub use self::reload::Reloading;
-pub use self::source::{Content, File, Fixed, ReadOnce, Source, SourceError};
+pub use self::source::{Content, Fixed, Source, SourceError};
 
 const CREATE_OMNI_KEY: &str =
     "make one with `omnictl serviceaccount create NAME --use-user-role=false --role Reader`";
@@ -36,28 +34,24 @@ pub struct Sources {
 }
 
 /// The credentials for Kubernetes.
-pub struct Kubeconfig {
-    pub location: KubeconfigLocation,
-    /// The context to use instead of the current one.
-    pub context: Option<String>,
-}
-
-pub enum KubeconfigLocation {
-    /// In files, merged as kubectl does. They may name other files.
-    Files(Vec<PathBuf>),
-    /// In one self-contained document.
-    Document(Box<dyn Source>),
-    /// In the pod's service account.
-    InCluster,
+pub enum Kubeconfig {
+    Reloading(Reloading<Cluster>),
+    /// The pod's service account, whose token kube reloads by itself.
+    InCluster(LazyLock<Result<Arc<Cluster>, Failure>>),
 }
 
 impl Kubeconfig {
-    /// Reads the credentials once, for a command that needs nothing else.
-    pub async fn open(self) -> Result<Arc<Cluster>, Failure> {
-        match reloading_cluster(self) {
-            Some(live) => authenticated(&live).await,
-            None => pod_cluster(),
-        }
+    pub async fn open(&self) -> Result<Arc<Cluster>, Failure> {
+        let cluster = match self {
+            Self::Reloading(cluster) => cluster.current().await?,
+            Self::InCluster(cluster) => LazyLock::force(cluster).clone()?,
+        };
+        cluster.authenticate().await?;
+        Ok(cluster)
+    }
+
+    fn reloading(&self) -> Option<&Reloading<Cluster>> {
+        if let Self::Reloading(cluster) = self { Some(cluster) } else { None }
     }
 }
 
@@ -97,9 +91,7 @@ impl Clients {
 
 pub struct Inputs {
     config: OnceLock<ConfigInput>,
-    /// `None` in a pod, where kube reloads the service account's token by itself.
-    cluster: Option<Reloading<Cluster>>,
-    in_cluster: OnceLock<Result<Arc<Cluster>, Failure>>,
+    kubeconfig: Kubeconfig,
     talos: Reloading<Talos>,
     omni_key: Option<Reloading<OmniKey>>,
 }
@@ -108,8 +100,7 @@ impl Inputs {
     pub(crate) fn new(sources: Sources, observer: Observer) -> Self {
         Self {
             config: sources.config.map(ConfigInput::new).map(OnceLock::from).unwrap_or_default(),
-            cluster: reloading_cluster(sources.kubeconfig),
-            in_cluster: OnceLock::new(),
+            kubeconfig: sources.kubeconfig,
             talos: reloading_talos(sources.talosconfig, sources.overrides, observer),
             omni_key: sources.omni_key.map(reloading_omni_key),
         }
@@ -129,7 +120,7 @@ impl Inputs {
 
     /// Has the credentials fetched again, whatever their sources have cached.
     pub(crate) async fn refresh(&self, needs_talos: bool) {
-        let cluster = OptionFuture::from(self.cluster.as_ref().map(Reloading::refresh));
+        let cluster = OptionFuture::from(self.kubeconfig.reloading().map(Reloading::refresh));
         let talos = OptionFuture::from(needs_talos.then(|| self.talos.refresh()));
         let omni_key = OptionFuture::from(self.omni_key.as_ref().map(Reloading::refresh));
         tokio::join!(cluster, talos, omni_key);
@@ -138,7 +129,7 @@ impl Inputs {
     /// Marks the credentials as possibly stale, after they were rejected or their server was
     /// unreachable.
     pub(crate) fn invalidate(&self) {
-        self.cluster.iter().for_each(Reloading::invalidate);
+        self.kubeconfig.reloading().into_iter().for_each(Reloading::invalidate);
         self.talos.invalidate();
         self.omni_key.iter().for_each(Reloading::invalidate);
     }
@@ -163,10 +154,7 @@ impl Inputs {
     }
 
     pub async fn cluster(&self) -> Result<Arc<Cluster>, Failure> {
-        match &self.cluster {
-            Some(live) => authenticated(live).await,
-            None => self.in_cluster.get_or_init(pod_cluster).clone(),
-        }
+        self.kubeconfig.open().await
     }
 
     pub async fn talos(&self) -> Result<Arc<Talos>, Failure> {
@@ -183,7 +171,7 @@ impl Inputs {
 
     /// The key, unless it has expired. Omni itself would only say "invalid signature".
     async fn omni_key(&self) -> Result<Arc<OmniKey>, Failure> {
-        let live = self.omni_key.as_ref().ok_or_else(|| {
+        let reloading = self.omni_key.as_ref().ok_or_else(|| {
             let cause = "the talosconfig goes through Omni, and there is no service account key (a \
                          browser login cannot be used)";
             let remedy = format!(
@@ -191,48 +179,10 @@ impl Inputs {
             );
             Failure::permanent(Step::Load, cause, remedy)
         })?;
-        let key = live.current().await?;
-        check_expiry(&key).map_err(|diagnostic| live.failure(diagnostic))?;
+        let key = reloading.current().await?;
+        check_expiry(&key).map_err(|diagnostic| reloading.failure(diagnostic))?;
         Ok(key)
     }
-}
-
-fn reloading_cluster(Kubeconfig { location, context }: Kubeconfig) -> Option<Reloading<Cluster>> {
-    let (source, paths): (Box<dyn Source>, _) = match location {
-        KubeconfigLocation::Files(paths) => {
-            (Box::new(paths.iter().cloned().map(File).collect::<Vec<_>>()), Some(paths))
-        }
-        KubeconfigLocation::Document(source) => (source, None),
-        KubeconfigLocation::InCluster => return None,
-    };
-    let origin = format!("kubeconfig {}", source.name());
-    Some(Reloading::new("kubeconfig", source, move |bytes| {
-        let cluster = match &paths {
-            Some(paths) => kubeconfig::from_files(&origin, paths, context.as_deref()),
-            None => kubeconfig::from_bytes(&origin, bytes, context.as_deref()),
-        };
-        cluster.map_err(|error| {
-            let remedy = match &error {
-                KubeconfigError::Expired(expiry) if expiry.is_from_omni => RENEW_IN_OMNI,
-                _ => "give a working kubeconfig with --kubeconfig or KUBECONFIG",
-            };
-            (causes(&error), remedy)
-        })
-    }))
-}
-
-async fn authenticated(live: &Reloading<Cluster>) -> Result<Arc<Cluster>, Failure> {
-    let cluster = live.current().await?;
-    cluster.authenticate().await?;
-    Ok(cluster)
-}
-
-fn pod_cluster() -> Result<Arc<Cluster>, Failure> {
-    const ORIGIN: &str = "the pod's service account";
-    kubeconfig::in_cluster(ORIGIN).map(Arc::new).map_err(|error| {
-        let cause = format!("{ORIGIN}: {}", causes(&error));
-        Failure::permanent(Step::Load, cause, "mount its token, or give --kubeconfig")
-    })
 }
 
 fn reloading_talos(
@@ -255,8 +205,8 @@ fn reloading_omni_key(mut source: Box<dyn Source>) -> Reloading<OmniKey> {
     // Omni prints the key as one line, so users may paste it where a file name is expected. Errors
     // must not then print that "name".
     if source.name().split(' ').any(|word| OmniKey::parse(word).is_ok()) {
-        let content = Err(SourceError::NameIsKey);
-        source = Box::new(Fixed { name: "setting".into(), content });
+        let error = SourceError::new("it holds the key itself, and must name a file or a secret");
+        source = Box::new(Fixed { name: "setting".into(), content: Err(error) });
     }
     Reloading::new("Omni key", source, |bytes| {
         let text = decode::text(bytes).map_err(|cause| (cause.to_string(), "save it as UTF-8"))?;

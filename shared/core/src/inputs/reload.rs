@@ -79,12 +79,10 @@ impl<T> Reloading<T> {
         }
     }
 
-    /// See [`Source::invalidate`].
     pub fn invalidate(&self) {
         self.source.invalidate();
     }
 
-    /// See [`Source::refresh`].
     pub(crate) async fn refresh(&self) {
         self.source.refresh().await;
     }

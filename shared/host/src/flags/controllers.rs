@@ -1,23 +1,23 @@
 //! The flags that enable and configure the controllers. Flags that upstream has keep their names.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, value_parser};
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, Error, FromArgMatches, value_parser};
 use ipnet::IpNet;
 use reconciler_core::{CsrVerify, Settings};
 use reconciler_model::names::quoted;
-use reconciler_model::{Controller, DeletionReasons};
+use reconciler_model::{Controller, Controllers, DeletionReason, DeletionReasons};
 use reconciler_plan::ipam::{self, Allocator};
 use strum::VariantNames;
 
-use super::given::Given;
-use crate::ControllersFlag;
 use crate::args::label;
 
-/// Which controllers run, and how.
 #[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "Controllers", about = None, long_about = None)]
+#[command(next_help_heading = "Controllers")]
 pub(crate) struct ControllerFlags {
     #[command(flatten)]
     given: Given,
@@ -68,8 +68,7 @@ pub(crate) struct ControllerFlags {
     #[command(flatten)]
     claims: ClaimsFlag,
 
-    /// Why cloud-node-lifecycle may delete a Node: any of preempted, superseded and terminated, or none
-    #[arg(long, value_name = "LIST", default_value_t)]
+    #[arg(long, value_name = "LIST", default_value_t, help = deletion_reasons_help())]
     node_deletion_reasons: DeletionReasons,
 
     /// How many Nodes cloud-node-lifecycle may delete from the cluster in any five minutes
@@ -77,9 +76,7 @@ pub(crate) struct ControllerFlags {
     max_node_deletions: u32,
 }
 
-/// The `--claim-namespace` flag.
 #[derive(Args, Clone, Debug)]
-#[command(about = None, long_about = None)]
 pub struct ClaimsFlag {
     /// The namespace of the Leases that reserve pod CIDRs. Every instance must use the same one
     #[arg(long, value_name = "NAME", default_value = "talos-reconciler", value_parser = label)]
@@ -168,6 +165,13 @@ impl ControllerFlags {
     }
 }
 
+fn deletion_reasons_help() -> String {
+    let mut names = Vec::from_iter(DeletionReason::ALL.iter().map(|reason| reason.name()));
+    let last = names.pop().unwrap_or_default();
+    let others = names.join(", ");
+    format!("Why cloud-node-lifecycle may delete a Node: any of {others} and {last}, or none")
+}
+
 fn one_of<T>() -> impl TypedValueParser<Value = T>
 where
     T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
@@ -182,4 +186,105 @@ struct InvalidRange(String);
 fn ranges(list: &str) -> Result<Ranges, InvalidRange> {
     let range = |text: &str| text.parse().map_err(|_| InvalidRange(text.into()));
     list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(range).collect()
+}
+
+/// As in Kubernetes, repeats of `--controllers` add up, so all its values are parsed together.
+#[derive(Clone, Debug)]
+pub struct ControllersFlag(Controllers);
+
+impl ControllersFlag {
+    /// The enabled controllers. Logs a warning for each name that is accepted but ignored.
+    pub fn get(&self) -> Controllers {
+        for name in &self.0.ignored {
+            tracing::warn!("the controller {name} does nothing: it is not implemented for Talos");
+        }
+        self.0.clone()
+    }
+}
+
+impl Args for ControllersFlag {
+    fn augment_args(command: Command) -> Command {
+        let help = format!(
+            "The controllers to run, separated by commas: {}. `*` means cloud-node, and `-NAME` \
+             disables a controller",
+            Controller::names()
+        );
+        let flag = Arg::new("controllers").long("controllers").value_name("LIST").help(help);
+        let flag = flag.default_value("cloud-node").allow_hyphen_values(true);
+        command.arg(flag.action(ArgAction::Append))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for ControllersFlag {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
+        let lists = matches.get_many::<String>("controllers").into_iter().flatten();
+        let refusal =
+            |problem| Error::raw(ErrorKind::ValueValidation, format!("--controllers: {problem}\n"));
+        Vec::from_iter(lists.cloned()).join(",").parse().map(Self).map_err(refusal)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+/// The flags that the user set. The values cannot show this, because a user may give a flag its
+/// default value. Flatten this before the flags that it tracks, because parsing a flag removes it
+/// from clap's matches.
+#[derive(Clone, Debug)]
+struct Given(BTreeSet<String>);
+
+impl Given {
+    /// Returns `own` if the user set the flag with this field name, or its variable. Otherwise
+    /// returns `other`.
+    fn pick<T>(&self, field: &str, own: T, other: T) -> T {
+        if self.0.contains(field) { own } else { other }
+    }
+}
+
+impl Args for Given {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
+}
+
+impl FromArgMatches for Given {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
+        let is_given = |id: &String| matches.value_source(id) != Some(ValueSource::DefaultValue);
+        Ok(Self(matches.ids().map(ToString::to_string).filter(is_given).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn repeats_add_up() {
+        let line = [
+            "x",
+            "--controllers=*,nodeipam",
+            "--controllers=node-csr-approval",
+            "--controllers",
+            "-nodeipam",
+        ];
+        let matches = ControllersFlag::augment_args(Command::new("x").args_override_self(true))
+            .get_matches_from(line);
+        let on = ControllersFlag::from_arg_matches(&matches).unwrap().get();
+        assert!(on.iter().eq([Controller::CloudNode, Controller::CsrApproval]));
+    }
 }

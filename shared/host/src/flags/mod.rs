@@ -1,35 +1,34 @@
 //! The flags that configure a reconciler, and the default locations of its credentials.
 
-pub(crate) mod controller_list;
 pub(crate) mod controllers;
-mod given;
 pub mod parse;
 
 use std::env;
-use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
 
 use clap::Args;
-use reconciler_core::{
-    File, Fixed, Kubeconfig, KubeconfigLocation, ReadOnce, Settings, Source, Sources,
-};
+use reconciler_cluster::Cluster;
+use reconciler_cluster::kubeconfig::{self, KubeconfigError, RENEW_IN_OMNI};
+use reconciler_core::{Fixed, Kubeconfig, Reloading, Settings, Source, Sources};
+use reconciler_model::{Failure, Step, causes};
 use reconciler_talos::Overrides;
 
 use self::controllers::ControllerFlags;
 use self::parse::{label, object_name};
+use crate::files::{Files, file_or_pipe, is_pipe};
 
 /// Where Talos mounts the Secret of a `talos.dev` ServiceAccount.
 const POD_TALOSCONFIG: &str = "/var/run/secrets/talos.dev/config";
 
-/// The flags that configure a reconciler.
 #[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "Reconciler", about = None, long_about = None)]
+#[command(next_help_heading = "Reconciler")]
 pub struct ReconcilerFlags {
     #[command(flatten)]
     config: ConfigFlag,
 
     #[command(flatten)]
-    kubeconfig: KubeconfigFlag,
+    pub kubeconfig: KubeconfigFlag,
 
     /// The talosconfig file [default: $TALOSCONFIG, ~/.talos/config, then the one mounted in the
     /// pod]
@@ -68,18 +67,14 @@ pub struct ReconcilerFlags {
     controllers: ControllerFlags,
 }
 
-/// The `--cloud-config` flag.
 #[derive(Args, Clone, Debug)]
-#[command(about = None, long_about = None)]
 pub struct ConfigFlag {
     /// The config file, in the format of the Talos cloud controller manager's ccm-config.yaml
     #[arg(long, value_name = "FILE")]
     pub cloud_config: Option<PathBuf>,
 }
 
-/// The `--kubeconfig` and `--context` flags.
 #[derive(Args, Clone, Debug)]
-#[command(about = None, long_about = None)]
 pub struct KubeconfigFlag {
     /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, then the pod's service account]
     #[arg(long, value_name = "FILE")]
@@ -122,10 +117,10 @@ impl ReconcilerFlags {
     pub fn sources(&self) -> Sources {
         let endpoints = self.talos_endpoints.clone().or_else(|| env::var("TALOS_ENDPOINTS").ok());
         Sources {
-            config: self.config.cloud_config.clone().map(file),
+            config: self.config.cloud_config.clone().map(file_or_pipe),
             kubeconfig: self.kubeconfig.find(),
-            omni_key: self.omni_key_file.clone().map(file).or_else(omni_key_in_env),
-            talosconfig: file(self.talosconfig.clone().unwrap_or_else(find_talosconfig)),
+            omni_key: self.omni_key_file.clone().map(file_or_pipe).or_else(omni_key_in_env),
+            talosconfig: file_or_pipe(self.talosconfig.clone().unwrap_or_else(find_talosconfig)),
             overrides: Overrides {
                 context: self.talos_context.clone(),
                 endpoints: endpoints.unwrap_or_default().split(',').map(str::to_owned).collect(),
@@ -137,38 +132,63 @@ impl ReconcilerFlags {
 impl KubeconfigFlag {
     /// Finds the kubeconfig in the same places as kubectl.
     pub fn find(&self) -> Kubeconfig {
-        Kubeconfig { location: self.location(), context: self.context.clone() }
+        let paths = match (self.kubeconfig.clone(), path_in("KUBECONFIG")) {
+            (Some(path), _) if is_pipe(&path) => return self.read_from(file_or_pipe(path)),
+            (Some(path), _) => vec![path],
+            (None, Some(list)) => {
+                let (found, missing): (Vec<_>, _) =
+                    env::split_paths(&list).partition(|path| path.exists());
+                if found.is_empty() { missing } else { found }
+            }
+            (None, None) => {
+                let usual = home().join(".kube/config");
+                // A pod's service account has no contexts, so using it would silently ignore
+                // `--context`.
+                if !usual.exists() && is_in_pod() && self.context.is_none() {
+                    return Kubeconfig::InCluster(LazyLock::new(pod_cluster));
+                }
+                vec![usual]
+            }
+        };
+        self.reloading(Box::new(Files(paths.clone())), Some(paths))
     }
 
-    fn location(&self) -> KubeconfigLocation {
-        if let Some(path) = &self.kubeconfig {
-            return if is_pipe(path) {
-                KubeconfigLocation::Document(file(path.clone()))
-            } else {
-                KubeconfigLocation::Files(vec![path.clone()])
-            };
-        }
-        if let Some(list) = path_in("KUBECONFIG") {
-            let (found, missing): (Vec<_>, _) =
-                env::split_paths(&list).partition(|path| path.exists());
-            return KubeconfigLocation::Files(if found.is_empty() { missing } else { found });
-        }
-        let usual = home().join(".kube/config");
-        // A pod's service account has no contexts, so using it would silently ignore `--context`.
-        if !usual.exists() && is_in_pod() && self.context.is_none() {
-            return KubeconfigLocation::InCluster;
-        }
-        KubeconfigLocation::Files(vec![usual])
+    /// The kubeconfig in one self-contained document.
+    pub fn read_from(&self, source: Box<dyn Source>) -> Kubeconfig {
+        self.reloading(source, None)
     }
+
+    /// Files are read by their `paths`, because they are merged and may name other files.
+    fn reloading(&self, source: Box<dyn Source>, paths: Option<Vec<PathBuf>>) -> Kubeconfig {
+        let origin = format!("kubeconfig {}", source.name());
+        let context = self.context.clone();
+        Kubeconfig::Reloading(Reloading::new("kubeconfig", source, move |bytes| {
+            let cluster = match &paths {
+                Some(paths) => kubeconfig::from_files(&origin, paths, context.as_deref()),
+                None => kubeconfig::from_bytes(&origin, bytes, context.as_deref()),
+            };
+            cluster.map_err(|error| {
+                let remedy = match &error {
+                    KubeconfigError::Expired(expiry) if expiry.is_from_omni => RENEW_IN_OMNI,
+                    _ => "give a working kubeconfig with --kubeconfig or KUBECONFIG",
+                };
+                (causes(&error), remedy)
+            })
+        }))
+    }
+}
+
+fn pod_cluster() -> Result<Arc<Cluster>, Failure> {
+    const ORIGIN: &str = "the pod's service account";
+    kubeconfig::in_cluster(ORIGIN).map(Arc::new).map_err(|error| {
+        let cause = format!("{ORIGIN}: {}", causes(&error));
+        Failure::permanent(Step::Load, cause, "mount its token, or give --kubeconfig")
+    })
 }
 
 fn namespaced_name(text: &str) -> Result<String, &'static str> {
     let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
     Ok(format!("{}/{}", label(namespace)?, object_name(name)?))
-}
-
-fn file(path: PathBuf) -> Box<dyn Source> {
-    if is_pipe(&path) { Box::new(ReadOnce::new(path)) } else { Box::new(File(path)) }
 }
 
 /// talosctl and omnictl read these variables, in this order.
@@ -177,10 +197,6 @@ fn omni_key_in_env() -> Option<Box<dyn Source>> {
         let key = env::var_os(variable).filter(|key| !key.is_empty())?.into_encoded_bytes();
         Some(Box::new(Fixed { name: format!("in {variable}"), content: Ok(key) }) as _)
     })
-}
-
-fn is_pipe(path: &Path) -> bool {
-    path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo())
 }
 
 /// talosctl goes on to its usual file if `TALOSCONFIG` names one that is missing. We do not, because

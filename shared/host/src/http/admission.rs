@@ -1,15 +1,13 @@
 //! The admission webhook, and other work that continues after the response.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::BoxError;
-use futures::FutureExt;
-use futures::future::{BoxFuture, ready};
 use http::StatusCode;
 use percent_encoding::percent_decode_str;
+use reconciler_aws::Queue;
 use reconciler_core::{Enqueued, Reconciler};
-use reconciler_events::admission;
+use reconciler_events::{admission, cloudevents};
 use reconciler_model::{AdmittedObject, Hint};
 use tokio::time::{Instant, timeout_at};
 
@@ -22,25 +20,20 @@ const MAX_UNFINISHED: usize = 10_000;
 /// Nobody sends the hint again, so we retry for about as long as the audit webhook would.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(120);
 /// Half of the 2 s that the API server waits for us.
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
+const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Admission {
     /// The tokens that are accepted in the URL's path. They are valid for no other route.
     pub tokens: Tokens,
-    /// Receives the work, which is done after the response.
-    pub handover: Box<dyn Handover>,
-}
-
-/// Queues work for later. The API server stores an object only after the webhook has responded, so
-/// the work cannot be done during the request.
-pub trait Handover: Send + Sync {
-    /// Queues `arrival` and returns without waiting for the work.
-    fn enqueue(&self, arrival: AdmittedObject) -> BoxFuture<'_, Result<(), BoxError>>;
+    /// The API server stores an object only after the webhook has responded, so the work must wait
+    /// in a queue. If this is `None`, that is the reconciler's own.
+    pub queue: Option<Queue>,
 }
 
 /// Allows every review that has the right `token`, whatever else goes wrong.
 pub(crate) async fn answer(
     admission: Option<&Admission>,
+    reconciler: &Reconciler,
     token: &str,
     body: impl Future<Output = Result<(Vec<u8>, Reservation<'_>), Reply>>,
     deadline: Instant,
@@ -55,29 +48,24 @@ pub(crate) async fn answer(
     }
     let review = admission::decode(&body.await?.0).map_err(reply::malformed)?;
     let allowed = reply::json(StatusCode::OK, &review.allow());
-    let taken = match (accepted, review.arrival) {
+    let queued = match (accepted, review.arrival) {
         (Err(failure), _) => Err(failure.into()),
         (Ok(_), None) => Ok(()),
-        (Ok(_), Some(arrival)) => {
-            let deadline = deadline.min(Instant::now() + HANDOVER_TIMEOUT);
-            let taken = timeout_at(deadline, admission.handover.enqueue(arrival)).await;
-            taken.unwrap_or_else(|_| Err("it could not be queued in time".into()))
-        }
+        (Ok(_), Some(arrival)) => match &admission.queue {
+            Some(queue) => send(queue, &arrival, deadline).await,
+            None => enqueue(reconciler, [&Hint::Admitted(arrival)]).map(drop).map_err(Into::into),
+        },
     };
-    if let Err(cause) = taken {
+    if let Err(cause) = queued {
         tracing::error!("an admitted object is left to the sweep: {cause}");
     }
     Ok(allowed)
 }
 
-/// Adds work to this reconciler's queue. Call [`Reconciler::drain`] before the process exits.
-pub struct Background(pub Arc<Reconciler>);
-
-impl Handover for Background {
-    fn enqueue(&self, arrival: AdmittedObject) -> BoxFuture<'_, Result<(), BoxError>> {
-        let queued = enqueue(&self.0, [&Hint::Admitted(arrival)]);
-        ready(queued.map(drop).map_err(BoxError::from)).boxed()
-    }
+async fn send(queue: &Queue, arrival: &AdmittedObject, deadline: Instant) -> Result<(), BoxError> {
+    let deadline = deadline.min(Instant::now() + SEND_TIMEOUT);
+    let sent = timeout_at(deadline, queue.send(&cloudevents::arrival(arrival))).await;
+    Ok(sent.map_err(|_| "it could not be queued in time")??)
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -13,7 +13,6 @@ use reconciler_model::{Failure, Step, decode};
 use sha2::{Digest, Sha256};
 use subtle::{Choice, ConstantTimeEq};
 use tokio::time::{Instant, timeout_at};
-use tower::BoxError;
 
 use super::Deadline;
 use super::admission::Admission;
@@ -87,7 +86,6 @@ impl Tokens {
         }))
     }
 
-    /// Whether `token` is in the list.
     pub(crate) async fn accept(&self, token: &str, deadline: Instant) -> Result<bool, Failure> {
         let check = async {
             if self.has(token).await? {
@@ -114,7 +112,7 @@ impl Tokens {
 #[derive(Debug, thiserror::Error)]
 pub enum TokenError {
     #[error(transparent)]
-    Encoding(BoxError),
+    Encoding(#[from] decode::EncodingError),
     #[error("it holds no token ({MAKE_ONE})")]
     Empty,
     #[error("the token on line {line} has fewer than {MIN_TOKEN_LENGTH} characters ({MAKE_ONE})")]
@@ -124,7 +122,7 @@ pub enum TokenError {
 /// The tokens in a token file. Never empty. One short token spoils the file, because a caller
 /// needs only one.
 pub fn tokens_in(bytes: &[u8]) -> Result<Vec<String>, TokenError> {
-    let text = decode::text(bytes).map_err(|error| TokenError::Encoding(error.into()))?;
+    let text = decode::text(bytes)?;
     let mut tokens = Vec::new();
     for (line, token) in (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim)) {
         // A comment must not become a token that anyone can guess.

@@ -105,7 +105,7 @@ pub fn monitoring_routes(reconciler: Arc<Reconciler>) -> Router {
 fn health_route<S: Clone + Send + Sync + 'static>() -> Router<S> {
     Router::new()
         .route("/healthz", only("GET", get(async || reply::ok())))
-        .fallback(async || reply::not_found())
+        .fallback(async || reply::unlogged_error(StatusCode::NOT_FOUND, "there is no such route"))
 }
 
 /// Responds with a JSON error to every method except `allowed`.
@@ -130,7 +130,7 @@ where
     head.headers.remove(http::header::CONTENT_LENGTH);
     let body = to_bytes(body, usize::MAX).await.unwrap_or_default();
     let reply = Reply::from_parts(head, String::from_utf8_lossy(&body).into_owned());
-    if reply::is_logged(&reply) {
+    if reply.extensions().get::<reply::Logged>().is_some() {
         // The path after `/admission/` is a token, which must not be logged.
         let path = if uri.path().starts_with("/admission/") { "/admission" } else { uri.path() };
         let status = reply.status().as_u16();
@@ -139,7 +139,6 @@ where
     reply
 }
 
-/// Converts a direct call into a request for the reconciler.
 pub fn request_for(call: Call, deadline: Instant) -> Request {
     let target =
         if call.all { Target::Sweep(Selector::default()) } else { Target::Named(call.nodes) };
@@ -168,8 +167,7 @@ async fn events(
     let body = this.bodies.read(body, deadline).await?;
     let delivery =
         cloudevents::delivery(&headers, &body.0, &|node| reconciler.settings().may_need_work(node));
-    let Delivery { mut hints, is_from_api_server_source, .. } =
-        delivery.map_err(reply::malformed)?;
+    let Delivery { mut hints, is_from_api_server_source } = delivery.map_err(reply::malformed)?;
     let _reserved = this.bodies.reserve_objects(body, hints.len())?;
     if !this.may_sweep(has_token) {
         hints.remove(&Hint::Sweep);
@@ -177,7 +175,10 @@ async fn events(
     let is_sweep = hints.contains(&Hint::Sweep);
     if is_sweep || !is_from_api_server_source || this.lifetime == Lifetime::Invocation {
         let report = this.timed(is_sweep, reconciler.handle(&hints, deadline)).await;
-        return Ok(reply::acknowledgement(&report));
+        // A success has no body: Knative's brokers parse any body as a reply event, and count a
+        // failure if it is not one.
+        let is_done = !report.is_worth_retrying();
+        return Ok(if is_done { Reply::default() } else { reply::receipt(&report) });
     }
     // An ApiServerSource sends one event at a time. If other work is unfinished, more events may be
     // waiting behind this one, so respond at once.
@@ -208,7 +209,7 @@ async fn review(
 ) -> Result<Reply, Reply> {
     let token = uri.path().strip_prefix("/admission/").unwrap_or_default();
     let body = this.bodies.read(body, deadline);
-    admission::answer(this.access.admission.as_ref(), token, body, deadline).await
+    admission::answer(this.access.admission.as_ref(), &this.reconciler, token, body, deadline).await
 }
 
 /// Checks only that the config and the credentials load. It calls neither Kubernetes nor Talos,

@@ -27,24 +27,16 @@ pub fn error(status: StatusCode, message: impl ToString) -> Reply {
     reply
 }
 
-fn unlogged_error(status: StatusCode, message: impl ToString) -> Reply {
+pub(crate) fn unlogged_error(status: StatusCode, message: impl ToString) -> Reply {
     json(status, &json!({"error": message.to_string()}))
 }
 
 /// Marks a response that should be logged, because the request was refused before any work.
 #[derive(Clone)]
-struct Logged;
-
-pub(crate) fn is_logged(reply: &Reply) -> bool {
-    reply.extensions().get::<Logged>().is_some()
-}
+pub(crate) struct Logged;
 
 pub(crate) fn malformed(problem: Malformed) -> Reply {
     error(StatusCode::BAD_REQUEST, problem)
-}
-
-pub(crate) fn not_found() -> Reply {
-    unlogged_error(StatusCode::NOT_FOUND, "there is no such route")
 }
 
 pub(crate) fn ok() -> Reply {
@@ -80,12 +72,6 @@ pub(crate) fn report(report: &Report) -> Reply {
     let status =
         if report.is_worth_retrying() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
     json(status, &json!(report))
-}
-
-/// A [`receipt`] for a CloudEvent. A success has no body: Knative's brokers parse any body as a
-/// reply event, and count a failure if it is not one.
-pub(crate) fn acknowledgement(report: &Report) -> Reply {
-    if report.is_worth_retrying() { receipt(report) } else { Reply::default() }
 }
 
 /// Says only whether to send the event again. It names no Node, because the caller may have no

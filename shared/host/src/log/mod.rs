@@ -18,7 +18,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 use self::escape::escape;
 
 #[derive(Args, Clone, Debug)]
-#[command(next_help_heading = "Logs", about = None, long_about = None)]
+#[command(next_help_heading = "Logs")]
 pub struct LogFlags {
     /// The log format
     #[arg(long, global = true, value_name = "FORMAT", value_enum, default_value_t = Format::Text)]
@@ -36,21 +36,13 @@ enum Format {
 }
 
 impl LogFlags {
-    /// Starts logging to `writer`. Call it once.
-    pub fn start<W: Write + 'static>(&self, writer: fn() -> W) {
-        self.start_with(self.log_level, writer);
-    }
-
-    /// Like [`Self::start`], for a command that prints its report as a table. Text logs then leave
-    /// out what the table shows, because both go to the same terminal.
-    pub fn start_beside_table<W: Write + 'static>(&self, writer: fn() -> W) {
-        match self.log_format {
-            Format::Text => self.start_with(LevelFilter::OFF, writer),
-            Format::Json => self.start(writer),
-        }
-    }
-
-    fn start_with<W: Write + 'static>(&self, report_level: LevelFilter, writer: fn() -> W) {
+    /// Starts logging to `writer`. Call it once. If the command `prints_table`, text logs leave out
+    /// what the table shows, because both go to the same terminal.
+    pub fn start<W: Write + 'static>(&self, writer: fn() -> W, prints_table: bool) {
+        let report_level = match self.log_format {
+            Format::Text if prints_table => LevelFilter::OFF,
+            _ => self.log_level,
+        };
         // Only our own crates: we report libraries' errors ourselves, and at low levels they log
         // headers and bodies, which hold tokens.
         let ours = Targets::new()

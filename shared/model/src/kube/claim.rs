@@ -8,10 +8,8 @@ use ipnet::IpNet;
 
 const PREFIX: &str = "podcidr-";
 
-/// A claim as it was read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
-    /// The range that is claimed.
     pub range: IpNet,
     /// The Lease's own uid.
     pub uid: String,

@@ -5,7 +5,6 @@ use serde_json::Value;
 
 use crate::Metadata;
 
-/// A certificate request as it was read.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Csr {
@@ -14,7 +13,7 @@ pub struct Csr {
     pub status: CsrStatus,
 }
 
-/// A request's `spec`. The API server fills in `username` and `groups`, so they can be trusted.
+/// The API server fills in `username` and `groups`, so they can be trusted.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CsrSpec {
@@ -27,7 +26,6 @@ pub struct CsrSpec {
     pub groups: Vec<String>,
 }
 
-/// A request's `status`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct CsrStatus {

@@ -55,7 +55,7 @@ pub fn quoted(text: &str) -> String {
 
 /// Whether `name` is a DNS subdomain, as most object names must be.
 pub fn is_subdomain(name: &str) -> bool {
-    let edge = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit();
+    let edge = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
     name.len() <= 253 && name.split('.').all(|part| is_word(part, edge, b"-"))
 }
 
@@ -73,7 +73,7 @@ pub fn check_key(key: &str) -> Result<(), &'static str> {
 pub fn check_value(value: &str) -> Result<(), &'static str> {
     if value.len() > 63 {
         Err("it may have 63 characters at most")
-    } else if value.is_empty() || is_word(value, |b| b.is_ascii_alphanumeric(), b"-_.") {
+    } else if value.is_empty() || is_word(value, |byte| byte.is_ascii_alphanumeric(), b"-_.") {
         Ok(())
     } else {
         Err(
@@ -86,7 +86,7 @@ pub fn check_value(value: &str) -> Result<(), &'static str> {
 fn is_word(text: &str, edge: impl Fn(u8) -> bool, inner: &[u8]) -> bool {
     let ends = [text.bytes().next(), text.bytes().next_back()];
     ends.into_iter().all(|end| end.is_some_and(&edge))
-        && text.bytes().all(|b| edge(b) || inner.contains(&b))
+        && text.bytes().all(|byte| edge(byte) || inner.contains(&byte))
 }
 
 #[cfg(test)]

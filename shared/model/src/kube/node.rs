@@ -150,7 +150,6 @@ impl Node {
 pub struct Taint {
     /// With the effect, what tells one taint from another.
     pub key: String,
-    /// May be empty.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub value: String,
     /// `NoSchedule`, `PreferNoSchedule` or `NoExecute`.
@@ -189,23 +188,20 @@ pub struct NodeAddress {
 }
 
 /// The kinds of address that we write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum AddressKind {
+    #[strum(serialize = "InternalIP")]
     InternalIp,
+    #[strum(serialize = "ExternalIP")]
     ExternalIp,
     Hostname,
+    #[strum(serialize = "InternalDNS")]
     InternalDns,
 }
 
 impl AddressKind {
     pub fn of(self, address: impl ToString) -> NodeAddress {
-        let kind = match self {
-            Self::InternalIp => "InternalIP",
-            Self::ExternalIp => "ExternalIP",
-            Self::Hostname => "Hostname",
-            Self::InternalDns => "InternalDNS",
-        };
-        NodeAddress { kind: kind.to_owned(), address: address.to_string() }
+        NodeAddress { kind: self.to_string(), address: address.to_string() }
     }
 }
 

@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 
 use strum::{IntoStaticStr, VariantArray};
 
-/// A fact that is read only when a rule names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
 pub enum OptionalFact {
     /// The version of Talos, such as `v1.12.6`.
@@ -64,7 +63,6 @@ pub enum FactValue {
 }
 
 impl FactValue {
-    /// Whether it has no text, entry or item.
     pub fn is_empty(&self) -> bool {
         match self {
             Self::Text(text) => text.is_empty(),

@@ -1,0 +1,80 @@
+//! Files as sources of a config, credentials or tokens.
+
+use std::future::ready;
+use std::io::Read;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use reconciler_core::{Content, Source, SourceError};
+
+/// Far above any real file, and low enough that a wrong path cannot exhaust memory.
+const MAX_BYTES: u64 = 4 << 20;
+
+/// A file that is read again each time.
+pub struct File(pub PathBuf);
+
+impl Source for File {
+    fn name(&self) -> String {
+        self.0.display().to_string()
+    }
+
+    fn read(&self) -> BoxFuture<'_, Content> {
+        ready(read(&self.0)).boxed()
+    }
+}
+
+/// A file that is read once and then kept, as a pipe such as `<(sops -d FILE)` must be.
+#[derive(Clone)]
+pub struct ReadOnce(PathBuf, Arc<OnceLock<Content>>);
+
+impl ReadOnce {
+    pub fn new(path: PathBuf) -> Self {
+        Self(path, Arc::default())
+    }
+}
+
+impl Source for ReadOnce {
+    fn name(&self) -> String {
+        self.0.display().to_string()
+    }
+
+    fn read(&self) -> BoxFuture<'_, Content> {
+        ready(self.1.get_or_init(|| read(&self.0)).clone()).boxed()
+    }
+}
+
+/// Several files that change as one. The content is only good for noticing a change.
+pub struct Files(pub Vec<PathBuf>);
+
+impl Source for Files {
+    fn name(&self) -> String {
+        Vec::from_iter(self.0.iter().map(|path| path.display().to_string())).join(", ")
+    }
+
+    fn read(&self) -> BoxFuture<'_, Content> {
+        let contents: Result<Vec<_>, _> = self.0.iter().map(|path| read(path)).collect();
+        ready(contents.map(|contents| contents.concat())).boxed()
+    }
+}
+
+pub(crate) fn file_or_pipe(path: PathBuf) -> Box<dyn Source> {
+    if is_pipe(&path) { Box::new(ReadOnce::new(path)) } else { Box::new(File(path)) }
+}
+
+pub(crate) fn is_pipe(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo())
+}
+
+/// It blocks, because a small local file is read faster than a thread is woken to do it.
+fn read(path: &Path) -> Content {
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path).map_err(SourceError::new)?;
+    file.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(SourceError::new)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(SourceError::new("it is larger than 4 MiB; the limit for a config is 1 MiB"));
+    }
+    Ok(bytes)
+}
