@@ -4,20 +4,18 @@
 locals {
   tokens = toset(concat(["token"], var.admission_webhook ? ["admission-token"] : []))
 
-  # The function takes a config without content for "no config", and would keep what the last rule set.
-  no_rules     = "transformations: []\n"
-  is_blank     = can(regex("^\\x{FEFF}?(\\s|#[^\\r\\n]*|---|\\.\\.\\.)*$", coalesce(var.cloud_config, " ")))
-  cloud_config = local.is_blank ? local.no_rules : var.cloud_config
+  # Whether there is a config is no secret, even if its text is.
+  has_cloud_config = nonsensitive(sensitive(var.cloud_config != null))
 
   secrets = merge(
     {
-      cloud-config = "ccm-config.yaml"
-      kubeconfig   = "Credentials for Kubernetes"
-      talosconfig  = "Credentials for Talos, with the role os:reader"
-      token        = "The Function URL's bearer tokens, one a line"
+      kubeconfig  = "Credentials for Kubernetes"
+      talosconfig = "Credentials for Talos, with the role os:reader"
+      token       = "The Function URL's bearer tokens, one a line"
     },
     var.admission_webhook ? { admission-token = "The token in the admission webhook's path" } : {},
     var.omni ? { omni-key = "The key of an Omni service account with the role Reader" } : {},
+    local.has_cloud_config ? { cloud-config = "ccm-config.yaml" } : {},
   )
 }
 
@@ -45,11 +43,8 @@ resource "aws_secretsmanager_secret_version" "token" {
 }
 
 resource "aws_secretsmanager_secret_version" "cloud_config" {
-  secret_id     = aws_secretsmanager_secret.this["cloud-config"].id
-  secret_string = local.cloud_config
-}
+  count = local.has_cloud_config ? 1 : 0
 
-moved {
-  from = aws_secretsmanager_secret_version.cloud_config[0]
-  to   = aws_secretsmanager_secret_version.cloud_config
+  secret_id     = aws_secretsmanager_secret.this["cloud-config"].id
+  secret_string = var.cloud_config
 }

@@ -102,13 +102,13 @@ variable "node_deletion_reasons" {
 }
 
 variable "cloud_config" {
-  description = "The text of ccm-config.yaml. Without it there are no rules, and what earlier rules set is removed."
+  description = "The text of ccm-config.yaml."
   type        = string
   default     = null
 
   validation {
     condition     = var.cloud_config != ""
-    error_message = "The config is empty. If you mean to have no rules, leave cloud_config out."
+    error_message = "The config is empty. Leave cloud_config out, or write \"transformations: []\" to remove what rules once set."
   }
 }
 

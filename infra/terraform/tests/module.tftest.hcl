@@ -162,35 +162,6 @@ run "the_second_step_keeps_the_audit_log_whole" {
   }
 }
 
-run "without_a_config_the_functions_are_told_that_there_are_no_rules" {
-  assert {
-    condition     = yamldecode(aws_secretsmanager_secret_version.cloud_config.secret_string) == { transformations = [] }
-    error_message = "What the last rule set would stay."
-  }
-}
-
-run "so_they_are_when_the_last_rule_is_commented_out" {
-  variables {
-    cloud_config = "---\n# transformations:\n#   - labels: {a: b}\n"
-  }
-
-  assert {
-    condition     = yamldecode(aws_secretsmanager_secret_version.cloud_config.secret_string) == { transformations = [] }
-    error_message = "What the last rule set would stay."
-  }
-}
-
-run "a_config_with_content_is_stored_as_it_is" {
-  variables {
-    cloud_config = "# Ours\ntransformations: [{labels: {a: 1.10}}]"
-  }
-
-  assert {
-    condition     = aws_secretsmanager_secret_version.cloud_config.secret_string == var.cloud_config
-    error_message = "The config was changed."
-  }
-}
-
 run "a_sweep_ends_before_the_next" {
   variables {
     sweep_minutes = 1
