@@ -1,4 +1,4 @@
-# Version 2 of the config, with every key and optional fact. It must always load: add a file rather than change this one.
+# Version 2 of the config, with every key and optional fact of 0.1.1. It must always load: add a file rather than change this one.
 global:
   clusterName: lab
   PreferIPv6: true

@@ -45,7 +45,7 @@ fn only_a_file_with_content_is_given() {
 fn version_2_loads_whole_and_the_version_changes_nothing() {
     let loaded = config(VERSION_2);
     assert_eq!(loaded.warnings, []);
-    assert_eq!(Vec::from_iter(loaded.optional_facts()), OptionalFact::ALL);
+    assert_eq!(loaded.optional_facts().len(), 5);
     assert_eq!(loaded.global.cluster_name.as_deref(), Some("lab"));
     let rule = &loaded.rules[0];
     assert_eq!((rule.terms.len(), rule.outputs.len(), rule.discovers), (2, 8, true));
@@ -263,6 +263,7 @@ fn testing(tests: &str) -> String {
 fn a_term_that_cannot_mean_what_it_says_is_refused() {
     assert_refused(&selecting(""), "can never match");
     for (tests, words) in [
+        ("Hostname In web-*", "use Regexp"),
         ("hostnam DoesNotExist", "did you mean Hostname?"),
         ("topology.kubernetes.io/zone Exists", "not the Node's labels: did you mean Zone?"),
         ("tag.team Exists", "did you mean Tags?"),

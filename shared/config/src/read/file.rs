@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 use super::problem::{ConfigError, Diagnostic, Problem, diagnostic};
 use super::{Reader, Shape, section};
 use crate::Config;
-use crate::read::yaml::{self, Entry, Value, Yaml};
+use crate::read::yaml::{self, Cause, Entry, Value, Yaml};
 use crate::rule::{self, Rules};
 use crate::settings::{Global, Settings, Version};
 
@@ -135,7 +135,9 @@ fn syntax_hint(error: &yaml::Error, text: &str) -> &'static str {
     let line = text.lines().nth(error.line.saturating_sub(1)).unwrap_or_default();
     if line.contains(": {{") || line.contains("- {{") {
         "put the template in single quotes: '{{ .Zone }}'"
-    } else if error.is_quoting || (line.contains("{{") && line.matches('"').count() > 2) {
+    } else if error.cause == Cause::Quoting
+        || (line.contains("{{") && line.matches('"').count() > 2)
+    {
         "a value with double quotes or backslashes inside needs single quotes around it: \
          '{{ index .Tags \"team\" }}'"
     } else if line.starts_with("```") {
@@ -144,7 +146,7 @@ fn syntax_hint(error: &yaml::Error, text: &str) -> &'static str {
         "indent with spaces, not tabs"
     } else if text.contains('\u{a0}') {
         "the file has no-break spaces, as from a web page: replace them with plain ones"
-    } else if error.message.contains("alias") {
+    } else if error.cause == Cause::Alias {
         "check the anchors (&name) and aliases (*name)"
     } else {
         "check the keys, the indentation and the quotes here and just above"

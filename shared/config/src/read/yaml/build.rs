@@ -24,10 +24,18 @@ pub struct Error {
     pub line: usize,
     /// What is wrong. It quotes no value, since a file given by mistake may hold a secret.
     pub message: String,
-    /// Whether the cause is text after a closing quote, or an escape that YAML does not have.
-    pub is_quoting: bool,
+    pub cause: Cause,
     /// The document up to the error.
     pub partial: Option<Yaml>,
+}
+
+/// The kinds of error that have a remedy of their own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    /// Text after a closing quote, or an escape that YAML does not have.
+    Quoting,
+    Alias,
+    Other,
 }
 
 /// The documents in `text`, without the empty ones.
@@ -35,26 +43,29 @@ pub fn documents(text: &str) -> Result<Vec<Yaml>, Error> {
     let mut builder = Builder::default();
     let options = granit_parser::options! { emit_comments: false };
     for next in Parser::new_from_str_with_options(text, options) {
-        let (line, message, is_quoting) = match next {
+        let is_alias = matches!(next, Ok((Event::Alias(_), _)));
+        let (line, message, cause) = match next {
             Ok((event, span)) => match builder.take(event, span.start.line()) {
                 Ok(()) => continue,
-                Err((line, message)) => (line, message, false),
+                Err((line, message)) if is_alias => (line, message, Cause::Alias),
+                Err((line, message)) => (line, message, Cause::Other),
             },
-            Err(error) => (error.marker().line(), error.info(), is_quoting(error.kind())),
+            Err(error) => (error.marker().line(), error.info(), cause(error.kind())),
         };
         builder.documents.clear();
-        return Err(Error { line, message, is_quoting, partial: builder.partial() });
+        return Err(Error { line, message, cause, partial: builder.partial() });
     }
     Ok(builder.documents)
 }
 
-fn is_quoting(kind: &ErrorKind) -> bool {
-    matches!(
-        kind,
+fn cause(kind: &ErrorKind) -> Cause {
+    match kind {
         ErrorKind::InvalidTrailingDoubleQuotedScalar
-            | ErrorKind::InvalidTrailingSingleQuotedScalar
-            | ErrorKind::UnknownQuotedScalarEscape
-    )
+        | ErrorKind::InvalidTrailingSingleQuotedScalar
+        | ErrorKind::UnknownQuotedScalarEscape => Cause::Quoting,
+        ErrorKind::UnknownAnchor | ErrorKind::MissingAnchorOrAliasName => Cause::Alias,
+        _ => Cause::Other,
+    }
 }
 
 /// A line, and what is wrong on it.

@@ -8,7 +8,7 @@ mod build;
 
 use std::rc::Rc;
 
-pub use build::{Error, documents};
+pub use build::{Cause, Error, documents};
 
 /// A value and its line. Cloning is cheap.
 #[derive(Clone, Debug)]

@@ -71,6 +71,9 @@ fn why_impossible(key: &Key, value: &str) -> Option<String> {
     let is_release = value.starts_with('v') && value.matches('.').count() >= 2;
     Some(match key {
         Key::Fact(_) if value.is_empty() => "an empty fact is absent, so use DoesNotExist".into(),
+        Key::Fact("Hostname") if value.contains(['*', '?']) => {
+            "values are compared whole, so use Regexp for a pattern".into()
+        }
         Key::Fact("Spot") if !SWITCH.contains(&value) => "spot is either true or false".into(),
         Key::Fact("MachineType") if !MACHINE_TYPES.contains(&value) => {
             suggest(value, &MACHINE_TYPES)
