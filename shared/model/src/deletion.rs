@@ -37,8 +37,8 @@ impl DeletionReason {
     /// Whether it is worth looking for this proof. Only the Node is consulted, so that a healthy
     /// Node costs no call.
     ///
-    /// The labels and taints can be trusted, because NodeRestriction keeps a kubelet from changing
-    /// them.
+    /// A kubelet can set most labels on its own Node. NodeRestriction protects its taints, and the
+    /// labels under `kubernetes.io` that are tested here.
     pub fn applies_to(self, node: &Node) -> bool {
         let has_label = |key, value| node.metadata.labels.get(key).is_some_and(|set| set == value);
         let is_candidate = match self {
@@ -131,7 +131,10 @@ mod tests {
     fn a_typo_is_refused_with_the_names_that_exist() {
         for list in ["terminate", "", "none,terminated", "*"] {
             let error = list.parse::<DeletionReasons>().unwrap_err().to_string();
-            assert!(error.contains("preempted,superseded,terminated"), "{error}");
+            assert!(
+                DeletionReason::ALL.iter().all(|reason| error.contains(reason.name())),
+                "{error}"
+            );
         }
     }
 

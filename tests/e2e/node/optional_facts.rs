@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use reconciler_model::OptionalFact;
 use serde_json::{Value, json};
 use talos_sim::{Machine, Omni, OmniRole, PciScan};
@@ -231,6 +231,12 @@ async fn explain_shows_every_fact_live_and_from_saved_output() -> Result<()> {
             ("OmniLabels.site", "ams-1"),
         ] {
             assert_eq!(story["facts"][name], value, "{story}");
+        }
+        let facts = story["facts"].as_object().context("no facts")?;
+        for fact in OptionalFact::ALL {
+            let has_value =
+                |(name, value): (&String, &Value)| name.starts_with(fact.name()) && value != "";
+            assert!(facts.iter().any(has_value), "{fact:?} is empty in {story}");
         }
     }
     Ok(())

@@ -19,8 +19,8 @@ const CONTROL_PLANES: &str = "This is for control planes, so in Omni limit it to
     Patch one at a time: its API server restarts. Workers need `--machine-type worker`.";
 const FILE_STEP: &str = "This is step 1 of 2, and the audit webhook is NOT ON YET. Talos writes the \
     webhook's kubeconfig only at boot, so patch and reboot one control plane at a time. When all \
-    have rebooted, add the patch of `--audit-step=flags`. For a cluster that does not exist yet, \
-    `--audit-step=both` prints the two as one.";
+    have rebooted, add the patch of `--audit-step=flags`, which is the one that `--audit-log` \
+    changes. For a cluster that does not exist yet, `--audit-step=both` prints the two as one.";
 const FLAGS_STEP: &str = "This is step 2 of 2. Apply it ONLY AFTER every control plane has rebooted \
     with the patch of `--audit-step=file`: an API server does not start without that file. Keep \
     both patches. This one replaces any other audit webhook.";
