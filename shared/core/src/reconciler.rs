@@ -11,13 +11,14 @@ use reconciler_model::{
     AdmittedObject, Controller, Csr, DeletionReason, Failure, Hint, Kind, Node, NodeName, Report,
     Selector,
 };
+use reconciler_plan::SweepOrder;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::controllers::lifecycle;
 use crate::pass::{retrying, warn_waiting_nodes};
 use crate::queue::{Priority, WorkQueue};
-use crate::sweep::{self, SweepOrder};
+use crate::sweep;
 use crate::work::{Enqueued, Key, NodeWork, Receipt, Stuck, Work};
 use crate::{Context, Settings};
 

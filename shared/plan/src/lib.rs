@@ -16,6 +16,7 @@ mod node;
 #[cfg(test)]
 mod properties;
 mod scope;
+mod sweep_order;
 
 pub use conflicts::{duplicate_provider_ids, overlapping_pod_cidrs};
 pub use identity::{check_identity, is_real_uuid, uuids_agree};
@@ -27,3 +28,4 @@ pub use node::explain::{
 pub use node::provider_id::IdSource;
 pub use node::{Plan, PlanOptions, holders, plan};
 pub use scope::{Scope, is_selected, machine_addresses, runs_talos, scope};
+pub use sweep_order::SweepOrder;

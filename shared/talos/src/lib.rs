@@ -5,12 +5,14 @@
 //! [`Talos::new`].
 
 mod client;
+mod limit;
 mod omni;
 mod read;
 mod saved;
 mod talosconfig;
 
 pub use client::{Endpoint, EndpointError, Observer, ReadError, Talos};
+pub use limit::{Permit, TalosLimit};
 pub use omni::{OmniKey, OmniKeyError};
 pub use read::Route;
 pub use saved::{Saved, SavedError, SavedMachine};

@@ -1,12 +1,11 @@
 //! One limit for each resource, so that waiting for one never uses up another.
 
 mod shared_read;
-mod talos;
 
+use reconciler_talos::TalosLimit;
 use tokio::sync::{Mutex, Semaphore};
 
 pub(crate) use self::shared_read::SharedRead;
-use self::talos::TalosLimit;
 
 /// Each concurrent read uses its own connection.
 const MAX_READS: usize = 64;

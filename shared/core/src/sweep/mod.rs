@@ -1,16 +1,15 @@
 //! A sweep: list everything, add it to the queue in order, and say how it went.
 
-mod order;
 pub(crate) mod status;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use reconciler_model::{Controller, Csr, Failure, Kind, Node, Report, Selector, Step};
+use reconciler_plan::SweepOrder;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use self::order::SweepOrder;
 use crate::controllers::conflicts;
 use crate::pass::{retrying, working_deadline};
 use crate::queue::{Priority, WorkQueue};

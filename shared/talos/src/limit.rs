@@ -24,7 +24,7 @@ const MAX_QUEUE_DELAY: Duration = Duration::from_millis(500);
 const PING_DELAYS: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(250));
 
 #[derive(Default)]
-pub(crate) struct TalosLimit {
+pub struct TalosLimit {
     /// Held by the first waiter. The mutex is fair, so reads are sent in the order of their
     /// arrival.
     line: tokio::sync::Mutex<()>,
@@ -43,7 +43,7 @@ struct State {
 }
 
 /// The right to send one read.
-pub(crate) struct Permit<'a> {
+pub struct Permit<'a> {
     limit: &'a TalosLimit,
     number: u64,
     sent: Instant,
@@ -51,7 +51,7 @@ pub(crate) struct Permit<'a> {
 
 impl TalosLimit {
     /// Waits until a read may be sent. `ping` asks the endpoint itself, and says if it answered.
-    pub(crate) async fn acquire<F>(&self, ping: impl Fn() -> F) -> Permit<'_>
+    pub async fn acquire<F>(&self, ping: impl Fn() -> F) -> Permit<'_>
     where
         F: Future<Output = bool>,
     {
@@ -92,7 +92,7 @@ impl TalosLimit {
 
 impl Permit<'_> {
     /// Records that the endpoint answered this read, with a result or with an error.
-    pub(crate) fn answered(self) {
+    pub fn answered(self) {
         let mut state = self.limit.state.lock();
         // An overtaken read was slow because of its machine, so it says nothing about the endpoint.
         if state.counted.contains_key(&self.number) {

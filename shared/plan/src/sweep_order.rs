@@ -10,12 +10,12 @@ use reconciler_model::{Kind, Node, Report};
 /// A process that sweeps only once has no such memory. For it the order is random, so that every
 /// Node has the same chance in each run.
 #[derive(Default)]
-pub(crate) struct SweepOrder(HashMap<String, u32>);
+pub struct SweepOrder(HashMap<String, u32>);
 
 impl SweepOrder {
     /// Sorts uninitialised Nodes first, then the `requesters` of certificates, then the Nodes that
     /// have waited longest. Every Node counts as missed until [`SweepOrder::served`] records it.
-    pub(crate) fn sort(&mut self, nodes: &mut [Node], requesters: &BTreeSet<&str>) {
+    pub fn sort(&mut self, nodes: &mut [Node], requesters: &BTreeSet<&str>) {
         let waited =
             |node: &Node| self.0.get(node.name()).map_or(1, |count| count.saturating_add(1));
         let missed: HashMap<_, _> =
@@ -28,7 +28,7 @@ impl SweepOrder {
     }
 
     /// Notes the Nodes that a sweep reached.
-    pub(crate) fn served(&mut self, report: &Report) {
+    pub fn served(&mut self, report: &Report) {
         for result in report.results.iter().filter(|result| result.kind == Kind::Node) {
             self.0.remove(&result.name);
         }
@@ -48,7 +48,8 @@ mod tests {
         nodes.iter_mut().enumerate().for_each(|(n, node)| node.metadata.name = n.to_string());
         nodes[7].spec.taints.push(Taint { key: keys::UNINITIALIZED.into(), ..Taint::default() });
 
-        let (mut order, mut reached) = (SweepOrder::default(), BTreeSet::new());
+        let mut order = SweepOrder::default();
+        let mut reached = BTreeSet::new();
         for _ in 0..3 {
             order.sort(&mut nodes, &BTreeSet::new());
             assert_eq!(nodes[0].name(), "7");
