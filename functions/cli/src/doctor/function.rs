@@ -88,11 +88,13 @@ impl Remote {
         route: &str,
         call: Option<&Value>,
     ) -> Result<Answer, Finding> {
-        let (url, token_file) = (self.url.route(route), call.and(self.token_file.clone()));
+        let url = self.url.route(route);
+        let token_file = call.and(self.token_file.clone());
         let function = FunctionClient::new(url.clone(), token_file, self.ca_file.clone()).await;
         let function = function.map_err(|failure| Finding::of(check, &failure))?;
         let answer =
-            timeout(self.limit, function.request(call.map(|it| ("application/json", it)))).await;
+            timeout(self.limit, function.request(call.map(|body| ("application/json", body))))
+                .await;
         answer.unwrap_or(Err(RequestError::Timeout)).map_err(|cause| {
             let remedy = if cause.is_bad_certificate() {
                 "give its CA certificate with --ca-file, and use a host name that its certificate lists"
@@ -108,7 +110,8 @@ impl Remote {
 /// and Talos.
 fn dry_run_finding(node: &str, result: &Value) -> Finding {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let (outcome, error) = (text(&result["outcome"]), &result["error"]);
+    let outcome = text(&result["outcome"]);
+    let error = &result["error"];
     match &*outcome {
         "" => Finding::failed(
             DRY_RUN,
