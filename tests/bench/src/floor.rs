@@ -67,9 +67,12 @@ impl Floor {
     /// One read, one Talos round trip and two writes.
     pub async fn initialize(&self, name: &str) -> Result<()> {
         let Read { metadata } = send(self.request(Method::GET, &format!("/{name}"))).await?;
+        let ip = &metadata.annotations.ip;
         tokio::try_join!(
-            self.platform(&metadata.annotations.ip),
-            self.addresses(&metadata.annotations.ip)
+            self.get::<specs::PlatformMetadata>(ip),
+            // The Node reports a UUID, which must be its machine's.
+            self.get::<specs::SystemInformation>(ip),
+            self.addresses(ip)
         )?;
         self.write(metadata).await
     }
@@ -88,8 +91,7 @@ impl Floor {
             .await
     }
 
-    async fn platform(&self, ip: &str) -> Result<()> {
-        type Spec = specs::PlatformMetadata;
+    async fn get<Spec: Located>(&self, ip: &str) -> Result<()> {
         let request = GetRequest {
             namespace: Spec::NAMESPACE.into(),
             r#type: Spec::TYPE.into(),

@@ -10,6 +10,7 @@ mod comparison;
 mod floor;
 mod hints;
 mod hung;
+mod join;
 mod peer;
 mod plot;
 mod registration;
@@ -40,9 +41,14 @@ struct Args {
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(10..))]
     samples: u32,
 
-    /// How often each backfill, sweep and wake-up is measured. Large Nodes get a third of that
+    /// How often each backfill, sweep and wake-up is measured. Large Nodes get a third of that,
+    /// and the part `join` a fifth
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+
+    /// How many Nodes wait in the part `join`
+    #[arg(long, default_value_t = 5000, value_parser = clap::value_parser!(u32).range(1..=16000))]
+    join_nodes: u32,
 
     /// Draw the results in this SVG file
     #[arg(long, value_name = "FILE")]
@@ -62,6 +68,7 @@ enum Part {
     Registration,
     Backfill,
     Burst,
+    Join,
     Hung,
     Sweep,
     /// It needs root, and the image of `infra/package`
@@ -90,6 +97,9 @@ async fn main() -> Result<()> {
     }
     if wanted(Part::Burst) {
         burst::measure(&args, &mut table).await?;
+    }
+    if wanted(Part::Join) {
+        join::measure(&args, &mut table).await?;
     }
     if wanted(Part::Hung) {
         hung::measure(&args, &mut table).await?;

@@ -80,11 +80,13 @@ impl Rig {
             (it.instance_type, it.provider_id) =
                 ("m7g.large".into(), format!("aws:///eu-west-1a/{name}"));
         });
-        self.talos.add(&ip, machine);
+        let uuid = format!("60f4a89a-537d-5139-a70b-{number:012}");
+        self.talos.add(&ip, machine.system(|system| system.uuid.clone_from(&uuid)));
 
         let mut node = self.template.clone();
         node["metadata"]["name"] = json!(name);
         node["metadata"]["annotations"][PROVIDED_IP] = json!(ip);
+        node["status"]["nodeInfo"]["systemUUID"] = json!(uuid);
         node["status"]["addresses"] =
             json!([{"type": "InternalIP", "address": ip}, {"type": "Hostname", "address": name}]);
         Node(node)

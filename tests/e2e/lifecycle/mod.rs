@@ -1,5 +1,6 @@
 //! `cloud-node-lifecycle`: what it reports, what it deletes, and above all what it keeps.
 
+pub mod budget;
 mod kept;
 mod preempted;
 mod report;

@@ -2,8 +2,11 @@
 //!
 //! These tests count requests or check their order.
 
+mod backlog;
 mod certificates;
+mod dead_machine;
 pub mod faults;
+mod fleet;
 mod hung_machines;
 mod limits;
 mod lists;
@@ -11,6 +14,8 @@ mod lists;
 mod overload;
 mod pod_cidrs;
 mod repeats;
+mod rollout;
+pub mod trigger;
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};

@@ -24,6 +24,11 @@ pub fn number(name: &str) -> Result<usize> {
     Ok(name.trim_start_matches("node-").parse()?)
 }
 
+/// The names and addresses of the spot machines that are gone.
+pub fn preempted() -> impl Iterator<Item = (String, String)> {
+    (1..=16).map(|number| (format!("spot-{number}"), format!("10.32.0.{number}")))
+}
+
 pub fn path(name: &str) -> String {
     format!("/api/v1/nodes/{name}")
 }

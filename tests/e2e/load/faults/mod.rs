@@ -9,6 +9,8 @@ mod storm;
 mod tally;
 mod triggers;
 
+use std::time::Instant;
+
 use anyhow::Result;
 use serde_json::json;
 use test_fuzz::setting;
@@ -26,10 +28,15 @@ async fn no_fault_breaks_a_promise_and_one_sweep_then_settles_all() -> Result<()
     let size = setting("FAULTS_NODES").unwrap_or(60);
     println!("FAULTS_SEED={seed} FAULTS_NODES={size}");
     let mut rig = Rig::start(seed).await?;
+    let started = Instant::now();
     let triggers = Storm::new(&mut rig, size).await?.blow().await?;
 
     println!("{} Nodes are left to the sweep", rig.unreleased().await?.len());
     rig.sweep().await?;
+    // The sweep has used up what the faults left of the default budget, five in five minutes.
+    let budget = 5 * started.elapsed().as_secs().div_ceil(300) as usize;
+    let deleted = rig.clear_preempted().await?;
+    assert!((5..=budget).contains(&deleted), "{deleted} Nodes were deleted");
     assert_eq!(rig.unreleased().await?, [0; 0]);
     assert_settled(&rig.api, 1).await?;
     let writes = rig.proxy.writes();

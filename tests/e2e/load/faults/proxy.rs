@@ -17,6 +17,10 @@ use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::tally::{Tally, Trouble};
+use crate::lifecycle::budget::forward_later;
+
+/// How far the apiserver's clock seems to be ahead, so that a Node is old enough to be deleted.
+const AHEAD: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -169,10 +173,16 @@ impl State {
         backend: Backend,
         delay: Duration,
     ) -> Result<Response<Body>> {
-        let (tasks, is_patch) = (self.forwarded.clone(), request.method() == Method::PATCH);
+        let tasks = self.forwarded.clone();
+        let is_patch = request.method() == Method::PATCH;
+        let deletes_node =
+            request.method() == Method::DELETE && request.uri().path().contains("/nodes/");
         let exchange = async move {
             sleep(delay).await;
-            let answer = backend.forward(request).await?;
+            let answer = forward_later(request, backend, AHEAD).await?;
+            if deletes_node && answer.status().is_success() {
+                self.tally.count(Trouble::NodeDeleted);
+            }
             if is_patch && answer.status() == StatusCode::CONFLICT {
                 self.tally.count(Trouble::WriteConflict);
             }

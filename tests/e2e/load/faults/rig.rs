@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use serde_json::Value;
-use talos_sim::{Credentials, Simulator};
+use talos_sim::{Credentials, Fault, Machine, Simulator};
 use test_bed::{Account, Api, Cluster, Node, Options, Process, Product, Wire};
 
 use super::fleet::{self, CONFIG, Host};
@@ -14,9 +14,10 @@ use super::proxy::Proxy;
 use super::rival::Rival;
 use super::tally::Tally;
 use crate::ipam::allocator;
-use crate::world::World;
+use crate::lifecycle::budget::preempted;
+use crate::world::{PLATFORM, World};
 
-const CONTROLLERS: &str = "cloud-node,node-ipam-controller";
+const CONTROLLERS: &str = "cloud-node,node-ipam-controller,cloud-node-lifecycle";
 
 pub struct Rig {
     pub cluster: Cluster,
@@ -95,6 +96,23 @@ impl Rig {
         Ok(())
     }
 
+    /// Registers the Nodes of spot machines that are gone. Each is due for deletion.
+    pub async fn register_preempted(&self) -> Result<()> {
+        for (name, ip) in fleet::preempted() {
+            self.talos.add(&ip, Machine::metal(&name, &[]));
+            self.talos.set(&ip, Fault::Down);
+            let manifest = self.cluster.kubelet(&name, &ip)?.manifest;
+            self.api.create("/api/v1/nodes", &preempted(manifest)).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the preempted Nodes that are left, and says how many the product had deleted.
+    pub async fn clear_preempted(&self) -> Result<usize> {
+        let left = self.api.delete(&format!("/api/v1/nodes?labelSelector={PLATFORM}=gcp")).await?;
+        Ok(fleet::preempted().count() - left["items"].as_array().context("no list")?.len())
+    }
+
     /// The uid of the Node that has this number now.
     pub fn uid(&self, number: usize) -> Option<&String> {
         let serial = self.present[&number].serial;
@@ -127,8 +145,9 @@ impl Rig {
         // A cache begins anew with each restart. Without it, a watch is served from etcd's history.
         self.cluster.add_apiserver_flag("--watch-cache=false");
         self.cluster.restart_apiserver().await?;
-        let (history, changes) =
-            (self.api.node_history(&self.beginning).await?, self.rival.changes());
+        let mut history = self.api.node_history(&self.beginning).await?;
+        history.retain(|version| version.node.label(PLATFORM) != Some("gcp"));
+        let changes = self.rival.changes();
 
         let seen: HashSet<_> = history.iter().map(|it| it.node.revision()).collect();
         let uids: HashSet<_> = history.iter().map(|it| it.node.uid()).collect();

@@ -31,6 +31,7 @@ pub struct Storm<'a> {
 
 impl<'a> Storm<'a> {
     pub async fn new(rig: &'a mut Rig, size: usize) -> Result<Self> {
+        rig.register_preempted().await?;
         let triggers = Triggers::start(rig).await?;
         let (overtaken, sick) = Default::default();
         Ok(Self { rig, size, triggers, overtaken, sick, rivals: closed_tracker() })
@@ -88,6 +89,9 @@ impl<'a> Storm<'a> {
         }
         numbers.iter().for_each(|&number| self.maybe_sicken(number));
         self.announce(&numbers)?;
+        if wave.is_multiple_of(3) {
+            self.triggers.deliver_preempted(self.rig)?;
+        }
         numbers.iter().for_each(|&number| self.provoke_rival(number));
 
         self.pause(200).await;

@@ -40,6 +40,8 @@ troubles! {
     EventLost,
     RivalWrote,
     NodeReplaced,
+    /// The product has deleted a preempted Node.
+    NodeDeleted,
     /// It had a request in hand.
     CopyKilled,
     /// It had released a Node since it started.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use test_bed::{Lambda, Process, Reply, Server};
 use tokio_util::task::TaskTracker;
 
-use super::fleet::name;
+use super::fleet::{name, preempted};
 use super::rig::Rig;
 use super::tally::Trouble;
 use crate::triggers::payloads::{hint, review_of, sqs};
@@ -56,6 +56,16 @@ impl Triggers {
             _ => self.lambda.send(&sqs(&Vec::from_iter(names.chunks(1).map(hint))))?,
         }
         Ok(())
+    }
+
+    /// Tells two copies and the sandbox of some preempted Nodes, so that they race for the budget.
+    pub fn deliver_preempted(&self, rig: &mut Rig) -> Result<()> {
+        let some = |rig: &mut Rig| rig.rng.choose_multiple(preempted().map(|(name, _)| name), 3);
+        for _ in 0..2 {
+            let names = some(rig);
+            self.post(rig, "/audit", &batch(names.iter().map(|name| created(name))));
+        }
+        self.lambda.send(&sqs(&[hint(&some(rig))]))
     }
 
     /// Posts to any copy.
