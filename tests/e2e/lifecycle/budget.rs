@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use reconciler_model::rbac;
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use talos_sim::Fault;
 use test_bed::{ApiProxy, Backend, Cluster, Options, PROVIDED_IP, eventually};
 
 use super::{LATER, MAX_DELETIONS, REASONS};
-use crate::load::trigger::Trigger;
+use crate::load::trigger::{Running, Trigger};
 use crate::world::{PLATFORM, World, assert_mentions, outcomes};
 
 const CONTROLLERS: &str = "cloud-node,cloud-node-lifecycle";
@@ -118,6 +118,10 @@ impl<'a> Site<'a> {
             Ok((deleted > max || deleted == max && are_judged).then_some(deleted))
         })
         .await
+        .with_context(|| {
+            let logs = String::from_iter(all.iter().map(Running::log));
+            format!("{triggers:?} read the Lease {:?} times, and said:\n{logs}", self.lease_reads)
+        })
     }
 
     async fn sweep(&self, flags: &[&str]) -> Result<Value> {
@@ -161,6 +165,7 @@ async fn five_of_20_spot_nodes_are_deleted_by_two_processes_or_by_all_triggers()
     for triggers in pairs.into_iter().chain([Trigger::ALL.to_vec()]) {
         site.add_preempted(20 - site.unreachable().await?.len()).await?;
         let deleted = site.deleted_by(&triggers, 5).await?;
+        println!("{triggers:?}: {deleted} deleted");
         over_budget.extend((deleted > 5).then_some((triggers, deleted)));
         site.advance(Duration::from_mins(6));
     }
