@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::future::OptionFuture;
-use futures::stream::FuturesUnordered;
 use reconciler_model::{
     AdmittedObject, Controller, Csr, DeletionReason, Failure, Hint, Kind, Node, NodeName, Report,
     Selector,
@@ -104,7 +102,7 @@ impl Reconciler {
                 let lists_requests = self.settings().runs(Controller::CsrApproval);
                 let work = Work { node: NodeWork::Required, lists_requests, ..base };
                 let each = names.iter().map(|name| (Key::Node(name.to_string()), work.clone()));
-                run_each(queue, each, request.deadline, progress).await
+                Enqueued::all(queue, each).report_with(request.deadline, progress).await
             }
         })
     }
@@ -147,16 +145,22 @@ impl Reconciler {
         self.add(hints, &Work::retried_until(retry_until))
     }
 
-    /// Takes a Node from a watch. It either needs work, or has just stopped needing it.
-    pub fn saw_node(&self, node: &Node, needs_work: bool, retry_until: Instant) {
+    /// Takes a Node from a watch. It either needs work, or has just stopped needing it. `is_news`
+    /// says that this is what changed.
+    pub fn saw_node(&self, node: Node, needs_work: bool, is_news: bool, retry_until: Instant) {
         let key = Key::Node(node.name().into());
         if !needs_work {
             // Another process was quicker, or our own first write has come back as an event.
-            return self.queue.amend(&key, |work| work.node = NodeWork::None);
+            return self.queue.amend(&key, |work| {
+                work.node = NodeWork::None;
+                work.listed = None;
+            });
         }
-        let priority = if node.is_uninitialized() { new_node() } else { Priority::Routine };
+        let priority = if node.is_uninitialized() { Priority::NewNode } else { Priority::Routine };
+        // A later change is often the first of two writes, and so is out of date already.
+        let listed = is_news.then(|| Arc::new(node));
         let work = Work::retried_until(retry_until);
-        self.queue.add(key, Work { node: NodeWork::IfUnsettled, priority, ..work });
+        self.queue.add(key, Work { node: NodeWork::IfUnsettled, priority, listed, ..work });
     }
 
     /// The same for a certificate request.
@@ -214,8 +218,8 @@ impl Reconciler {
         work.node = if controllers.work_on_nodes() { node } else { NodeWork::None };
         work.priority = match node {
             _ if !is_about_requests => Priority::Routine,
-            NodeWork::None => Priority::NewRequest(fastrand::u32(..)),
-            _ => new_node(),
+            NodeWork::None => Priority::NewRequest,
+            _ => Priority::NewNode,
         };
         if let Hint::Admitted(Admitted::Node { uid, .. } | Admitted::Csr { uid, .. }) = hint {
             work.arriving = Some(uid.clone());
@@ -227,31 +231,6 @@ impl Reconciler {
             wants_stuck,
         })
     }
-}
-
-fn new_node() -> Priority {
-    Priority::NewNode(fastrand::u32(..))
-}
-
-/// Adds all of `work` to the queue, and reports on everything that its passes do by `deadline`.
-pub(crate) async fn run_each(
-    queue: &WorkQueue<Context>,
-    work: impl Iterator<Item = (Key, Work)>,
-    deadline: Instant,
-    progress: &dyn Progress,
-) -> Report {
-    let add = |(key, work)| {
-        let ticket = queue.add(key, work);
-        Receipt { ticket, wants_node: true, wants_stuck: Stuck::All }.report(deadline)
-    };
-    let mut unfinished = FuturesUnordered::from_iter(work.map(add));
-    progress.found(unfinished.len());
-    let mut report = Report::default();
-    while let Some(finished) = unfinished.next().await {
-        progress.finished();
-        report = report.and(finished);
-    }
-    report
 }
 
 fn finished(mut report: Report) -> Report {

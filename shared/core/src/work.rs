@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use reconciler_model::{Csr, Kind, Node, NodeName, ObjectResult, Report, Selector};
 use tokio::time::{Instant, timeout_at};
 use tracing::Span;
 
-use crate::Warning;
 use crate::pass::is_stuck;
-use crate::queue::{Item, Priority, Ticket};
+use crate::queue::{Item, Priority, Ticket, WorkQueue};
+use crate::{Context, Progress, Warning};
 
 /// The time limit for a pass that no caller waits for. Each call has its own timeout, so this need
 /// not cut short a pass that is slow because the API server is.
@@ -56,7 +57,7 @@ pub struct Work {
     /// Until when the queue retries, for a caller who does not wait.
     pub(crate) retry_until: Option<Instant>,
     pub(crate) node: NodeWork,
-    /// The Node from a sweep's list, which saves a read.
+    /// The Node from a list or a watch, which saves a read.
     pub(crate) listed: Option<Arc<Node>>,
     /// The uid of an object that is being admitted, and may not be stored yet.
     pub(crate) arriving: Option<String>,
@@ -98,7 +99,7 @@ impl Work {
 
     pub(crate) fn for_request(&self, csr: Arc<Csr>) -> Self {
         Self {
-            priority: Priority::NewRequest(fastrand::u32(..)),
+            priority: Priority::NewRequest,
             arriving: None,
             requests: [(csr.metadata.name.clone(), csr)].into(),
             ..self.clone()
@@ -130,6 +131,11 @@ impl Work {
 
 impl Item for Work {
     fn merge(mut self, newer: Self) -> Self {
+        // Whoever asks about the Node and does not bring it may know of a later change.
+        let must_read = [&self, &newer].into_iter().any(|work| {
+            work.listed.is_none() && (work.node != NodeWork::None || work.lists_requests)
+        });
+        let listed = self.listed.into_iter().chain(newer.listed).filter(|_| !must_read);
         self.requests.extend(newer.requests);
         self.conflicts.extend(newer.conflicts);
         Self {
@@ -138,8 +144,7 @@ impl Item for Work {
             deadline: self.deadline.max(newer.deadline),
             retry_until: self.retry_until.max(newer.retry_until),
             node: self.node.max(newer.node),
-            // The other caller may know of a change since the list.
-            listed: None,
+            listed: listed.max_by_key(|node| node.metadata.version()),
             arriving: newer.arriving.or(self.arriving),
             lists_requests: self.lists_requests || newer.lists_requests,
             selector: self.selector.and(newer.selector),
@@ -153,7 +158,7 @@ impl Item for Work {
     }
 
     fn is_change_notice(&self) -> bool {
-        self.node == NodeWork::IfUnsettled && self.requests.is_empty()
+        self.node == NodeWork::IfUnsettled && self.listed.is_none() && self.requests.is_empty()
     }
 }
 
@@ -210,9 +215,21 @@ impl Receipt {
 pub struct Enqueued(pub(crate) Vec<Receipt>);
 
 impl Enqueued {
+    /// Adds all of `work` to the queue, for a caller who wants to hear about everything.
+    pub(crate) fn all(queue: &WorkQueue<Context>, work: impl Iterator<Item = (Key, Work)>) -> Self {
+        let receipt = |ticket| Receipt { ticket, wants_node: true, wants_stuck: Stuck::All };
+        Self(work.map(|(key, work)| receipt(queue.add(key, work))).collect())
+    }
+
     /// Waits until `deadline` for the first pass over each object, and reports the results.
     pub async fn report(self, deadline: Instant) -> Report {
-        let reports = join_all(self.0.into_iter().map(|receipt| receipt.report(deadline))).await;
-        reports.into_iter().fold(Report::default(), Report::and)
+        self.report_with(deadline, &()).await
+    }
+
+    pub(crate) async fn report_with(self, deadline: Instant, progress: &dyn Progress) -> Report {
+        progress.found(self.0.len());
+        let reports = self.0.into_iter().map(|receipt| receipt.report(deadline));
+        let reports = FuturesUnordered::from_iter(reports).inspect(|_| progress.finished());
+        reports.fold(Report::default(), |all, one| std::future::ready(all.and(one))).await
     }
 }

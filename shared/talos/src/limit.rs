@@ -47,6 +47,8 @@ pub struct Permit<'a> {
     limit: &'a TalosLimit,
     number: u64,
     sent: Instant,
+    /// How long a healthy machine may be expected to take.
+    pub(crate) patience: Duration,
 }
 
 impl TalosLimit {
@@ -61,10 +63,12 @@ impl TalosLimit {
             let delay = {
                 let mut state = self.state.lock();
                 if state.counted.len() < state.limit {
-                    let (number, sent) = (state.next_number, Instant::now());
+                    let number = state.next_number;
+                    let sent = Instant::now();
+                    let patience = (state.last_latency * 2).clamp(PING_DELAYS.0, MAX_QUEUE_DELAY);
                     state.next_number += 1;
                     state.counted.insert(number, sent);
-                    return Permit { limit: self, number, sent };
+                    return Permit { limit: self, number, sent, patience };
                 }
                 state.ping_delay.max(state.last_latency).min(PING_DELAYS.1)
             };

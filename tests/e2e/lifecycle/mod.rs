@@ -13,8 +13,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use talos_sim::{Fault, Machine};
-use test_bed::{ApiProxy, Backend, Cluster};
+use test_bed::{ApiProxy, Cluster};
 
+use self::budget::forward_later;
 use crate::world::{Member, World, aws};
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
@@ -73,13 +74,8 @@ impl<'a> Later<'a> {
         world
             .product
             .configure(&format!("reconciler: {{nodeSelector: '{}'}}", world.selector()))?;
-        let proxy = ApiProxy::start(cluster, async |request, backend: Backend| {
-            let mut response = backend.forward(request).await?;
-            let date = (Timestamp::now() + LATER).strftime("%a, %d %b %Y %T GMT").to_string();
-            response.headers_mut().insert("date", date.parse()?);
-            Ok(response)
-        })
-        .await?;
+        let later = |request, backend| forward_later(request, backend, LATER);
+        let proxy = ApiProxy::start(cluster, later).await?;
         world.connect_through(&proxy)?;
         Ok(Self { world, _proxy: proxy })
     }

@@ -20,8 +20,9 @@ const MAX_DELIVERIES: usize = 400;
 /// What waits to be sent for one key.
 pub struct Pending {
     priority: Priority,
-    /// The names of a Node's certificate requests, which share one delivery and one backoff.
-    requests: BTreeSet<String>,
+    /// The objects that need work: a Node, or a Node's certificate requests, which share one
+    /// delivery and one backoff.
+    names: BTreeSet<String>,
 }
 
 pub enum Destination {
@@ -39,29 +40,24 @@ pub async fn run(
 ) -> usize {
     tracing::info!(%to, "relaying");
     let queue = WorkQueue::new(to, MAX_DELIVERIES);
-    let on_change = |Change { object, needs_work, .. }| match object {
-        Object::Node(node) => {
-            let Ok(hint) = node.name().parse().map(Hint::UnsettledNode) else { return };
-            let priority =
-                if node.is_uninitialized() { Priority::NewNode(0) } else { Priority::Routine };
-            match needs_work {
-                true => _ = queue.add(hint, Pending { priority, requests: BTreeSet::new() }),
-                false => queue.forget(&hint),
+    let on_change = |Change { object, needs_work, .. }| {
+        let (hint, priority, name) = match object {
+            Object::Node(node) => {
+                let Ok(hint) = node.name().parse().map(Hint::UnsettledNode) else { return };
+                let priority =
+                    if node.is_uninitialized() { Priority::NewNode } else { Priority::Routine };
+                (hint, priority, node.metadata.name)
             }
-        }
-        Object::Csr(csr) => {
-            let requester = csr.requester().and_then(|name| name.parse().ok());
-            let hint = requester.map_or(Hint::SomeCsr, Hint::CsrOf);
-            let name = csr.metadata.name;
-            match needs_work {
-                true => {
-                    _ = queue.add(
-                        hint,
-                        Pending { priority: Priority::NewRequest(0), requests: [name].into() },
-                    )
-                }
-                false => queue.amend(&hint, |pending| _ = pending.requests.remove(&name)),
+            Object::Csr(csr) => {
+                let requester = csr.requester().and_then(|name| name.parse().ok());
+                let hint = requester.map_or(Hint::SomeCsr, Hint::CsrOf);
+                (hint, Priority::NewRequest, csr.metadata.name)
             }
+        };
+        if needs_work {
+            queue.add(hint, Pending { priority, names: [name].into() });
+        } else {
+            queue.amend(&hint, |pending| _ = pending.names.remove(&name));
         }
     };
     tokio::select! {
@@ -98,7 +94,7 @@ impl fmt::Display for Destination {
 
 impl Item for Pending {
     fn merge(mut self, newer: Self) -> Self {
-        self.requests.extend(newer.requests);
+        self.names.extend(newer.names);
         Self { priority: self.priority.min(newer.priority), ..self }
     }
 
@@ -118,25 +114,21 @@ impl Worker for Destination {
         key: &Hint,
         pending: Pending,
     ) -> ((), Requeue<Pending>) {
+        let done = Requeue { retry: None, cools_down: false };
+        let Some(first) = pending.names.first() else { return ((), done) };
         // A request may have any name, but a hint can carry only a DNS subdomain.
-        let only = pending.requests.first().filter(|_| pending.requests.len() == 1);
-        let hint =
-            only.and_then(|name| name.parse::<NodeName>().ok()).map_or(key.clone(), Hint::Csr);
-        let subject = match &hint {
-            Hint::UnsettledNode(name) => format!("node/{name}"),
-            _ if pending.requests.is_empty() => return ((), Requeue::No),
-            Hint::Csr(name) => format!("certificatesigningrequest/{name}"),
-            _ => "certificatesigningrequests".into(),
+        let (hint, subject) = match (key, first.parse::<NodeName>()) {
+            (Hint::UnsettledNode(name), _) => (key.clone(), format!("node/{name}")),
+            (_, Ok(name)) if pending.names.len() == 1 => {
+                (Hint::Csr(name), format!("certificatesigningrequest/{first}"))
+            }
+            _ => (key.clone(), "certificatesigningrequests".into()),
         };
-        match queue.worker().deliver(&hint).await {
-            Ok(()) => {
-                tracing::info!(%subject, "delivered");
-                ((), Requeue::No)
-            }
-            Err(error) => {
-                tracing::warn!(%subject, "not delivered, and will be tried again: {error}");
-                ((), Requeue::Retry(Pending { priority: Priority::Routine, ..pending }))
-            }
-        }
+        let Err(error) = queue.worker().deliver(&hint).await else {
+            tracing::info!(%subject, "delivered");
+            return ((), done);
+        };
+        tracing::warn!(%subject, "not delivered, and will be tried again: {error}");
+        ((), Requeue { retry: Some(Pending { priority: Priority::Routine, ..pending }), ..done })
     }
 }

@@ -135,10 +135,10 @@ async fn run_in_place(reconciler: &Reconciler, stop: impl Future<Output = ()>) -
     reconciler.drain(DRAIN_TIME).await
 }
 
-fn enqueue(reconciler: &Reconciler, Change { object, needs_work, .. }: Change) {
+fn enqueue(reconciler: &Reconciler, Change { object, needs_work, is_news }: Change) {
     let retry_until = Instant::now() + RETRY_TIME;
     match object {
-        Object::Node(node) => reconciler.saw_node(&node, needs_work, retry_until),
+        Object::Node(node) => reconciler.saw_node(node, needs_work, is_news, retry_until),
         Object::Csr(csr) => reconciler.saw_request(csr, needs_work, retry_until),
     }
 }

@@ -1,6 +1,7 @@
 //! What a pass reads from Talos. The controllers, `explain` and `doctor` all read through here.
 
 use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
@@ -10,6 +11,7 @@ use reconciler_plan::{
     check_identity, is_real_uuid, machine_addresses, needs_cluster_ranges, use_cluster_ranges,
 };
 use reconciler_talos::{ReadError, Route};
+use tokio::time::timeout;
 
 use super::Pass;
 
@@ -119,7 +121,12 @@ impl Pass<'_> {
             limits.talos.acquire(|| async { talos.ping(self.deadline).await.is_ok() }).await
         };
         let permit = self.wait_for_turn(Step::ReadMachine, self.deadline, Box::pin(permit)).await?;
-        let result = self.park(read).await;
+        // If every read gave up its place, far more passes would begin than can finish.
+        let mut read = pin!(read);
+        let result = match timeout(permit.patience, &mut read).await {
+            Ok(result) => result,
+            Err(_) => self.park(read).await,
+        };
         // A read that timed out without being overtaken counts as a very late answer.
         permit.answered();
         Ok(result)

@@ -83,7 +83,7 @@ impl<'a> Pass<'a> {
             report_by: work.deadline,
             since: work.asked_at,
             retry: None,
-            is_sweep: matches!(work.priority, Priority::Sweep(_)),
+            is_sweep: work.priority == Priority::Sweep,
             extra_needs: FactSet::default(),
             machine: None.into(),
             slot: None,

@@ -45,18 +45,16 @@ impl Worker for Context {
         let result = run(queue, slot, key, (kind, name), &work).instrument(span.clone()).await;
         result.report.results.iter().for_each(|result| queue.worker().record(result, &work));
 
-        let is_update = |result: &ObjectResult| result.outcome == Outcome::Updated;
-        let requeue = match work.retry(&result.report) {
-            Some(retry) => {
-                tracing::info!(parent: &span, "it is not done yet, and will be tried again");
-                Requeue::Retry(retry)
-            }
-            None if work.is_change_notice() && result.report.results.iter().any(is_update) => {
-                Requeue::Cooldown
-            }
-            None => Requeue::No,
+        let retry = work.retry(&result.report);
+        if retry.is_some() {
+            tracing::info!(parent: span, "it is not done yet, and will be tried again");
+        }
+        // A write that is followed by a failure comes back as a change too.
+        let has_written = |result: &ObjectResult| {
+            !result.changes.is_empty() && result.outcome != Outcome::Initialized
         };
-        (Arc::new(result), requeue)
+        let cools_down = work.is_change_notice() && result.report.results.iter().any(has_written);
+        (Arc::new(result), Requeue { retry, cools_down })
     }
 }
 

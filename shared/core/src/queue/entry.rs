@@ -28,33 +28,23 @@ pub trait Item {
     }
 }
 
-/// Lower values begin first, and equal ones in the order in which they became due.
+/// Lower values begin first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
-    /// With a random rank, so that two processes with the same backlog rarely take the same Node.
-    NewNode(u32),
-    NewRequest(u32),
+    NewNode,
+    NewRequest,
     /// A change to a known Node, or a retry.
     Routine,
-    /// With the Node's place in the sweep.
-    Sweep(usize),
-}
-
-impl Priority {
-    pub(super) fn is_new_work(self) -> bool {
-        self < Self::Routine
-    }
+    Sweep,
 }
 
 /// What becomes of a key after a pass.
-pub enum Requeue<I> {
-    /// It is done, and its backoff is reset.
-    No,
-    /// It is done, and wrote in answer to a change. The next change notice has to wait, longer each
-    /// time, so that two writers who disagree cannot keep each other busy.
-    Cooldown,
-    /// It failed, and gets another pass with this item after a pause.
-    Retry(I),
+pub struct Requeue<I> {
+    /// The item for another pass after a pause, if this one failed.
+    pub retry: Option<I>,
+    /// Whether the pass wrote in answer to a change. The next change notice then has to wait, longer
+    /// each time, so that two writers who disagree cannot keep each other busy.
+    pub cools_down: bool,
 }
 
 /// A handle with which to wait for the output of one pass.
@@ -62,7 +52,7 @@ pub enum Requeue<I> {
 pub struct Ticket<Output>(watch::Receiver<Option<Output>>);
 
 impl<Output: Clone> Ticket<Output> {
-    /// The output, or `None` if the key was forgotten first.
+    /// The output, or `None` if the pass panicked.
     pub(crate) async fn output(mut self) -> Option<Output> {
         self.0.wait_for(Option::is_some).await.ok()?.clone()
     }
@@ -70,9 +60,12 @@ impl<Output: Clone> Ticket<Output> {
 
 pub(super) type Waiters<Output> = watch::Sender<Option<Output>>;
 
+/// The number makes it unique.
+pub(super) type Place = (Priority, (Instant, u64));
+
 pub(super) struct Entry<I, Output> {
     /// Its place among the keys that are due.
-    pub(super) place: Option<(Priority, u64)>,
+    pub(super) place: Option<Place>,
     /// The time for which a timer was last set.
     pub(super) timer: Option<Instant>,
     /// What has been added since the last pass began.
@@ -82,9 +75,7 @@ pub(super) struct Entry<I, Output> {
     retry: Option<Box<I>>,
     backoff: Option<Box<Pause>>,
     cooldown: Option<Box<Pause>>,
-    is_running: bool,
-    /// Whether the key was forgotten during this pass.
-    is_forgotten: bool,
+    pub(super) is_running: bool,
 }
 
 struct Pause {
@@ -102,7 +93,6 @@ impl<I, Output> Default for Entry<I, Output> {
             backoff: None,
             cooldown: None,
             is_running: false,
-            is_forgotten: false,
         }
     }
 }
@@ -122,13 +112,6 @@ impl<I: Item, Output> Entry<I, Output> {
         self.added.iter_mut().map(|(item, _)| item).chain(self.retry.as_deref_mut())
     }
 
-    pub(super) fn forget(&mut self) {
-        self.added = None;
-        self.retry = None;
-        self.backoff = None;
-        self.is_forgotten = self.is_running;
-    }
-
     pub(super) fn start(&mut self) -> Option<(I, Waiters<Output>)> {
         self.place = None;
         let pass = match (self.retry.take(), self.added.take()) {
@@ -142,22 +125,14 @@ impl<I: Item, Output> Entry<I, Output> {
 
     pub(super) fn finish(&mut self, requeue: Requeue<I>) {
         self.is_running = false;
-        let is_forgotten = std::mem::take(&mut self.is_forgotten);
-        match requeue {
-            Requeue::Retry(item) if !is_forgotten => {
-                self.retry = Some(Box::new(item));
-                lengthen(&mut self.backoff, FIRST_RETRY, LONGEST_RETRY);
-            }
-            Requeue::Cooldown => {
-                self.backoff = None;
-                lengthen(&mut self.cooldown, FIRST_COOLDOWN, LONGEST_COOLDOWN);
-            }
-            _ => self.backoff = None,
+        self.retry = requeue.retry.map(Box::new);
+        match self.retry {
+            Some(_) => lengthen(&mut self.backoff, FIRST_RETRY, LONGEST_RETRY),
+            None => self.backoff = None,
         }
-    }
-
-    pub(super) fn is_running(&self) -> bool {
-        self.is_running
+        if requeue.cools_down {
+            lengthen(&mut self.cooldown, FIRST_COOLDOWN, LONGEST_COOLDOWN);
+        }
     }
 
     pub(super) fn is_unfinished(&self) -> bool {

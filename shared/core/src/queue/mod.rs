@@ -18,15 +18,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 pub use self::backoff::{Backoff, Retries};
-use self::entry::{Entry, Waiters};
+use self::entry::{Entry, Place, Waiters};
 pub use self::entry::{Item, Priority, Requeue, Ticket};
 
 /// Bounds the memory of passes that are parked.
 const MAX_RUNNING: usize = 1024;
+/// New work that arrives within this time begins in a random order, so that two processes with the
+/// same backlog rarely take the same Node. Nothing is overtaken by what arrives later than that.
+const SHUFFLE_WINDOW: Duration = Duration::from_secs(5);
 
 /// What a [`WorkQueue`] does with its keys.
 pub trait Worker: Sized + Send + Sync + 'static {
@@ -50,13 +53,14 @@ struct Inner<W: Worker> {
     worker: W,
     max_busy: usize,
     state: Mutex<State<W>>,
-    pass_ended: Notify,
+    /// Whether no pass runs, which means that none is due either.
+    is_idle: watch::Sender<bool>,
 }
 
 struct State<W: Worker> {
     entries: HashMap<W::Key, Entry<W::Item, W::Output>>,
     /// The keys that are due, in the order in which they begin.
-    due: BTreeMap<(Priority, u64), W::Key>,
+    due: BTreeMap<Place, W::Key>,
     sequence: u64,
     running: usize,
     /// The running passes that are not parked.
@@ -74,7 +78,7 @@ impl<W: Worker> WorkQueue<W> {
             busy: 0,
             is_draining: false,
         });
-        Self(Arc::new(Inner { worker, max_busy, state, pass_ended: Notify::new() }))
+        Self(Arc::new(Inner { worker, max_busy, state, is_idle: watch::Sender::new(true) }))
     }
 
     pub fn worker(&self) -> &W {
@@ -97,51 +101,29 @@ impl<W: Worker> WorkQueue<W> {
         }
     }
 
-    /// Drops what is still to be done for `key`. A pass that has begun goes on, and is not retried.
-    pub fn forget(&self, key: &W::Key) {
-        let mut state = self.0.state.lock();
-        if let Some(entry) = state.entries.get_mut(key) {
-            entry.forget();
-            self.schedule(&mut state, key);
-        }
-    }
-
     /// How many keys are being worked on, or will be.
     pub fn unfinished(&self) -> usize {
         self.0.state.lock().entries.values().filter(|entry| entry.is_unfinished()).count()
     }
 
-    /// Waits up to `limit` for the passes that have been asked for, and drops all retries.
-    /// Returns how many keys were left unfinished.
+    /// Before the process exits: waits up to `limit` for the passes that have been asked for, and
+    /// begins no more retries. Returns how many keys were left unfinished.
     pub async fn drain(&self, limit: Duration) -> usize {
         self.0.state.lock().is_draining = true;
-        let drained = async {
-            loop {
-                let pass_ended = self.0.pass_ended.notified();
-                let is_idle = |state: &State<W>| state.running == 0 && state.due.is_empty();
-                if is_idle(&self.0.state.lock()) {
-                    break;
-                }
-                pass_ended.await;
-            }
-        };
-        _ = timeout(limit, drained).await;
-        let unfinished = self.unfinished();
-        let keys = Vec::from_iter(self.0.state.lock().entries.keys().cloned());
-        self.0.state.lock().due.clear();
-        keys.iter().for_each(|key| self.forget(key));
-        self.0.state.lock().is_draining = false;
-        unfinished
+        _ = timeout(limit, self.0.is_idle.subscribe().wait_for(|is_idle| *is_idle)).await;
+        self.unfinished()
     }
 
     /// Puts `key` where its entry says that it belongs: among the keys that are due, under a timer,
     /// or out of the queue. Then begins what may begin.
     fn schedule(&self, state: &mut State<W>, key: &W::Key) {
-        if let Some(entry) = state.entries.get_mut(key).filter(|entry| !entry.is_running()) {
+        if let Some(entry) = state.entries.get_mut(key).filter(|entry| !entry.is_running) {
             let place = entry.place.take().inspect(|place| _ = state.due.remove(place));
             if let Some(priority) = entry.priority_if_due(state.is_draining) {
                 state.sequence += 1;
-                let place = (priority, place.map_or(state.sequence, |(_, sequence)| sequence));
+                let share = if priority < Priority::Routine { fastrand::f64() } else { 0. };
+                let last = (Instant::now() + SHUFFLE_WINDOW.mul_f64(share), state.sequence);
+                let place = (priority, place.map_or(last, |(_, rank)| rank));
                 state.due.insert(*entry.place.insert(place), key.clone());
             } else if let Some(time) = entry.next_change() {
                 if entry.timer.replace(time) != Some(time) {
@@ -163,7 +145,7 @@ impl<W: Worker> WorkQueue<W> {
         while state.busy < self.0.max_busy
             && let Some(next) = state.due.first_entry()
             // Half of the room is kept for new work, even if every other machine hangs.
-            && state.running < if next.key().0.is_new_work() { MAX_RUNNING } else { MAX_RUNNING / 2 }
+            && state.running < if next.key().0 < Priority::Routine { MAX_RUNNING } else { MAX_RUNNING / 2 }
         {
             let key = next.remove();
             let Some((item, waiters)) = state.entries.get_mut(&key).and_then(Entry::start) else {
@@ -173,10 +155,11 @@ impl<W: Worker> WorkQueue<W> {
             state.busy += 1;
             tokio::spawn(self.handle().run(key, item, waiters));
         }
+        self.0.is_idle.send_replace(state.running == 0);
     }
 
     async fn run(self, key: W::Key, item: W::Item, waiters: Waiters<W::Output>) {
-        let mut running = Running { queue: &self, key: &key, requeue: Requeue::No };
+        let mut running = Running { queue: &self, key: &key, requeue: None };
         let count_as_busy = |change| {
             let mut state = self.0.state.lock();
             state.busy = state.busy.saturating_add_signed(change);
@@ -184,7 +167,7 @@ impl<W: Worker> WorkQueue<W> {
         };
         let slot = Slot { count_as_busy: &count_as_busy, parks: Mutex::new(0) };
         let (output, requeue) = W::work(&self, &slot, &key, item).await;
-        running.requeue = requeue;
+        running.requeue = Some(requeue);
         waiters.send_replace(Some(output));
     }
 
@@ -197,19 +180,18 @@ impl<W: Worker> WorkQueue<W> {
 struct Running<'a, W: Worker> {
     queue: &'a WorkQueue<W>,
     key: &'a W::Key,
-    requeue: Requeue<W::Item>,
+    requeue: Option<Requeue<W::Item>>,
 }
 
 impl<W: Worker> Drop for Running<'_, W> {
     fn drop(&mut self) {
         let mut state = self.queue.0.state.lock();
         if let Some(entry) = state.entries.get_mut(self.key) {
-            entry.finish(std::mem::replace(&mut self.requeue, Requeue::No));
+            entry.finish(self.requeue.take().unwrap_or(Requeue { retry: None, cools_down: false }));
         }
         state.running -= 1;
         state.busy -= 1;
         self.queue.schedule(&mut state, self.key);
-        self.queue.0.pass_ended.notify_waiters();
     }
 }
 

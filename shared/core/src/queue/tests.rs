@@ -18,7 +18,7 @@ impl Item for Items {
     }
 
     fn priority(&self) -> Priority {
-        if self.0.contains(&NEW_NODE) { Priority::NewNode(0) } else { Priority::Routine }
+        if self.0.contains(&NEW_NODE) { Priority::NewNode } else { Priority::Routine }
     }
 
     fn is_change_notice(&self) -> bool {
@@ -26,7 +26,7 @@ impl Item for Items {
     }
 }
 
-/// A pass takes a second, and behaves as the key's first word says.
+/// A pass takes a second, and behaves as the key says.
 #[derive(Default)]
 struct Recorder {
     started: Mutex<Vec<(String, Instant)>>,
@@ -49,11 +49,8 @@ impl Worker for Recorder {
         }
         sleep(SECOND).await;
         assert!(item.0 != [PANICS], "the pass panics");
-        let requeue = match key.split(' ').next() {
-            Some("failing") => Requeue::Retry(item.clone()),
-            Some("writing") => Requeue::Cooldown,
-            _ => Requeue::No,
-        };
+        let retry = key.contains("failing").then(|| item.clone());
+        let requeue = Requeue { retry, cools_down: key.contains("writing") };
         (item.0, requeue)
     }
 }
@@ -146,19 +143,20 @@ async fn after_writes_a_change_notice_waits_ever_longer_and_other_items_do_not()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_forgotten_key_gets_no_further_pass() {
+async fn a_stream_of_new_nodes_starves_none_of_them() {
     let queue = queue();
-    add(&queue, "failing", 1);
-    sleep(SECOND / 2).await;
-    let second = add(&queue, "failing", 2);
-    queue.forget(&"failing".into());
-    assert_eq!(second.output().await, None);
-    sleep(60 * SECOND).await;
-    assert_eq!(starts(&queue, "failing").len(), 1);
+    // Twice as many arrive as can be served. In the order of arrival, the last would wait for 100 s.
+    let waits = (0..800).map(async |number| {
+        sleep(SECOND * number / 8).await;
+        (SECOND * number / 8, time_for(&queue, &number.to_string(), NEW_NODE).await)
+    });
+    for (fair_wait, wait) in futures::future::join_all(waits).await {
+        assert!(wait <= fair_wait + 3 * SHUFFLE_WINDOW, "{wait:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_drain_finishes_what_was_added_and_counts_the_retries_that_it_drops() {
+async fn a_drain_finishes_what_was_added_and_counts_the_retries_that_it_leaves() {
     let queue = queue();
     let began = Instant::now();
     for key in ["failing", "a", "b", "c", "d"] {

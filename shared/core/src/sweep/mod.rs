@@ -2,7 +2,7 @@
 
 pub(crate) mod status;
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use reconciler_model::{Controller, Csr, Failure, Kind, Node, Report, Selector, Step};
@@ -13,8 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::controllers::conflicts;
 use crate::pass::{retrying, working_deadline};
 use crate::queue::{Priority, WorkQueue};
-use crate::reconciler::run_each;
-use crate::work::{Key, NodeWork, Work};
+use crate::work::{Enqueued, Key, NodeWork, Work};
 use crate::{Context, Progress, Warning};
 
 /// Reconciles every Node that `selector` selects, and every pending certificate request.
@@ -44,8 +43,8 @@ pub(crate) async fn run(
         let csrs = csrs.map_err(|failure| fail(Kind::CsrList, failure)).unwrap_or_default();
 
         order.sort(&mut nodes, &csrs.iter().filter_map(|csr| csr.requester()).collect());
-        let work = work_for(nodes, &csrs, conflicts, &base);
-        report = report.and(run_each(queue, work, base.deadline, progress).await);
+        let enqueued = Enqueued::all(queue, work_for(nodes, &csrs, conflicts, &base));
+        report = report.and(enqueued.report_with(base.deadline, progress).await);
         order.served(&report);
         if has_listed_nodes {
             report.and(release_stale_claims(context, &base).await)
@@ -88,31 +87,25 @@ fn work_for(
     conflicts: Vec<Warning>,
     base: &Work,
 ) -> impl Iterator<Item = (Key, Work)> {
-    let mut by_name = BTreeMap::<String, Work>::new();
+    let base = Work { priority: Priority::Sweep, ..base.clone() };
+    // Its order is random, so the same stuck requests do not use up the time in every sweep.
+    let mut others = HashMap::new();
     for csr in csrs {
-        let Key::Node(name) = Key::of_requester(csr) else { continue };
-        let work = by_name.entry(name).or_insert_with(|| base.clone());
+        let work = others.entry(Key::of_requester(csr)).or_insert_with(|| base.clone());
         work.requests.insert(csr.metadata.name.clone(), csr.clone());
     }
     for conflict in conflicts.into_iter().map(Arc::new) {
         for name in &conflict.nodes {
-            let work = by_name.entry(name.clone()).or_insert_with(|| base.clone());
+            let work = others.entry(Key::Node(name.clone())).or_insert_with(|| base.clone());
             work.conflicts.push(conflict.clone());
         }
     }
-    let mut all = Vec::from_iter(nodes.into_iter().map(|node| {
-        let work = by_name.remove(node.name()).unwrap_or_else(|| base.clone());
-        let name = node.name().to_owned();
-        (name, Work { node: NodeWork::Always, listed: Some(Arc::new(node)), ..work })
+    let listed = Vec::from_iter(nodes.into_iter().map(|node| {
+        let key = Key::Node(node.name().into());
+        let work = others.remove(&key).unwrap_or_else(|| base.clone());
+        (key, Work { node: NodeWork::Always, listed: Some(Arc::new(node)), ..work })
     }));
-    // Shuffle the rest, so that the same stuck requests do not use up the time in every sweep.
-    let listed = all.len();
-    all.extend(by_name);
-    fastrand::shuffle(&mut all[listed..]);
-    let rank = |(place, (name, work))| {
-        (Key::Node(name), Work { priority: Priority::Sweep(place), ..work })
-    };
-    all.into_iter().enumerate().map(rank)
+    listed.into_iter().chain(others)
 }
 
 /// Frees the claims on pod CIDRs that crashes, races and deleted Nodes have left, if there is time.

@@ -5,6 +5,7 @@
 //! other. All Nodes that claim while one read is running share the next read.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use futures::future::{OptionFuture, try_join_all};
 use ipnet::IpNet;
@@ -18,12 +19,15 @@ use crate::Pass;
 
 /// How many stale claims are deleted at once.
 const MAX_RELEASES: usize = 16;
+/// For how long after a lost claim another process is taken to be allocating too.
+const CONTENTION_TIME: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub(crate) struct Allocator {
     cache: Mutex<Option<AllocationCache>>,
     /// The Nodes that have chosen a range and not yet verified it, by uid.
     claiming: parking_lot::Mutex<HashMap<String, Claiming>>,
+    last_lost_claim: parking_lot::Mutex<Option<Instant>>,
 }
 
 struct AllocationCache {
@@ -80,6 +84,7 @@ impl Allocator {
         if ranges.iter().all(|range| ledger.is_exclusive(uid, *range)) {
             return Ok(ranges);
         }
+        *self.last_lost_claim.lock() = Some(Instant::now());
         let cause = format!("another Node was quicker to claim {ranges:?}");
         Err(Failure::transient(Step::Allocate, cause, "try again").retried(Retry::Conflict))
     }
@@ -100,8 +105,9 @@ impl Allocator {
     ) -> Result<(Vec<Choice>, Reservation<'a>), Failure> {
         let uid = node.metadata.uid.as_str();
         let dry_run = pass.context.dry_run;
-        // A conflict means that other instances are allocating too.
-        let is_contended = pass.retry == Some(Retry::Conflict);
+        // Two processes that both take the lowest free range would collide for every Node.
+        let is_contended =
+            self.last_lost_claim.lock().is_some_and(|time| time.elapsed() < CONTENTION_TIME);
         let start = if is_contended { Start::Scattered } else { Start::Lowest };
         let mut locked = self.lock(pass).await?;
         // A dry run keeps its first ledger, which remembers what it would have given out.

@@ -4,9 +4,10 @@
 use reconciler_model::{Failure, Kind, Node, ObjectResult, Outcome, Retry, Step, keys};
 use reconciler_plan::lifecycle::{DELETION_TIME, RecentDeletions};
 use tokio::sync::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::Pass;
+use crate::queue::Retries;
 
 /// Lets one pass of this process count at a time. A dry run keeps what it would have written here.
 #[derive(Default)]
@@ -47,6 +48,7 @@ async fn count(
     planned: &mut Option<RecentDeletions>,
 ) -> Result<Option<Instant>, Failure> {
     let api = pass.lister();
+    let mut retries = Retries::new(pass.deadline);
     loop {
         let delete_by = Instant::now() + DELETION_TIME;
         let lease = api.deletions_lease().await?;
@@ -59,8 +61,11 @@ async fn count(
             *planned = Some(recent);
         } else if has_room {
             match api.write_deletions_lease(&lease, &recent.to_string()).await {
-                // Another process has counted a deletion, which can happen only so often.
-                Err(failure) if failure.retry == Retry::Conflict => continue,
+                // Retried here, because the pass would probe the machine again.
+                Err(failure) if failure.retry == Retry::Conflict => {
+                    sleep(retries.after(&failure).ok_or(failure)?).await;
+                    continue;
+                }
                 written => written?,
             }
         }
