@@ -125,7 +125,7 @@ impl Allocator {
             let is_current = dry_run || (cache.is_listed && cache.began >= pass.since);
             match cache.ledger.choose(uid, pools, start) {
                 // The pool may only look full, because of claims that have become stale since.
-                Err(_) if !is_current => *locked = None,
+                Err(failure) if failure.retry != Retry::Conflict && !is_current => *locked = None,
                 result => break result?,
             }
         };
