@@ -10,6 +10,7 @@ use reconciler_model::rbac;
 use serde_json::{Value, json};
 use talos_sim::Fault;
 use test_bed::{ApiProxy, Backend, Cluster, Options, PROVIDED_IP, eventually};
+use tokio::time::sleep;
 
 use super::{LATER, MAX_DELETIONS, REASONS};
 use crate::load::trigger::{Running, Trigger};
@@ -84,7 +85,7 @@ impl<'a> Site<'a> {
             successors.push(new);
         }
         // The time of creation has whole seconds.
-        tokio::time::sleep(Duration::from_millis(1100)).await;
+        sleep(Duration::from_millis(1100)).await;
         for new in successors {
             self.world.api.create(NODES, &new).await?;
         }
@@ -113,6 +114,8 @@ impl<'a> Site<'a> {
             running.announce(&nodes).await?;
         }
         eventually("every process to get to every Node", async || {
+            // The proxy shares this thread, and a list of the Nodes is costly.
+            sleep(Duration::from_millis(250)).await;
             let are_judged = self.lease_reads.load(Relaxed) >= triggers.len() * (nodes.len() - max);
             let deleted = nodes.len() - self.unreachable().await?.len();
             Ok((deleted > max || deleted == max && are_judged).then_some(deleted))
@@ -160,10 +163,10 @@ fn count(report: &Value, outcome: &str) -> usize {
 async fn five_of_20_spot_nodes_are_deleted_by_two_processes_or_by_all_triggers() -> Result<()> {
     let cluster = Cluster::start(Options::default()).await?;
     let site = Site::new(&cluster, "preempted").await?;
-    let pairs = Trigger::ALL.map(|trigger| vec![trigger; 2]);
+    let pairs = Trigger::ALL.map(|trigger| (vec![trigger; 2], 20));
     let mut over_budget = Vec::new();
-    for triggers in pairs.into_iter().chain([Trigger::ALL.to_vec()]) {
-        site.add_preempted(20 - site.unreachable().await?.len()).await?;
+    for (triggers, nodes) in [(Trigger::ALL.to_vec(), 8)].into_iter().chain(pairs) {
+        site.add_preempted(nodes - site.unreachable().await?.len()).await?;
         let deleted = site.deleted_by(&triggers, 5).await?;
         println!("{triggers:?}: {deleted} deleted");
         over_budget.extend((deleted > 5).then_some((triggers, deleted)));
