@@ -17,12 +17,11 @@ use super::{DRAIN_TIME, FunctionClient};
 /// requests at once.
 const MAX_DELIVERIES: usize = 400;
 
-/// What waits to be sent for one key.
+/// What waits to be sent about one Node. It shares one delivery and one backoff with its requests.
 pub struct Pending {
     priority: Priority,
-    /// The objects that need work: a Node, or a Node's certificate requests, which share one
-    /// delivery and one backoff.
-    names: BTreeSet<String>,
+    node_needs_work: bool,
+    requests: BTreeSet<String>,
 }
 
 pub enum Destination {
@@ -40,24 +39,24 @@ pub async fn run(
 ) -> usize {
     tracing::info!(%to, "relaying");
     let queue = WorkQueue::new(to, MAX_DELIVERIES);
-    let on_change = |Change { object, needs_work, .. }| {
-        let (hint, priority, name) = match object {
-            Object::Node(node) => {
-                let Ok(hint) = node.name().parse().map(Hint::UnsettledNode) else { return };
-                let priority =
-                    if node.is_uninitialized() { Priority::NewNode } else { Priority::Routine };
-                (hint, priority, node.metadata.name)
+    let on_change = |Change { object, needs_work, .. }| match object {
+        Object::Node(node) => {
+            let Ok(key) = node.name().parse().map(Some) else { return };
+            if !needs_work {
+                return queue.amend(&key, |pending| pending.node_needs_work = false);
             }
-            Object::Csr(csr) => {
-                let requester = csr.requester().and_then(|name| name.parse().ok());
-                let hint = requester.map_or(Hint::SomeCsr, Hint::CsrOf);
-                (hint, Priority::NewRequest, csr.metadata.name)
+            let priority =
+                if node.is_uninitialized() { Priority::NewNode } else { Priority::Routine };
+            queue.add(key, Pending { priority, node_needs_work: true, requests: BTreeSet::new() });
+        }
+        Object::Csr(csr) => {
+            let key = csr.requester().and_then(|name| name.parse().ok());
+            let name = csr.metadata.name;
+            if !needs_work {
+                return queue.amend(&key, |pending| _ = pending.requests.remove(&name));
             }
-        };
-        if needs_work {
-            queue.add(hint, Pending { priority, names: [name].into() });
-        } else {
-            queue.amend(&hint, |pending| _ = pending.names.remove(&name));
+            let priority = Priority::NewRequest;
+            queue.add(key, Pending { priority, node_needs_work: false, requests: [name].into() });
         }
     };
     tokio::select! {
@@ -94,7 +93,8 @@ impl fmt::Display for Destination {
 
 impl Item for Pending {
     fn merge(mut self, newer: Self) -> Self {
-        self.names.extend(newer.names);
+        self.requests.extend(newer.requests);
+        self.node_needs_work |= newer.node_needs_work;
         Self { priority: self.priority.min(newer.priority), ..self }
     }
 
@@ -104,25 +104,30 @@ impl Item for Pending {
 }
 
 impl Worker for Destination {
-    type Key = Hint;
+    /// The requests that come from no Node share `None`.
+    type Key = Option<NodeName>;
     type Item = Pending;
     type Output = ();
 
     async fn work(
         queue: &WorkQueue<Self>,
         _: &Slot<'_>,
-        key: &Hint,
+        node: &Option<NodeName>,
         pending: Pending,
     ) -> ((), Requeue<Pending>) {
         let done = Requeue { retry: None, cools_down: false };
-        let Some(first) = pending.names.first() else { return ((), done) };
         // A request may have any name, but a hint can carry only a DNS subdomain.
-        let (hint, subject) = match (key, first.parse::<NodeName>()) {
-            (Hint::UnsettledNode(name), _) => (key.clone(), format!("node/{name}")),
-            (_, Ok(name)) if pending.names.len() == 1 => {
-                (Hint::Csr(name), format!("certificatesigningrequest/{first}"))
+        let only = pending.requests.first().filter(|_| pending.requests.len() == 1);
+        let (subject, hint) = match (node.clone(), only.and_then(|name| name.parse().ok())) {
+            // This hint stands for the Node's requests too.
+            (Some(node), _) if pending.node_needs_work => {
+                (format!("node/{node}"), Hint::UnsettledNode(node))
             }
-            _ => (key.clone(), "certificatesigningrequests".into()),
+            _ if pending.requests.is_empty() => return ((), done),
+            (_, Some(name)) => (format!("certificatesigningrequest/{name}"), Hint::Csr(name)),
+            (node, None) => {
+                ("certificatesigningrequests".into(), node.map_or(Hint::SomeCsr, Hint::CsrOf))
+            }
         };
         let Err(error) = queue.worker().deliver(&hint).await else {
             tracing::info!(%subject, "delivered");
