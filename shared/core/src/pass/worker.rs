@@ -47,7 +47,7 @@ impl Worker for Context {
 
         let retry = work.retry(&result.report);
         if retry.is_some() {
-            tracing::info!(parent: span, "it is not done yet, and will be tried again");
+            tracing::info!(parent: &span, "it is not done yet, and will be tried again");
         }
         // A write that is followed by a failure comes back as a change too.
         let has_written = |result: &ObjectResult| {
