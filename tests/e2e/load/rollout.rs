@@ -54,7 +54,10 @@ async fn two_configs_that_disagree_cause_few_writes() -> Result<()> {
     let triggers = [Relay, OnDemand, ForwardingRelay, ApiServerSource, Lambda];
     let writes = try_join_all(triggers.map(writes_in_10_seconds)).await?;
     println!("{writes:?}");
-    // Each process writes about six times, and each function has two sandboxes.
-    assert!(writes.iter().all(|(_, count)| (2..=30).contains(count)), "{writes:?}");
+    for (trigger, count) in writes {
+        // The shortest cooldowns leave time for eight writes. Each function has two sandboxes.
+        let processes = if trigger == Lambda { 4 } else { 2 };
+        assert!((2..=8 * processes).contains(&count), "{trigger:?}: {count} writes");
+    }
     Ok(())
 }

@@ -36,9 +36,9 @@ pub struct Running {
 
 impl Trigger {
     pub const ALL: [Self; 8] = [
-        Self::Sweep,
-        Self::Relay,
         Self::OnDemand,
+        Self::Relay,
+        Self::Sweep,
         Self::ForwardingRelay,
         Self::Audit,
         Self::Admission,
