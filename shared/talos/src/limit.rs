@@ -48,7 +48,7 @@ pub struct Permit<'a> {
     number: u64,
     sent: Instant,
     /// How long a healthy machine may be expected to take.
-    pub(crate) patience: Duration,
+    pub patience: Duration,
 }
 
 impl TalosLimit {
