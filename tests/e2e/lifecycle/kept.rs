@@ -1,13 +1,17 @@
 //! The Nodes that are never deleted, although every reason is on.
 
+use reconciler_model::DeletionReason;
 use test_bed::{Moto, free_address};
 
 use super::superseded::restart_renamed;
 use super::*;
 use crate::world::{assert_mentions, result_for};
 
-const ALL_REASONS: &str = "preempted,superseded,terminated";
 const GONE: &str = "looks gone";
+
+fn all_reasons() -> String {
+    Vec::from_iter(DeletionReason::ALL.iter().map(|reason| reason.name())).join(",")
+}
 
 /// A case's name, its Node, and the words that the Node's result must have. Without any words, the
 /// Node must not be reported as gone.
@@ -44,7 +48,7 @@ fn unique(uuid: &'static str) -> Identifiers {
 
 #[tokio::test]
 async fn silence_and_forged_identifiers_delete_no_node() -> Result<()> {
-    let Later { world, _proxy } = &Later::new(ALL_REASONS).await?;
+    let Later { world, _proxy } = &Later::new(&all_reasons()).await?;
     let mut cases: Vec<Case> = Vec::new();
 
     let member = join_metal(world, unique("4c4c4544-0042-3510-8052-a00000000001")).await?;
@@ -122,7 +126,7 @@ async fn silence_and_forged_identifiers_delete_no_node() -> Result<()> {
 #[tokio::test]
 async fn nothing_but_a_terminated_instance_of_a_silent_worker_deletes_a_node() -> Result<()> {
     let (Later { world, _proxy }, moto) =
-        (&mut Later::new(ALL_REASONS).await?, Moto::shared().await?);
+        (&mut Later::new(&all_reasons()).await?, Moto::shared().await?);
     moto.serve(&mut world.product);
     let world = &*world;
     let silent_after = async |action: &str| {
@@ -184,7 +188,7 @@ async fn nothing_but_a_terminated_instance_of_a_silent_worker_deletes_a_node() -
 #[tokio::test]
 async fn a_node_fails_and_stays_while_ec2_or_talos_cannot_be_asked() -> Result<()> {
     let (Later { world, _proxy }, moto) =
-        (&mut Later::new(ALL_REASONS).await?, Moto::start().await?);
+        (&mut Later::new(&all_reasons()).await?, Moto::start().await?);
     moto.serve(&mut world.product);
     let instance = moto.instance().await?;
     let member = join_ec2(world, &instance).await?;

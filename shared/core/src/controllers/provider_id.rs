@@ -187,8 +187,9 @@ async fn other_nodes(
     holders.wanted_version.fetch_max(version.unwrap_or_default(), Relaxed);
     let mut locked = pass.wait_for_turn(Step::List, pass.deadline, holders.cache.lock()).await?;
     let (cache, _) = match locked.take() {
+        // An update that began after we asked is current. So is one that has seen our write.
         Some((cache, began))
-            if began > asked || began >= pass.since && cache.has_version(version) =>
+            if began > asked || (began >= pass.since && cache.has_version(version)) =>
         {
             locked.insert((cache, began))
         }

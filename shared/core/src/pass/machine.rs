@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use futures::future::OptionFuture;
 use reconciler_config::Identity;
 use reconciler_model::{Controller, FactSet, Failure, FailureKind, Machine, Network, Node, Step};
@@ -65,7 +66,7 @@ impl Pass<'_> {
                 && last.addresses == addresses
                 && match &last.result {
                     Ok((machine, _)) => {
-                        last.needs | needs_to_check(identity, node) | needs == last.needs
+                        last.needs.contains(needs | needs_to_check(identity, node))
                             && check_identity(identity, node, machine).is_ok()
                     }
                     Err(failure) => failure.step == Step::ReadMachine || last.identity == identity,
@@ -121,8 +122,12 @@ impl Pass<'_> {
             limits.talos.acquire(|| async { talos.ping(self.deadline).await.is_ok() }).await
         };
         let permit = self.wait_for_turn(Step::ReadMachine, self.deadline, Box::pin(permit)).await?;
-        // If every read gave up its place, far more passes would begin than can finish.
         let mut read = pin!(read);
+        // A read that needs no call says nothing about the endpoint.
+        if let Some(result) = read.as_mut().now_or_never() {
+            return Ok(result);
+        }
+        // If every read gave up its place, far more passes would begin than can finish.
         let result = match timeout(permit.patience, &mut read).await {
             Ok(result) => result,
             Err(_) => self.park(read).await,

@@ -173,7 +173,7 @@ impl<'a> Pass<'a> {
         self.writer_until(step, self.deadline).await
     }
 
-    /// Every write goes through here.
+    /// Every write of a pass goes through here.
     async fn writer_until(&self, step: Step, until: Instant) -> Result<Permitted<'_>, Failure> {
         self.settings().write_ban.clone().map_or(Ok(()), Err)?;
         self.permitted(&self.context.limits.writes, step, until).await

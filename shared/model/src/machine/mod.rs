@@ -65,6 +65,12 @@ pub struct FactSet {
     pub own_names: bool,
 }
 
+impl FactSet {
+    pub fn contains(self, other: Self) -> bool {
+        self | other == self
+    }
+}
+
 impl BitOr for FactSet {
     type Output = Self;
 

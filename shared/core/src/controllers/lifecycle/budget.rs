@@ -33,7 +33,7 @@ pub(crate) async fn delete(
         )));
     };
     drop(planned);
-    if permit.is_some() {
+    if !pass.context.dry_run {
         pass.clients.cluster.api(delete_by.min(pass.deadline)).delete_node(node).await?;
     }
     drop(permit);

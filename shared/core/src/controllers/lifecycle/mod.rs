@@ -90,8 +90,10 @@ async fn judge_suspect(pass: &Pass<'_>, node: &Node) -> Result<Judgement, Failur
             && guards::kubelet_silence(pass, node).await?.is_some();
         return Ok(if is_left_over { Judgement::Delete(proof) } else { Judgement::Keep(None) });
     }
-    failure.map_or(Ok(()), Err)?;
-    Ok(Judgement::Keep(warning(pass, node, silence, notes).await))
+    match failure {
+        Some(failure) => Err(failure),
+        None => Ok(Judgement::Keep(warning(pass, node, silence, notes).await)),
+    }
 }
 
 /// The warning for `node` if it looks gone, with all the evidence, for `doctor`. It is given even if
