@@ -2,14 +2,13 @@
 
 mod links;
 mod names;
-mod page;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-pub use page::Page;
+pub use test_bed::Page;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const CHECKED: [&str; 9] =
