@@ -40,7 +40,7 @@ async fn a_certificate_requests_name_is_escaped() -> Result<()> {
     let cluster = Cluster::start(Options::default()).await?;
     let world = World::running(&cluster, "node-csr-approval").await?;
     let member = world.join().await?;
-    let mut request = member.kubelet.serving_request(&["192.0.2.99"])?;
+    let mut request = member.kubelet.serving_request(&[&member.ip, "192.0.2.99"])?;
     request["metadata"] = json!({"name": HOSTILE});
     member.kubelet.api.create(CSRS, &request).await?;
 

@@ -213,12 +213,12 @@ async fn a_request_that_is_swapped_while_it_is_checked_is_checked_again() -> Res
     let world = approver().await?;
     let member = world.join().await?;
     let named = |address: &str| -> Result<Value> {
-        let mut request = member.kubelet.serving_request(&[address])?;
+        let mut request = member.kubelet.serving_request(&[&member.ip, address])?;
         request["metadata"] = json!({"name": format!("{} ?#", member.name)});
         Ok(request)
     };
     let path = format!("{}%20%3F%23", member.name);
-    member.kubelet.api.create(CSRS, &named(&member.ip)?).await?;
+    member.kubelet.api.create(CSRS, &named(&member.name)?).await?;
     let swap = async {
         world.api.delete(&format!("{CSRS}/{path}")).await?;
         member.kubelet.api.create(CSRS, &named("192.0.2.99")?).await.map(drop)
@@ -242,6 +242,20 @@ async fn checking_against_the_node_needs_no_talos_credentials() -> Result<()> {
     let unlisted = member.kubelet.ask_for(&["192.0.2.8"]).await?;
     expect(&world, &member, &unlisted, "pending").await?;
     assert_eq!(world.talos.connections(), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_request_for_a_former_address_is_denied_once_the_node_has_its_new_one() -> Result<()> {
+    let world = approver().await?;
+    let member = world.join().await?;
+    publish(&member, &["192.0.2.7"]).await?;
+    let csr = member.kubelet.ask_for(&[&member.name, "192.0.2.7"]).await?;
+    // Its kubelet would only ask for the same again.
+    expect(&world, &member, &csr, "pending").await?;
+
+    publish(&member, &[&member.ip]).await?;
+    assert_mentions(&expect(&world, &member, &csr, "denied").await?["reason"], &["192.0.2.7"]);
     Ok(())
 }
 

@@ -96,13 +96,15 @@ pub(crate) async fn decide(
         Failure::transient(Step::Verify, cause, "restart its kubelet, or delete the request")
             .retried(retry)
     })?;
-    let witness = verify(pass, node, &names).await?;
-    let reason = format!("{witness} confirms that its names are those of {requester}");
-    Ok((Some(Decision::Approved), reason))
+    let (decision, reason) = verify(pass, node, &names).await?;
+    Ok((Some(decision), reason))
 }
 
-/// Checks `names`, and returns the source that confirmed them: Talos or the Node.
-async fn verify(pass: &Pass<'_>, node: &Node, names: &Names) -> Result<&'static str, Failure> {
+async fn verify(
+    pass: &Pass<'_>,
+    node: &Node,
+    names: &Names,
+) -> Result<(Decision, String), Failure> {
     let (machine, network, witness) = match pass.settings().csr_verify {
         CsrVerify::Node => (None, Network::default(), "the Node"),
         CsrVerify::Talos => {
@@ -119,13 +121,21 @@ async fn verify(pass: &Pass<'_>, node: &Node, names: &Names) -> Result<&'static 
         include_cidrs: &pass.config().reconciler.external_ip.include_cidrs,
         is_control_plane: false,
     };
+    if let Some(ip) = evidence.former_address(names) {
+        let reason = format!("neither the machine nor the Node has the address {ip} now");
+        return Ok((Decision::Denied, reason));
+    }
     if evidence.asks_for_endpoint(names) {
         let ask = pass.clients.talos()?.is_control_plane(node.name(), pass.deadline);
         let answer = pass.ask_talos(Box::pin(ask)).await?;
         evidence.is_control_plane =
             answer.map_err(|error| error.reading("whether it is a control plane"))?;
     }
-    evidence.check(names).map(|()| witness)
+    evidence.check(names)?;
+    Ok((
+        Decision::Approved,
+        format!("{witness} confirms that its names are those of {}", node.name()),
+    ))
 }
 
 /// The Node supplies only the machine's addresses. The nodename is always compared, whatever

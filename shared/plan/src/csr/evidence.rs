@@ -77,6 +77,17 @@ impl Evidence<'_> {
         shared.map(IpAddr::to_string).chain(names.dns.clone()).any(|name| self.is_endpoint(&name))
     }
 
+    /// The former address, if the kubelet asked for `names` before its Node got its new node IP.
+    pub fn former_address(&self, names: &Names) -> Option<IpAddr> {
+        let by_node = Evidence { machine: None, ..*self };
+        let is_gone = |ip: &IpAddr| {
+            self.against_ip(*ip) == Some(Objection::NotOnMachine)
+                && by_node.against_ip(*ip) == Some(Objection::NotOnNode)
+        };
+        let lacks_node_ip = provided_ips(self.node).ok()?.iter().any(|ip| !names.ips.contains(ip));
+        names.ips.iter().copied().find(is_gone).filter(|_| lacks_node_ip)
+    }
+
     /// Fails on the first of `names` that is not shown to be the requester's.
     pub fn check(&self, names: &Names) -> Result<(), Failure> {
         if self.machine.is_some() && self.reserved().next().is_none() {
