@@ -155,14 +155,17 @@ impl<'a> World<'a> {
         Ok(tokio::try_join!(work, interruption)?.0)
     }
 
-    /// All that the product has asked of the apiserver.
+    /// All that the product has asked of the apiserver, apart from recording Normal Events.
     pub fn requests(&self) -> Result<Vec<Request>> {
-        self.cluster.requests(&self.account)
+        let mut requests = self.cluster.requests(&self.account)?;
+        requests.retain(|request| !request.is_normal_event);
+        Ok(requests)
     }
 
     /// The resources that the product has written to, in order.
     pub fn writes(&self) -> Result<Vec<String>> {
-        Ok(self.requests()?.into_iter().filter(Request::is_write).map(|it| it.resource).collect())
+        let writes = self.requests()?.into_iter().filter(Request::is_write);
+        Ok(writes.map(|request| request.resource).collect())
     }
 
     #[track_caller]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use reconciler_model::{Controller, Controllers, DeletionReason, DeletionReasons, Failure, Node};
-use reconciler_plan::ipam;
+use reconciler_plan::{ipam, wake};
 use serde::{Deserialize, Serialize};
 
 use crate::Counts;
@@ -29,6 +29,9 @@ pub struct Settings {
     /// Whether an initialised Node whose machine does not answer is skipped, instead of failed.
     #[serde(skip)]
     pub allow_unreachable: bool,
+    /// Whether to end the wake pods of the Nodes that cannot be reconciled.
+    #[serde(skip)]
+    pub label_skipped: bool,
     /// Whether to remove what rules once set even if there is no config.
     #[serde(skip)]
     pub prune: bool,
@@ -92,8 +95,9 @@ impl Settings {
     /// heartbeats, which need none. Drift is left to the sweep.
     pub fn may_need_work(&self, node: &Node) -> bool {
         let lacks_id = node.spec.provider_id.is_empty() && node.provided_ips().is_some();
+        let wakes = if self.label_skipped { wake::has_pod } else { wake::is_requested };
         let has_work = |controller| match controller {
-            Controller::CloudNode => node.is_uninitialized() || lacks_id,
+            Controller::CloudNode => node.is_uninitialized() || lacks_id || wakes(node),
             Controller::CsrApproval => false,
             Controller::Ipam => node.spec.pod_cidrs.is_empty(),
             Controller::Lifecycle => self.deletion_reasons().any(|reason| reason.applies_to(node)),

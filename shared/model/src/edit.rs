@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::mem::take;
 
 use ipnet::IpNet;
 use serde::Serialize;
@@ -28,8 +27,6 @@ pub struct Edit {
     pub pod_cidrs: Option<Vec<IpNet>>,
     /// The whole new list of taints.
     pub taints: Option<Vec<Taint>>,
-    /// Whether labels and annotations must be written together with the taints, not before them.
-    pub metadata_with_taints: bool,
 }
 
 /// One field's old and new value. `None` is an absent field.
@@ -50,6 +47,20 @@ impl Change {
 
     pub fn is_taint(&self) -> bool {
         self.field.starts_with(TAINTS)
+    }
+
+    /// A line for each change. The ownership record and its digest share one short line at the end.
+    pub fn lines(changes: &[Self]) -> Vec<String> {
+        let record = format!("metadata.annotations[{}]", keys::RECORD);
+        let digest = format!("{LABELS}[{}]", keys::RECORD_DIGEST);
+        let (ours, others): (Vec<_>, _) =
+            changes.iter().partition(|change| change.field == record || change.field == digest);
+        let record = ours.first().map(|Self { from, to, .. }| match (from, to) {
+            (Some(_), Some(_)) => "~ the ownership record".to_owned(),
+            (Some(_), None) => "- the ownership record".to_owned(),
+            (None, _) => "+ the ownership record".to_owned(),
+        });
+        others.into_iter().map(Self::to_string).chain(record).collect()
     }
 }
 
@@ -84,14 +95,11 @@ impl Edit {
     /// Splits the edit into a first and a last write, which removes the taint. Either may be empty.
     ///
     /// `nodes` and `nodes/status` silently ignore each other's fields, so addresses and `spec` need
-    /// separate writes.
+    /// separate writes. The first has nothing else: a label there would end the Node's wake pod
+    /// while it is still tainted, and an ownership record would disown a taint that is still there.
     pub fn into_writes(mut self) -> [Self; 2] {
-        let mut first = Self { addresses: self.addresses.take(), ..Self::default() };
-        if !take(&mut self.metadata_with_taints) && first.addresses.is_some() {
-            first.labels = take(&mut self.labels);
-            first.annotations = take(&mut self.annotations);
-        }
-        [first, self]
+        let addresses = if self.touches_spec() { self.addresses.take() } else { None };
+        [Self { addresses, ..Self::default() }, self]
     }
 
     /// Lists each field that the edit changes on `node`.

@@ -79,6 +79,19 @@ impl ObjectResult {
         joined(&self.reasons)
     }
 
+    /// The reason and the message of the Normal Event that says what was written, if anything was.
+    pub fn event(&self) -> Option<(&'static str, String)> {
+        let changes = || Change::lines(&self.changes).join("; ");
+        match self.outcome {
+            Outcome::Approved => Some(("Approved", self.reason()?)),
+            Outcome::Denied => Some(("Denied", self.reason()?)),
+            Outcome::Initialized => Some(("Initialized", changes())),
+            // A deletion records its own Event.
+            Outcome::Deleted => None,
+            _ => (!self.changes.is_empty()).then(|| ("Updated", changes())),
+        }
+    }
+
     /// Whether this is an initialised Node that was skipped because its machine does not answer.
     pub fn is_unreachable(&self) -> bool {
         self.outcome == Outcome::Skipped && self.error.is_some()

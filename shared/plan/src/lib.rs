@@ -17,6 +17,7 @@ mod node;
 mod properties;
 mod scope;
 mod sweep_order;
+pub mod wake;
 
 pub use conflicts::{duplicate_provider_ids, overlapping_pod_cidrs};
 pub use identity::{check_identity, is_real_uuid, uuids_agree};

@@ -82,7 +82,12 @@ impl Api {
 
     /// The Warning Events about the object called `name`.
     pub async fn warnings(&self, name: &str) -> Result<Vec<Value>> {
-        self.list(&format!("/api/v1/events?fieldSelector=type=Warning,involvedObject.name={name}"))
+        self.events("Warning", name).await
+    }
+
+    /// The Events of this type about the object called `name`.
+    pub async fn events(&self, kind: &str, name: &str) -> Result<Vec<Value>> {
+        self.list(&format!("/api/v1/events?fieldSelector=type={kind},involvedObject.name={name}"))
             .await
     }
 }

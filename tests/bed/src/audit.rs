@@ -13,6 +13,7 @@ const POLICY: &str = "\
 apiVersion: audit.k8s.io/v1
 kind: Policy
 rules:
+- {level: Request, userGroups: [system:serviceaccounts], verbs: [create], resources: [{group: '', resources: [events]}]}
 - {level: Metadata, userGroups: [system:serviceaccounts]}
 - level: Metadata
   verbs: [create, update, patch, delete]
@@ -66,6 +67,8 @@ pub struct Request {
     pub name: String,
     /// The path and query.
     pub uri: String,
+    /// Whether it creates an Event that is not known to be a Warning.
+    pub is_normal_event: bool,
 }
 
 impl Request {
@@ -86,10 +89,14 @@ pub(crate) fn log_flags(files: &Scratch) -> Result<Vec<String>> {
 pub(crate) fn requests(files: &Scratch, user: &str) -> Result<Vec<Request>> {
     let log = std::fs::read_to_string(files.join("audit.log"))?;
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let lines =
+        log.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(user));
+    let events = lines.map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+    // A request's body is logged only with its answer.
+    let warnings = events.iter().filter(|event| event["requestObject"]["type"] == "Warning");
+    let warnings = Vec::from_iter(warnings.map(|event| &event["auditID"]));
     let mut requests = Vec::new();
-    for line in log.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(user))
-    {
-        let event: Value = serde_json::from_str(line)?;
+    for event in &events {
         if event["stage"] != "RequestReceived" || event["user"]["username"] != user {
             continue;
         }
@@ -101,6 +108,9 @@ pub(crate) fn requests(files: &Scratch, user: &str) -> Result<Vec<Request>> {
             resource: resource.join("/"),
             name: text(&object["name"]),
             uri: text(&event["requestURI"]),
+            is_normal_event: event["verb"] == "create"
+                && resource == ["events"]
+                && !warnings.contains(&&event["auditID"]),
         });
     }
     Ok(requests)

@@ -4,5 +4,6 @@ pub mod check;
 pub mod doctor;
 pub mod escapes;
 pub mod explain;
+mod history;
 pub mod operating;
 pub mod usage;

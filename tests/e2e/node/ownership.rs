@@ -100,7 +100,7 @@ async fn a_node_that_upstream_initialised_is_adopted_as_it_is() -> Result<()> {
     world.product.configure(include_str!("../../data/upstream-config.yaml"))?;
     let member = world.join_as(aws).await?;
     let left = include_str!("../../data/upstream-node.json").replace("NAME", &member.name);
-    let left: Value = serde_json::from_str(&left)?;
+    let left: Value = serde_json::from_str(&left.replace("10.0.0.1", &member.ip))?;
     world.api.patch(&format!("{}/status", member.path()), &left).await?;
     world.patch(&member, left).await?;
 

@@ -1,8 +1,7 @@
 //! An explanation for people to read.
 
+use reconciler_model::Change;
 use reconciler_plan::{AddressExplanation, Explanation, RuleExplanation, TermExplanation};
-
-use crate::output::table::changes;
 
 pub fn explanation(explained: &Explanation) -> Vec<String> {
     let mut lines = vec![format!("Node {}", explained.node)];
@@ -25,7 +24,7 @@ pub fn explanation(explained: &Explanation) -> Vec<String> {
             section(title, vec![cause, format!("remedy: {}", failure.remedy)]);
         }
         (None, None) if explained.changes.is_empty() => section("Changes", vec!["none".into()]),
-        (None, None) => section("Changes", changes(&explained.changes)),
+        (None, None) => section("Changes", Change::lines(&explained.changes)),
     }
     lines
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use reconciler_core::Counts;
 use reconciler_host::escape;
-use reconciler_model::{Change, ObjectResult, Outcome, Report, keys};
+use reconciler_model::{Change, ObjectResult, Outcome, Report};
 
 /// The maximum length of a Node's name. A certificate request's name has no limit, and may overflow
 /// the column.
@@ -48,7 +48,7 @@ pub fn report(report: &Report, Layout { dry_run, folds_unchanged }: Layout) -> V
             lines.extend(warnings.map(|warning| format!("    warning: {warning}")));
         }
         if dry_run {
-            lines.extend(changes(&result.changes).iter().map(|line| format!("    {line}")));
+            lines.extend(Change::lines(&result.changes).iter().map(|line| format!("    {line}")));
         }
         lines.extend(result.drift.iter().map(|change| format!("    drift, not written: {change}")));
     }
@@ -56,22 +56,8 @@ pub fn report(report: &Report, Layout { dry_run, folds_unchanged }: Layout) -> V
     lines
 }
 
-/// A line for each change. The ownership record and its digest share one short line at the end.
-pub fn changes(changes: &[Change]) -> Vec<String> {
-    let record = format!("metadata.annotations[{}]", keys::RECORD);
-    let digest = format!("metadata.labels[{}]", keys::RECORD_DIGEST);
-    let (ours, others): (Vec<_>, _) =
-        changes.iter().partition(|change| change.field == record || change.field == digest);
-    let record = ours.first().map(|Change { from, to, .. }| match (from, to) {
-        (Some(_), Some(_)) => "~ the ownership record".to_owned(),
-        (Some(_), None) => "- the ownership record".to_owned(),
-        (None, _) => "+ the ownership record".to_owned(),
-    });
-    others.into_iter().map(Change::to_string).chain(record).collect()
-}
-
 fn detail(result: &ObjectResult) -> String {
-    match (&result.error, result.reason(), changes(&result.changes).len()) {
+    match (&result.error, result.reason(), Change::lines(&result.changes).len()) {
         (Some(failure), ..) if result.is_unreachable() => failure.cause.clone(),
         (Some(failure), ..) => {
             let suffix = if failure.is_retryable() { " (retryable)" } else { "" };

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use reconciler_model::{Csr, Failure, Kind, Metadata, Node, Step};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::Api;
@@ -49,65 +49,64 @@ impl Api<'_> {
         reason: &str,
         message: &str,
     ) -> Result<(), Failure> {
-        self.record("Warning", subject, reason, message).await
+        let name = event_name(subject.metadata, reason);
+        let event = event("Warning", &name, subject, reason, message);
+        let Some(Counted { count }) = self.get(Step::WriteEvent, EVENTS, &name).await? else {
+            return self.create_event(&event).await;
+        };
+        let repeat = json!({
+            "message": event["message"],
+            "lastTimestamp": event["lastTimestamp"],
+            "count": count.saturating_add(1),
+        });
+        self.merge::<IgnoredAny>(Step::WriteEvent, (EVENTS, &name, None), &repeat).await?;
+        Ok(())
     }
 
-    /// Records a Normal Event.
+    /// Records a Normal Event about a write. Each version of the object gets its own, so that a
+    /// later write does not replace the account of an earlier one.
     pub async fn announce(
         self,
         subject: Subject<'_>,
         reason: &str,
         message: &str,
     ) -> Result<(), Failure> {
-        self.record("Normal", subject, reason, message).await
+        let topic = format!("{reason}/{}", subject.metadata.resource_version);
+        let name = event_name(subject.metadata, &topic);
+        self.create_event(&event("Normal", &name, subject, reason, message)).await
     }
 
-    async fn record(
-        self,
-        kind: &str,
-        subject: Subject<'_>,
-        reason: &str,
-        message: &str,
-    ) -> Result<(), Failure> {
-        let name = event_name(subject.metadata, reason);
-        let now = format!("{:.0}", Timestamp::now());
-        let message = &message[..message.floor_char_boundary(1024)];
-        let event = json!({
-            "metadata": {"name": name},
-            "involvedObject": {
-                "apiVersion": if subject.kind == Kind::Csr { "certificates.k8s.io/v1" } else { "v1" },
-                "kind": subject.kind,
-                "name": subject.metadata.name,
-                "uid": subject.metadata.uid,
-            },
-            "type": kind,
-            "reason": reason,
-            "message": message,
-            "source": {"component": COMPONENT},
-            "reportingComponent": COMPONENT,
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        });
-        let target = (EVENTS, name.as_str(), None);
-        let mut repeat = json!({"message": message, "lastTimestamp": now});
-        let Counted { count } = match self.get(Step::WriteEvent, EVENTS, &name).await? {
-            Some(counted) => counted,
-            // If another process is quicker, its Event says the same.
-            None => {
-                let created = self.create::<IgnoredAny>(Step::WriteEvent, EVENTS, &event).await;
-                return unless(StatusCode::CONFLICT, created).map(drop);
-            }
-        };
-        repeat["count"] = count.saturating_add(1).into();
-        self.merge::<IgnoredAny>(Step::WriteEvent, target, &repeat).await?;
-        Ok(())
+    /// If another process is quicker, its Event says the same.
+    async fn create_event(self, event: &Value) -> Result<(), Failure> {
+        let created = self.create::<IgnoredAny>(Step::WriteEvent, EVENTS, event).await;
+        unless(StatusCode::CONFLICT, created).map(drop)
     }
 }
 
+fn event(kind: &str, name: &str, subject: Subject<'_>, reason: &str, message: &str) -> Value {
+    let now = format!("{:.0}", Timestamp::now());
+    json!({
+        "metadata": {"name": name},
+        "involvedObject": {
+            "apiVersion": if subject.kind == Kind::Csr { "certificates.k8s.io/v1" } else { "v1" },
+            "kind": subject.kind,
+            "name": subject.metadata.name,
+            "uid": subject.metadata.uid,
+        },
+        "type": kind,
+        "reason": reason,
+        "message": &message[..message.floor_char_boundary(1024)],
+        "source": {"component": COMPONENT},
+        "reportingComponent": COMPONENT,
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    })
+}
+
 /// A deterministic name, so that all processes update the same Event.
-fn event_name(object: &Metadata, reason: &str) -> String {
-    let digest = Sha256::new().chain_update(&object.uid).chain_update(reason).finalize();
+fn event_name(object: &Metadata, topic: &str) -> String {
+    let digest = Sha256::new().chain_update(&object.uid).chain_update(topic).finalize();
     // A certificate request's name may not be valid as an Event's name, and any object's name may
     // be too long.
     let is_valid = object.name.len() <= 200 && reconciler_model::names::is_subdomain(&object.name);

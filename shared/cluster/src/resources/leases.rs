@@ -30,9 +30,6 @@ const STATUS: &str = "talos-reconciler/status";
 /// The annotation in which the chart names its ConfigMap. It is used until the first sweep has
 /// written a status.
 const CONFIG_MAP: &str = "talos-reconciler/config-map";
-/// The holder of a status Lease while any Node's taints drift. kube-state-metrics exports a Lease's
-/// holder, and not its annotations.
-const TAINT_DRIFT: &str = "talos-reconciler/taint-drift";
 const DELETIONS: &str = "talos-reconciler/deletions";
 
 /// The Lease in which deleted Nodes are counted.
@@ -179,13 +176,18 @@ impl Api<'_> {
         Ok(unless(StatusCode::FORBIDDEN, found)?.map(|found| found.iter().map(convert).collect()))
     }
 
+    /// `alerts` go in the holder's name, because kube-state-metrics exports that, and not a Lease's
+    /// annotations.
     pub async fn renew_status_lease(
         self,
         name: &str,
         status: &str,
-        taints_drift: bool,
+        alerts: &[&str],
     ) -> Result<(), Failure> {
-        let holder = if taints_drift { TAINT_DRIFT } else { COMPONENT };
+        let holder = match alerts {
+            [] => COMPONENT.to_owned(),
+            _ => format!("{COMPONENT}/{}", alerts.join(",")),
+        };
         let lease = json!({
             "metadata": {"labels": {STATUS: ""}, "annotations": {STATUS: status}},
             "spec": {"holderIdentity": holder, "renewTime": format!("{:.6}", Timestamp::now())},

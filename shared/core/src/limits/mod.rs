@@ -17,6 +17,8 @@ pub(crate) struct Limits {
     pub(crate) reads: Semaphore,
     /// Kubernetes writes: `--concurrency`.
     pub(crate) writes: Semaphore,
+    /// The share of those that Normal Events may take.
+    pub(crate) normal_events: Semaphore,
     pub(crate) talos: TalosLimit,
     /// A sweep's passes wait for the Talos limit one at a time, so that a new Node is never behind
     /// more than one of them.
@@ -29,6 +31,7 @@ impl Limits {
         Self {
             reads: Semaphore::new(MAX_READS),
             writes: Semaphore::new(concurrency),
+            normal_events: Semaphore::new(concurrency.div_ceil(8)),
             talos: TalosLimit::default(),
             sweep_turn: Mutex::default(),
             ec2: Semaphore::new(MAX_EC2_CALLS),

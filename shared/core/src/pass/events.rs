@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use reconciler_cluster::Subject;
-use reconciler_model::{Failure, Node, Selector, Step};
+use reconciler_model::{Failure, Node, ObjectResult, Selector, Step};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Pass, Permitted};
@@ -51,10 +51,20 @@ impl Pass<'_> {
         self.warn(subject, failure.step.event_reason(), &failure.to_string()).await
     }
 
-    /// Records a Normal Event.
+    pub(super) async fn announce_result(&self, subject: Subject<'_>, result: &ObjectResult) {
+        if let Some((reason, message)) = result.event() {
+            self.announce(subject, reason, &message).await;
+        }
+    }
+
+    /// Records a Normal Event. Other passes go on meanwhile, with most of the write permits.
     pub(crate) async fn announce(&self, subject: Subject<'_>, reason: &str, message: &str) {
-        let write = async { self.event_writer().await?.announce(subject, reason, message).await };
-        self.record(write).await
+        let write = async {
+            let turn = self.context.limits.normal_events.acquire();
+            let _turn = self.wait_for_turn(Step::WriteEvent, self.deadline, turn).await?;
+            self.event_writer().await?.announce(subject, reason, message).await
+        };
+        self.park(self.record(write)).await
     }
 
     async fn record(&self, write: impl Future<Output = Result<(), Failure>>) {

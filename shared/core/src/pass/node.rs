@@ -6,7 +6,7 @@ use reconciler_model::Controller::{CloudNode, Ipam, Lifecycle};
 use reconciler_model::{
     Change, Edit, Failure, Kind, Node, ObjectResult, Outcome, Report, Step, keys,
 };
-use reconciler_plan::{Plan, Scope, scope};
+use reconciler_plan::{Plan, Scope, scope, wake};
 
 use super::worker::NodeRead;
 use super::{Pass, Warning};
@@ -35,6 +35,7 @@ impl<'a> NodeProgress<'a> {
         let scope = scope(pass.config(), node);
         let runs = |controller| pass.settings().runs(controller);
         let is_ours = scope == Scope::Ours;
+        let labels_skipped = runs(CloudNode) && pass.settings().label_skipped;
 
         if runs(Lifecycle) && is_ours {
             match lifecycle::judge(pass, node).await? {
@@ -48,7 +49,15 @@ impl<'a> NodeProgress<'a> {
         let mut plan = Plan::default();
         let mut claim = None;
         if runs(CloudNode) && is_ours {
-            (plan, claim) = cloud_node::plan(pass, node).await?;
+            let planned = cloud_node::plan(pass, node).await;
+            // Its wake pod cannot start, and Helm would wait for it.
+            if planned.is_err() && labels_skipped && node.is_unreachable() {
+                self.write(pass, node, wake::skip(node), None).await?;
+            }
+            (plan, claim) = planned?;
+            wake::finish(node, &mut plan.edit);
+        } else if labels_skipped && matches!(scope, Scope::OnlyRanges(_)) {
+            plan.edit = wake::skip(node);
         }
         // With kube-controller-manager's allocator off, nothing else would give a range to a Node
         // that does not run Talos.
@@ -178,6 +187,7 @@ impl<'a> NodeProgress<'a> {
             pass.warn(node.into(), warning.reason, &message).await;
             result.reasons.push(message);
         }
+        pass.announce_result(node.into(), &result).await;
         result.into()
     }
 

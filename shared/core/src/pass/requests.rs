@@ -84,6 +84,11 @@ impl<'a> RequestsProgress<'a> {
 
     /// Records the Events, and gives the results, newest first.
     pub(super) async fn finish(mut self, pass: &Pass<'_>, is_late: bool) -> Report {
+        for Request { csr, result } in &self.requests {
+            if let Some(Ok(Some(result))) = result {
+                pass.announce_result((&**csr).into(), result).await;
+            }
+        }
         if is_late {
             let remaining = self.failures().count();
             let results = self.requests.into_iter().filter_map(|request| request.result?.ok()?);

@@ -173,10 +173,11 @@ async fn renew(
         counts,
     });
     let cluster = context.inputs.cluster().await?;
-    cluster
-        .api(deadline)
-        .renew_status_lease(name, &status.to_string(), counts.taint_drift > 0)
-        .await
+    let alerts =
+        [("failed", counts.failed + counts.remaining), ("taint-drift", counts.taint_drift)];
+    let alerts =
+        Vec::from_iter(alerts.iter().filter(|(_, count)| *count > 0).map(|(name, _)| *name));
+    cluster.api(deadline).renew_status_lease(name, &status.to_string(), &alerts).await
 }
 
 #[cfg(test)]

@@ -53,6 +53,11 @@ pub struct ReconcilerFlags {
     #[arg(long)]
     allow_unreachable: bool,
 
+    /// Label the Nodes that are skipped, or that fail while unreachable, so that the Helm chart keeps
+    /// no wake pod on them
+    #[arg(long)]
+    label_skipped: bool,
+
     /// Renew this Lease in kube-system after each successful sweep. The settings of other
     /// installations are then not looked up
     #[arg(long, value_name = "NAME", value_parser = object_name)]
@@ -91,6 +96,7 @@ impl ReconcilerFlags {
     pub fn settings(&self, installed: Option<Settings>) -> Settings {
         Settings {
             allow_unreachable: self.allow_unreachable,
+            label_skipped: self.label_skipped,
             status_lease: self.status_lease.clone(),
             config_map: self.cloud_config_map.clone(),
             ..self.controllers.settings(installed)

@@ -24,6 +24,9 @@ pub const LIFECYCLE: &str = "node.cloudprovider.kubernetes.io/lifecycle";
 /// The label for the cluster's name.
 pub const CLUSTER_NAME: &str = "node.cloudprovider.kubernetes.io/clustername";
 
+/// The label that brings a Node a wake pod, or spares it one.
+pub const WAKE: &str = "talos-reconciler/wake";
+
 /// The stable and the beta label for the region.
 pub const REGION: [&str; 2] =
     ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"];

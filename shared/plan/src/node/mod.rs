@@ -119,8 +119,6 @@ pub fn plan(
         provider_id: facts.provider_id.new,
         pod_cidrs: None,
         taints: (taints.written != node.spec.taints).then_some(taints.written),
-        // If the record dropped a taint first, a crash would leave that taint without an owner.
-        metadata_with_taints: taints.removes_owned,
     };
     let drifted_labels = differing(labels.drifted, &node.metadata.labels);
     let disputed = left_to_talos.iter().filter(|key| drifted_labels.contains_key(*key));

@@ -17,8 +17,6 @@ pub(crate) struct Taints {
     pub(crate) owned: BTreeSet<String>,
     /// For [`Record::others_taints`].
     pub(crate) others: BTreeSet<String>,
-    /// Whether a taint that the old record names is taken away.
-    pub(crate) removes_owned: bool,
 }
 
 impl Taints {
@@ -69,8 +67,7 @@ impl Taints {
         let (owned, mut others): (BTreeSet<_>, BTreeSet<_>) =
             lasting.map(Taint::to_string).partition(|text| was_ours(text) || becomes_ours(text));
         others.retain(|text| are_ruled.contains(text));
-        let removes_owned = were_held.iter().any(|text| was_ours(text) && !owned.contains(text));
-        Self { written, drifted, owned, others, removes_owned }
+        Self { written, drifted, owned, others }
     }
 }
 
