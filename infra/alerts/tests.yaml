@@ -90,3 +90,23 @@ tests:
               summary: The taints of a Node have differed from the rules' for 30 minutes.
               description: Run `talos-reconciler doctor`, which names the Nodes.
       - {eval_time: 51m, alertname: TalosReconcilerTaintDrift}
+
+  - name: a Node that fails from minute 10 to minute 50, whether or not taints drift
+    interval: 1m
+    input_series:
+      - series: kube_lease_owner{lease="talos-reconciler", namespace="kube-system", lease_holder="talos-reconciler/taint-drift"}
+        values: 1+0x9 stale _x39 1+0x10
+      - series: kube_lease_owner{lease="talos-reconciler", namespace="kube-system", lease_holder="talos-reconciler/failed,taint-drift"}
+        values: _x10 1+0x19 stale
+      - series: kube_lease_owner{lease="talos-reconciler", namespace="kube-system", lease_holder="talos-reconciler/failed"}
+        values: _x30 1+0x19 stale
+    alert_rule_test:
+      - {eval_time: 39m, alertname: TalosReconcilerNodeFailing}
+      - eval_time: 41m
+        alertname: TalosReconcilerNodeFailing
+        exp_alerts:
+          - exp_labels: {lease: talos-reconciler, severity: warning}
+            exp_annotations:
+              summary: Every sweep for 30 minutes has failed on a Node or a request.
+              description: Run `talos-reconciler reconcile --all --dry-run`, which names them.
+      - {eval_time: 51m, alertname: TalosReconcilerNodeFailing}

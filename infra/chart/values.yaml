@@ -88,13 +88,15 @@ prometheusRule:
   nodeUninitializedMinutes: 10
   # -- Alert when a kubelet's certificate request has been pending for this many minutes.
   certificatePendingMinutes: 30
+  # -- Alert when every sweep for this many minutes has failed on a Node or a request.
+  nodeFailingMinutes: 30
   # -- Alert when a Node's taints have differed from the rules' for this many minutes.
   taintDriftMinutes: 30
 
 wake:
-  # -- Whether a new Node scales the reconciler up from zero. It scales back to zero when it is
-  # idle. This has no effect without `cloud-node`, with a relay or Knative's sources, or before
-  # Kubernetes 1.30.
+  # -- Whether a new Node scales the reconciler up from zero. Where Kubernetes has
+  # MutatingAdmissionPolicy, so does every boot. It scales back to zero when it is idle. This has no
+  # effect without `cloud-node`, with a relay or Knative's sources, or before Kubernetes 1.30.
   enabled: true
   # -- How many reconciler pods to start. They run on different control plane Nodes, so that one
   # unhealthy control plane does not hold up new Nodes.
@@ -104,8 +106,8 @@ wake:
   # -- A label selector for the Nodes that may wake the reconciler, also through Knative. They must
   # also match `config.reconciler.nodeSelector`.
   nodeSelector: ""
-  # -- The names of Nodes that must not wake the reconciler, such as Nodes that do not run Talos.
-  # `talos-reconciler doctor` suggests which to list.
+  # -- The names of Nodes that must never get a wake pod. Nodes that the reconciler skips need not
+  # be listed.
   excludeNodes: []
 kubePrism:
   # -- The port on which KubePrism listens on every machine. Set it to 0 if KubePrism is off.
@@ -119,7 +121,7 @@ sweep:
   # certificate request, and so catches what other triggers missed.
   enabled: true
   # -- The CronJob's schedule.
-  # @default -- every 5 minutes with the wake trigger or Knative's sources, else every minute
+  # @default -- every 5 minutes with the wake trigger, a relay or Knative's sources, else every minute
   schedule: ""
   # -- The time limit for one sweep. It also applies to the bootstrap Job.
   timeoutSeconds: 120
@@ -220,18 +222,13 @@ hostNetwork: true
 # @default -- the control plane
 nodeSelector:
   node-role.kubernetes.io/control-plane: ""
-# -- Tolerations for the pods that reconcile. The chart always adds tolerations for Nodes that are
-# uninitialised, not ready or without a network.
-# @default -- the control plane's taint and Cilium's
-tolerations:
-  - key: node-role.kubernetes.io/control-plane
-    operator: Exists
-    effect: NoSchedule
-  - key: node.cilium.io/agent-not-ready
-    operator: Exists
+# -- More tolerations for the pods that reconcile. The chart always tolerates the control plane's
+# taint, Cilium's, and those of a Node that is uninitialised or not ready. A toleration without a key
+# covers only `NoSchedule`, so that no pod goes to an unreachable Node.
+tolerations: []
 # -- The affinity of the pods that reconcile.
 affinity: {}
-# -- The priority class of the pods that reconcile.
+# -- The priority class of every pod but the scheduled sweep's, which must not evict another pod.
 priorityClassName: system-cluster-critical
 # -- The pod security context.
 # @default -- user and group 65532

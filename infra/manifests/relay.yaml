@@ -191,14 +191,17 @@ spec:
       nodeSelector:
         node-role.kubernetes.io/control-plane: ""
       tolerations:
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+        - {key: node.cilium.io/agent-not-ready, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
         - {key: node.kubernetes.io/not-ready, operator: Exists}
         - {key: node.kubernetes.io/network-unavailable, operator: Exists}
-        - effect: NoSchedule
-          key: node-role.kubernetes.io/control-plane
-          operator: Exists
-        - key: node.cilium.io/agent-not-ready
-          operator: Exists
+        - {key: node.kubernetes.io/memory-pressure, operator: Exists}
+        - {key: node.kubernetes.io/disk-pressure, operator: Exists}
+        - {key: node.kubernetes.io/pid-pressure, operator: Exists}
+        # This matches no taint. It keeps Kubernetes from adding one that would let the pod be scheduled
+        # on an unreachable Node.
+        - {key: node.kubernetes.io/unreachable, value: never, effect: NoExecute}
       securityContext:
         runAsGroup: 65532
         runAsNonRoot: true
@@ -264,14 +267,22 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: "talos-reconciler-bootstrap-3fb972aa"
+  name: "talos-reconciler-bootstrap-3f071fc7"
   namespace: "kube-system"
   labels:
     app.kubernetes.io/name: "talos-reconciler"
     app.kubernetes.io/instance: "talos-reconciler"
     app.kubernetes.io/version: "0.2.0"
+  # The Job deletes itself, and Argo CD and Flux must not take that for drift.
+  annotations:
+    argocd.argoproj.io/hook: Sync
+    helm.toolkit.fluxcd.io/driftDetection: disabled
 spec:
   backoffLimit: 6
+  # Helm 4's --wait fails if the Job is gone before all else is ready.
+  ttlSecondsAfterFinished: 600
+  # Its Node may never start it. A first Node that comes later than this is left to the triggers.
+  activeDeadlineSeconds: 660
   template:
     metadata:
       labels:
@@ -288,16 +299,19 @@ spec:
       nodeSelector:
         node-role.kubernetes.io/control-plane: ""
       tolerations:
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+        - {key: node.cilium.io/agent-not-ready, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
         - {key: node.kubernetes.io/not-ready, operator: Exists}
         - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+        - {key: node.kubernetes.io/memory-pressure, operator: Exists}
+        - {key: node.kubernetes.io/disk-pressure, operator: Exists}
+        - {key: node.kubernetes.io/pid-pressure, operator: Exists}
+        # This matches no taint. It keeps Kubernetes from adding one that would let the pod be scheduled
+        # on an unreachable Node.
+        - {key: node.kubernetes.io/unreachable, value: never, effect: NoExecute}
         # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
         - {key: node.kubernetes.io/unschedulable, operator: Exists}
-        - effect: NoSchedule
-          key: node-role.kubernetes.io/control-plane
-          operator: Exists
-        - key: node.cilium.io/agent-not-ready
-          operator: Exists
       securityContext:
         runAsGroup: 65532
         runAsNonRoot: true
@@ -319,6 +333,7 @@ spec:
           args:
             - reconcile
             - --all
+            - --allow-failures
             - --timeout=120s
             - --controllers=cloud-node,node-csr-approval
             - --csr-verify=talos
@@ -375,19 +390,21 @@ metadata:
     app.kubernetes.io/instance: "talos-reconciler"
     app.kubernetes.io/version: "0.2.0"
 spec:
-  schedule: "* * * * *"
+  schedule: "*/5 * * * *"
   # A pod that cannot start must not block the next. While it waits, the next goes to another Node.
   # Sweeps that have been given more than the usual time would pile up instead.
   concurrencyPolicy: Allow
   startingDeadlineSeconds: 60
-  successfulJobsHistoryLimit: 1
+  successfulJobsHistoryLimit: 0
   failedJobsHistoryLimit: 1
   jobTemplate:
     spec:
-      # The next sweep is the retry, so a Node that keeps failing leaves one failed pod.
+      # The next sweep is the retry.
       backoffLimit: 0
+      # Later successes do not remove a failed Job, and KubeJobFailed fires after 15 minutes.
+      ttlSecondsAfterFinished: 600
       # Only a pod that cannot start lasts this long: past the next two sweeps, by default.
-      activeDeadlineSeconds: 180
+      activeDeadlineSeconds: 660
       template:
         metadata:
           labels:
@@ -398,22 +415,22 @@ spec:
             checksum/config: 1cb64852de91e08e9f3bff6d6859cb4ddb5f53f63badb9e99666ad85b96fcb72
         spec:
           restartPolicy: Never
-          priorityClassName: "system-cluster-critical"
           hostNetwork: true
           dnsPolicy: ClusterFirstWithHostNet
           nodeSelector:
             node-role.kubernetes.io/control-plane: ""
           tolerations:
+            - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+            - {key: node.cilium.io/agent-not-ready, operator: Exists}
             - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
             - {key: node.kubernetes.io/not-ready, operator: Exists}
             - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+            - {key: node.kubernetes.io/memory-pressure, operator: Exists}
+            # This matches no taint. It keeps Kubernetes from adding one that would let the pod be scheduled
+            # on an unreachable Node.
+            - {key: node.kubernetes.io/unreachable, value: never, effect: NoExecute}
             # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
             - {key: node.kubernetes.io/unschedulable, operator: Exists}
-            - effect: NoSchedule
-              key: node-role.kubernetes.io/control-plane
-              operator: Exists
-            - key: node.cilium.io/agent-not-ready
-              operator: Exists
           securityContext:
             runAsGroup: 65532
             runAsNonRoot: true
@@ -435,6 +452,7 @@ spec:
               args:
                 - reconcile
                 - --all
+                - --allow-failures
                 - --timeout=120s
                 - --controllers=cloud-node,node-csr-approval
                 - --csr-verify=talos

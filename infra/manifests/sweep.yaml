@@ -272,6 +272,15 @@ spec:
                     operator: NotIn
                     values:
                     - windows
+                  - key: talos-reconciler/wake
+                    operator: NotIn
+                    values:
+                    - skipped
+              - matchExpressions:
+                  - key: talos-reconciler/wake
+                    operator: In
+                    values:
+                    - requested
       tolerations:
         - operator: Exists
       priorityClassName: "system-cluster-critical"
@@ -350,16 +359,19 @@ spec:
       nodeSelector:
         node-role.kubernetes.io/control-plane: ""
       tolerations:
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+        - {key: node.cilium.io/agent-not-ready, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
         - {key: node.kubernetes.io/not-ready, operator: Exists}
         - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+        - {key: node.kubernetes.io/memory-pressure, operator: Exists}
+        - {key: node.kubernetes.io/disk-pressure, operator: Exists}
+        - {key: node.kubernetes.io/pid-pressure, operator: Exists}
+        # This matches no taint. It keeps Kubernetes from adding one that would let the pod be scheduled
+        # on an unreachable Node.
+        - {key: node.kubernetes.io/unreachable, value: never, effect: NoExecute}
         # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
         - {key: node.kubernetes.io/unschedulable, operator: Exists}
-        - effect: NoSchedule
-          key: node-role.kubernetes.io/control-plane
-          operator: Exists
-        - key: node.cilium.io/agent-not-ready
-          operator: Exists
       securityContext:
         runAsGroup: 65532
         runAsNonRoot: true
@@ -386,6 +398,7 @@ spec:
             - --csr-verify=talos
             - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
             - --allow-unreachable
+            - --label-skipped
             - --status-lease=talos-reconciler
             - --cloud-config-map=kube-system/talos-reconciler
             - --talosconfig=/var/run/secrets/talos.dev/config
@@ -439,7 +452,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: "talos-reconciler-bootstrap-3fb972aa"
+  name: "talos-reconciler-bootstrap-b07a67ac"
   namespace: "kube-system"
   labels:
     app.kubernetes.io/name: "talos-reconciler"
@@ -451,7 +464,8 @@ metadata:
     helm.toolkit.fluxcd.io/driftDetection: disabled
 spec:
   backoffLimit: 6
-  ttlSecondsAfterFinished: 60
+  # Helm 4's --wait fails if the Job is gone before all else is ready.
+  ttlSecondsAfterFinished: 600
   # Its Node may never start it. A first Node that comes later than this is left to the triggers.
   activeDeadlineSeconds: 660
   template:
@@ -470,16 +484,19 @@ spec:
       nodeSelector:
         node-role.kubernetes.io/control-plane: ""
       tolerations:
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+        - {key: node.cilium.io/agent-not-ready, operator: Exists}
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
         - {key: node.kubernetes.io/not-ready, operator: Exists}
         - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+        - {key: node.kubernetes.io/memory-pressure, operator: Exists}
+        - {key: node.kubernetes.io/disk-pressure, operator: Exists}
+        - {key: node.kubernetes.io/pid-pressure, operator: Exists}
+        # This matches no taint. It keeps Kubernetes from adding one that would let the pod be scheduled
+        # on an unreachable Node.
+        - {key: node.kubernetes.io/unreachable, value: never, effect: NoExecute}
         # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
         - {key: node.kubernetes.io/unschedulable, operator: Exists}
-        - effect: NoSchedule
-          key: node-role.kubernetes.io/control-plane
-          operator: Exists
-        - key: node.cilium.io/agent-not-ready
-          operator: Exists
       securityContext:
         runAsGroup: 65532
         runAsNonRoot: true
@@ -501,11 +518,13 @@ spec:
           args:
             - reconcile
             - --all
+            - --allow-failures
             - --timeout=120s
             - --controllers=cloud-node,node-csr-approval
             - --csr-verify=talos
             - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
             - --allow-unreachable
+            - --label-skipped
             - --status-lease=talos-reconciler
             - --cloud-config-map=kube-system/talos-reconciler
             - --talosconfig=/var/run/secrets/talos.dev/config
@@ -566,8 +585,10 @@ spec:
   failedJobsHistoryLimit: 1
   jobTemplate:
     spec:
-      # The next sweep is the retry, so a Node that keeps failing leaves one failed pod.
+      # The next sweep is the retry.
       backoffLimit: 0
+      # Later successes do not remove a failed Job, and KubeJobFailed fires after 15 minutes.
+      ttlSecondsAfterFinished: 600
       # Only a pod that cannot start lasts this long: past the next two sweeps, by default.
       activeDeadlineSeconds: 660
       template:
@@ -580,22 +601,22 @@ spec:
             checksum/config: 1cb64852de91e08e9f3bff6d6859cb4ddb5f53f63badb9e99666ad85b96fcb72
         spec:
           restartPolicy: Never
-          priorityClassName: "system-cluster-critical"
           hostNetwork: true
           dnsPolicy: ClusterFirstWithHostNet
           nodeSelector:
             node-role.kubernetes.io/control-plane: ""
           tolerations:
+            - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+            - {key: node.cilium.io/agent-not-ready, operator: Exists}
             - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
             - {key: node.kubernetes.io/not-ready, operator: Exists}
             - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+            - {key: node.kubernetes.io/memory-pressure, operator: Exists}
+            # This matches no taint. It keeps Kubernetes from adding one that would let the pod be scheduled
+            # on an unreachable Node.
+            - {key: node.kubernetes.io/unreachable, value: never, effect: NoExecute}
             # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
             - {key: node.kubernetes.io/unschedulable, operator: Exists}
-            - effect: NoSchedule
-              key: node-role.kubernetes.io/control-plane
-              operator: Exists
-            - key: node.cilium.io/agent-not-ready
-              operator: Exists
           securityContext:
             runAsGroup: 65532
             runAsNonRoot: true
@@ -617,11 +638,13 @@ spec:
               args:
                 - reconcile
                 - --all
+                - --allow-failures
                 - --timeout=120s
                 - --controllers=cloud-node,node-csr-approval
                 - --csr-verify=talos
                 - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
                 - --allow-unreachable
+                - --label-skipped
                 - --status-lease=talos-reconciler
                 - --cloud-config-map=kube-system/talos-reconciler
                 - --talosconfig=/var/run/secrets/talos.dev/config

@@ -3,6 +3,7 @@
 image:
   repository: registry.example.com/mirror/talos-cloud-controller-manager
   tag: v1.11.0
+  pullPolicy: Always
 replicaCount: 2
 logVerbosityLevel: 3
 enabledControllers: [cloud-node, node-csr-approval]

@@ -6,9 +6,12 @@ use anyhow::{Context, anyhow, ensure};
 use reconciler_config::{Config, ConfigError, Problem};
 use reconciler_core::Source;
 use reconciler_host::{ConfigFlag, File};
-use serde_json::json;
+use reconciler_model::names::quoted;
+use serde_json::{Value, json};
 
 use crate::output::{Format, OutputFlag, print_json, print_lines};
+
+const VALUES_SCHEMA: &str = include_str!("../../../infra/chart/values.schema.json");
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,10 +47,14 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let name = file.name();
     let bytes = file.read().await.map_err(|cause| anyhow!("config {name}: {cause}"))?;
     let parse = if args.values { Config::parse_values } else { Config::parse };
-    let (rules, errors, warnings) = match parse(&bytes) {
+    let (rules, mut errors, warnings) = match parse(&bytes) {
         Ok(config) => (config.rules.len(), Vec::new(), config.warnings),
         Err(ConfigError { errors, warnings }) => (0, errors, warnings),
     };
+    if args.values && errors.is_empty() {
+        let values = serde_saphyr::from_slice(&bytes).with_context(|| format!("values {name}"))?;
+        errors = unknown_values("", &values, &serde_json::from_str(VALUES_SCHEMA)?);
+    }
 
     let error_count = counted(errors.len(), "error");
     let warning_count = counted(warnings.len(), "warning");
@@ -63,6 +70,23 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     ensure!(errors.is_empty(), "{name} has {error_count}");
     ensure!(passes, "{name} has {warning_count}, and --strict allows none");
     Ok(true)
+}
+
+/// The keys below `prefix` that the chart's schema refuses. Upstream's chart ignores unknown keys,
+/// so values that come from there often have some.
+fn unknown_values(prefix: &str, values: &Value, schema: &Value) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (key, value) in values.as_object().into_iter().flatten() {
+        let path = format!("{prefix}{key}");
+        if let Some(schema) = schema["properties"].get(key) {
+            problems.extend(unknown_values(&format!("{path}."), value, schema));
+        } else if schema["additionalProperties"] == false {
+            let message = format!("the chart has no value {}", quoted(&path));
+            let hint = "remove it, or Helm refuses the file".into();
+            problems.push(Problem { line: None, rule: None, message, hint });
+        }
+    }
+    problems
 }
 
 /// A line for each problem, in the file's order.

@@ -7,13 +7,17 @@ use anyhow::bail;
 use reconciler_core::{Reconciler, Request, Target};
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
-use reconciler_model::{NodeName, Selector};
+use reconciler_model::{Kind, NodeName, Report, Selector};
 use tokio::time::Instant;
 
+use crate::doctor;
 use crate::installation::{self, InstallationFlag};
 use crate::output::progress::Bar;
 use crate::output::table::{self, Layout};
 use crate::output::{Format, OutputFlag, print_json, print_lines};
+
+/// How long --allow-failures may take after the run.
+const RECHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,6 +41,11 @@ pub struct Args {
     /// Remove the values that rules set earlier, even if there is no config
     #[arg(long)]
     prune: bool,
+
+    /// Exit with 0 even if some objects fail or time runs out, as long as the credentials work and
+    /// Kubernetes and Talos answer
+    #[arg(long)]
+    allow_failures: bool,
 
     /// The time limit for the whole run
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
@@ -96,5 +105,22 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         }
         Format::Json => print_json(&report)?,
     }
-    Ok(report.is_success())
+    Ok(report.is_success() || (args.allow_failures && is_working(&reconciler, &report).await))
+}
+
+/// Whether the failures in `report` are those of single objects. An object's own failure does not
+/// tell, since a refusal may come from RBAC or from a policy about that Node. So this asks again.
+async fn is_working(reconciler: &Reconciler, report: &Report) -> bool {
+    let is_list = |kind| !matches!(kind, Kind::Node | Kind::Csr);
+    if report.results.iter().any(|result| is_list(result.kind)) {
+        return false;
+    }
+    let deadline = Instant::now() + RECHECK_TIMEOUT;
+    let Ok(clients) = reconciler.context().clients().await else { return false };
+    if let Ok(talos) = clients.talos()
+        && talos.ping(deadline).await.is_err()
+    {
+        return false;
+    }
+    doctor::has_permissions(clients.cluster.api(deadline), reconciler.settings()).await
 }

@@ -1,7 +1,7 @@
 //! `talos-reconciler wake`: scales the reconciler up from zero.
 //!
-//! It runs in a DaemonSet's pod on each Node that we have not initialised yet. The pod is deleted
-//! once its Node is initialised. So for as long as this runs, there is work to do.
+//! It runs in a DaemonSet's pod on each Node that is new or has just booted. The pod is deleted
+//! once its Node is reconciled. So for as long as this runs, there is work to do.
 
 use std::time::Duration;
 

@@ -36,6 +36,9 @@ args:
   {{- end }}
   - --cloud-config=/etc/talos-reconciler/ccm-config.yaml
   - --allow-unreachable
+  {{- if include "reconciler.scalesFromZero" $ }}
+  - --label-skipped
+  {{- end }}
   {{- with include "reconciler.statusLease" $ }}
   - --status-lease={{ . }}
   - --cloud-config-map={{ $.Release.Namespace }}/{{ include "reconciler.name" $ }}
@@ -106,7 +109,11 @@ annotations:
 {{/* The fields of a pod spec that say where and as whom it runs. Takes (list $ COMPONENT). */}}
 {{- define "reconciler.placement" -}}
 {{- $ := first . }}
+{{- /* A critical pod evicts another from a full Node, and most scheduled sweeps find nothing to do. */}}
+{{- $isCritical := ne (index . 1) "sweep" }}
+{{- if $isCritical }}
 priorityClassName: {{ $.Values.priorityClassName | default "system-cluster-critical" | quote }}
+{{- end }}
 {{- if and $.Values.hostNetwork (not (include "reconciler.onlyCallsAFunction" $)) }}
 hostNetwork: true
 {{- /* Cluster DNS is only for the last of the Talos endpoints. A serviceHost must resolve without it. */}}
@@ -119,15 +126,27 @@ dnsPolicy: {{ or $.Values.daemonSet.k8s.serviceHost $.Values.talosconfigSecret |
 {{- end }}
 {{- end }}
 tolerations:
+  - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  - {key: node.cilium.io/agent-not-ready, operator: Exists}
   - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
   - {key: node.kubernetes.io/not-ready, operator: Exists}
   - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+  - {key: node.kubernetes.io/memory-pressure, operator: Exists}
+  {{- if $isCritical }}
+  {{- /* Under these, a kubelet admits only critical pods. */}}
+  - {key: node.kubernetes.io/disk-pressure, operator: Exists}
+  - {key: node.kubernetes.io/pid-pressure, operator: Exists}
+  {{- end }}
+  # This matches no taint. It keeps Kubernetes from adding one that would let the pod be scheduled
+  # on an unreachable Node.
+  - {key: node.kubernetes.io/unreachable, value: never, effect: NoExecute}
   {{- if ne (index . 1) "relay" }}
   # The only control plane may be cordoned, and this pod is gone too soon to hold up a drain.
   - {key: node.kubernetes.io/unschedulable, operator: Exists}
   {{- end }}
-  {{- with $.Values.tolerations }}
-  {{- toYaml . | nindent 2 }}
+  {{- range $.Values.tolerations }}
+  {{- /* For the same reason, a toleration of every key covers only NoSchedule. */}}
+  - {{ empty .key | ternary (dict "operator" "Exists" "effect" "NoSchedule") . | toJson }}
   {{- end }}
 {{- with $.Values.podSecurityContext }}
 securityContext:
@@ -195,7 +214,7 @@ spec:
 {{- $extra := (include "reconciler.extraArgs" (first .) | fromJson).sweep }}
 {{- /* A table among JSON logs would be lines that no collector can parse. */}}
 {{- $quiet := eq (first .).Values.logFormat "json" | ternary (list "--quiet") list }}
-{{- include "reconciler.pod" (append . (concat (list "reconcile" "--all" $timeout) $quiet $extra)) }}
+{{- include "reconciler.pod" (append . (concat (list "reconcile" "--all" "--allow-failures" $timeout) $quiet $extra)) }}
   # A sweep may be cut at any point. With a grace period, a pod on a dead machine never ends, and
   # neither does its Job, which holds up every later sweep.
   terminationGracePeriodSeconds: 0
@@ -210,7 +229,7 @@ topologySpreadConstraints:
   - topologyKey: kubernetes.io/hostname
     maxSkew: 1
     whenUnsatisfiable: DoNotSchedule
-    {{- if semverCompare ">=1.26.0-0" (first .).Capabilities.KubeVersion.Version }}
+    {{- if semverCompare ">=1.26.0-0" (include "reconciler.kubeVersion" (first .)) }}
     nodeTaintsPolicy: Honor
     {{- end }}
     labelSelector:

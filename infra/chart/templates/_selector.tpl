@@ -42,16 +42,25 @@ which is written as after `kubectl -l`, or has `matchLabels` and `matchExpressio
 {{- toJson $requirements }}
 {{- end }}
 
-{{/*
-The requirements that a Node meets while it waits for us, as a JSON list. Only we set the platform
-label: a kubelet can neither set nor remove it.
-*/}}
-{{- define "reconciler.waitingNodes" -}}
+{{/* The requirements for every Node that may wake us, as a JSON list. */}}
+{{- define "reconciler.wakingNodes" -}}
 {{- $reconciler := (include "reconciler.config" . | fromYaml).reconciler | default dict }}
 {{- concat
-  (include "reconciler.requirements" (list "" "!node.cloudprovider.kubernetes.io/platform, kubernetes.io/os!=windows") | fromJsonArray)
   (include "reconciler.requirements" (list "reconciler.nodeSelector" ($reconciler.nodeSelector | default "")) | fromJsonArray)
   (include "reconciler.requirements" (list "wake.nodeSelector" (.Values.wake.nodeSelector | default "")) | fromJsonArray)
+  | toJson
+}}
+{{- end }}
+
+{{/*
+The requirements that a new Node meets while it waits for us, as a JSON list. Only we set the
+platform label: a kubelet can neither set nor remove it.
+*/}}
+{{- define "reconciler.waitingNodes" -}}
+{{- $new := "!node.cloudprovider.kubernetes.io/platform, kubernetes.io/os!=windows, talos-reconciler/wake!=skipped" }}
+{{- concat
+  (include "reconciler.requirements" (list "" $new) | fromJsonArray)
+  (include "reconciler.wakingNodes" . | fromJsonArray)
   | toJson
 }}
 {{- end }}

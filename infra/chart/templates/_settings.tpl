@@ -81,10 +81,19 @@
 {{- end }}
 {{- end }}
 
+{{/*
+The version of Kubernetes. Helm's library claims 1.20 when it is given none, as under Terraform's
+`helm_template`. No Talos that we support runs that, so we then assume what the chart needs.
+*/}}
+{{- define "reconciler.kubeVersion" -}}
+{{- $version := .Capabilities.KubeVersion.Version }}
+{{- semverCompare "<1.21.0-0" $version | ternary "1.30.0" $version }}
+{{- end }}
+
 {{/* Whether the wake trigger is on. Its admission policy needs Kubernetes 1.30. */}}
 {{- define "reconciler.wakes" -}}
 {{- $initialises := has "cloud-node" (include "reconciler.controllers" . | fromJsonArray) }}
-{{- $isPossible := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- $isPossible := semverCompare ">=1.30.0-0" (include "reconciler.kubeVersion" .) }}
 {{- $isReplaced := or (include "reconciler.relayKind" .) (include "reconciler.hasKnativeSources" .) (include "reconciler.onlyCallsAFunction" .) }}
 {{- if and .Values.wake.enabled $initialises $isPossible (not $isReplaced) (not (include "reconciler.wakeBlockingFlag" .)) }}true{{ end }}
 {{- end }}
@@ -94,9 +103,14 @@
 {{- if and .Values.knative.enabled (not .Values.knative.public) }}true{{ end }}
 {{- end }}
 
-{{/* Whether a new Node starts the reconciler, so that sweeps can be rare and leave no pod behind. */}}
+{{/* Whether a new Node starts the reconciler. */}}
 {{- define "reconciler.scalesFromZero" -}}
 {{- or (include "reconciler.wakes" .) (include "reconciler.hasKnativeSources" .) }}
+{{- end }}
+
+{{/* Whether something else than the sweep releases new Nodes, so that sweeps can be rare. */}}
+{{- define "reconciler.hasTrigger" -}}
+{{- or (include "reconciler.scalesFromZero" .) (include "reconciler.relayKind" .) }}
 {{- end }}
 
 {{/*
@@ -114,11 +128,11 @@ The exceptions only change what a sweep prints, or how long it may take.
 */}}
 {{- define "reconciler.wakeBlockingFlag" -}}
 {{- $flags := (include "reconciler.extraArgs" . | fromJson).sweepFlags }}
-{{- without $flags "--all" "--output" "-o" "--quiet" "-q" "--timeout" | first | default "" }}
+{{- without $flags "--all" "--allow-failures" "--output" "-o" "--quiet" "-q" "--timeout" | first | default "" }}
 {{- end }}
 
 {{- define "reconciler.schedule" -}}
-{{- .Values.sweep.schedule | default (empty (include "reconciler.scalesFromZero" .) | ternary "* * * * *" "*/5 * * * *") }}
+{{- .Values.sweep.schedule | default (empty (include "reconciler.hasTrigger" .) | ternary "* * * * *" "*/5 * * * *") }}
 {{- end }}
 
 {{/* The PingSource's schedule. Empty when there is none. Each ping keeps a pod up for minutes. */}}

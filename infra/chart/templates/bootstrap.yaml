@@ -10,16 +10,15 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   {{- include "reconciler.metadata" (list . (print "-bootstrap-" $digest)) | nindent 2 }}
-  {{- if include "reconciler.scalesFromZero" . }}
   # The Job deletes itself, and Argo CD and Flux must not take that for drift.
   annotations:
     argocd.argoproj.io/hook: Sync
     helm.toolkit.fluxcd.io/driftDetection: disabled
-  {{- end }}
 spec:
   backoffLimit: 6
-  {{- if include "reconciler.scalesFromZero" . }}
-  ttlSecondsAfterFinished: 60
+  # Helm 4's --wait fails if the Job is gone before all else is ready.
+  ttlSecondsAfterFinished: 600
+  {{- if include "reconciler.hasTrigger" . }}
   # Its Node may never start it. A first Node that comes later than this is left to the triggers.
   activeDeadlineSeconds: {{ add .Values.sweep.timeoutSeconds 540 }}
   {{- end }}

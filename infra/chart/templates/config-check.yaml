@@ -2,8 +2,12 @@
 Checks the config with the new image before an upgrade replaces anything. Even an unchanged config
 is checked, since a new version may refuse it. A first install has nothing to protect, and may have
 no Node to run a pod.
+
+`helm template` prints hooks too, and a Job that was applied cannot be changed. So the name follows
+the values.
 */}}
 {{- if .Values.configCheck.enabled }}
+{{- $digest := print .Chart.Version (toJson .Values) | sha256sum | trunc 5 }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -18,7 +22,8 @@ data:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- include "reconciler.metadata" (list . "-config-check") | nindent 2 }}
+  {{- include "reconciler.metadata" (list . (print "-config-check-" $digest)) | nindent 2 }}
+    app.kubernetes.io/component: config-check
   annotations:
     helm.sh/hook: pre-upgrade
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded

@@ -39,10 +39,20 @@ spec:
             summary: A Node has been uninitialized for {{ $minutes }} minutes, and takes no pods.
             description: See the Events of `kubectl describe node {{ "{{ $labels.node }}" }}`.
         {{- end }}
-        {{- with and $sweeps (has "cloud-node" $controllers) (include "reconciler.statusLease" .) }}
+        {{- with and $sweeps (include "reconciler.statusLease" .) }}
         # kube-state-metrics exports a Lease's holder, and not the counts in its annotation.
+        - alert: TalosReconcilerNodeFailing
+          expr: max by (cluster, lease) (kube_lease_owner{lease="{{ . }}", lease_holder=~".*failed.*"})
+          for: {{ int $values.nodeFailingMinutes }}m
+          labels:
+            severity: warning
+          annotations:
+            summary: Every sweep for {{ int $values.nodeFailingMinutes }} minutes has failed on a Node or a request.
+            description: Run `talos-reconciler reconcile --all --dry-run`, which names them.
+        {{- end }}
+        {{- with and $sweeps (has "cloud-node" $controllers) (include "reconciler.statusLease" .) }}
         - alert: TalosReconcilerTaintDrift
-          expr: max by (cluster, lease) (kube_lease_owner{lease="{{ . }}", lease_holder="talos-reconciler/taint-drift"})
+          expr: max by (cluster, lease) (kube_lease_owner{lease="{{ . }}", lease_holder=~".*taint-drift.*"})
           for: {{ int $values.taintDriftMinutes }}m
           labels:
             severity: warning

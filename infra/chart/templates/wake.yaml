@@ -7,6 +7,8 @@
 {{- $deployment := print (include "reconciler.name" .) "-on-demand" }}
 {{- $replicas := int $wake.replicas }}
 {{- $prism := int .Values.kubePrism.port }}
+{{- $mark := dict "key" "talos-reconciler/wake" "operator" "In" "values" (list "requested") }}
+{{- $marked := prepend (include "reconciler.wakingNodes" . | fromJsonArray) $mark }}
 # Its pods run on workers, so they get no Talos credential, no config and no right on Nodes.
 apiVersion: apps/v1
 kind: DaemonSet
@@ -30,14 +32,16 @@ spec:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
+              {{- range list (include "reconciler.waitingNodes" . | fromJsonArray) $marked }}
               - matchExpressions:
-                  {{- include "reconciler.waitingNodes" . | fromJsonArray | toYaml | nindent 18 }}
+                  {{- toYaml . | nindent 18 }}
                 {{- with $wake.excludeNodes }}
                 matchFields:
                   {{- range . }}
                   - {key: metadata.name, operator: NotIn, values: [{{ quote . }}]}
                   {{- end }}
                 {{- end }}
+              {{- end }}
       tolerations:
         - operator: Exists
       priorityClassName: {{ .Values.priorityClassName | default "system-cluster-critical" | quote }}

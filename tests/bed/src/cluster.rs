@@ -30,6 +30,17 @@ pub struct Options<'a> {
     pub fsync: bool,
 }
 
+impl Options<'_> {
+    /// With MutatingAdmissionPolicy, which is off by default before Kubernetes 1.36.
+    pub fn with_mutating_policies() -> Self {
+        let apiserver_flags = vec![
+            "--feature-gates=MutatingAdmissionPolicy=true".into(),
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true".into(),
+        ];
+        Self { apiserver_flags, ..Self::default() }
+    }
+}
+
 /// A control plane with `Node,RBAC` and NodeRestriction. Dropping it stops it and removes its files.
 pub struct Cluster {
     apiserver: Process,

@@ -92,6 +92,8 @@ async fn a_helm_values_file_is_checked_as_the_chart_reads_it() -> Result<()> {
         ("{configFile: '{}', config: {reconciler: {enforce: [taints]}}}", 2, "replaces config"),
         ("configFile: 'transformations: [labels: {a: 1.10}]'", 0, "is valid: 1 rule,"),
         ("transformations: [labels: {a: 1.10}]", 2, "quote it: \"1.10\""),
+        ("{features: {a: b}, wake: {pods: 2}}", 2, "no value \"features\""),
+        ("wake: {pods: 2}", 2, "no value \"wake.pods\""),
         ("transformation: []", 2, "did you mean transformations?"),
         (include_str!("../../data/upstream-values.yaml"), 0, "is valid: 1 rule,"),
         ("reconciler: {identity: none}", 2, "goes under `config`"),

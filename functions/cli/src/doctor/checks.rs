@@ -8,7 +8,7 @@ use reconciler_model::{Controller, Failure, Selector};
 use tokio::time::Instant;
 
 use super::finding::Finding;
-use super::{DoctorOptions, credentials, nodes, rbac, wake};
+use super::{DoctorOptions, credentials, nodes, rbac, upstream};
 use crate::installation::Lookup;
 
 pub(super) struct Doctor {
@@ -104,12 +104,13 @@ impl Doctor {
             }
         }
         let api = cluster.api(self.deadline());
-        let (rights, claims, objects) = tokio::join!(
+        let (rights, claims, upstream, objects) = tokio::join!(
             rbac::check(api, &self.context.settings, self.options.relay),
             rbac::check_claims(api, &self.context.settings),
+            upstream::check(api),
             self.check_cluster_objects(&cluster, config),
         );
-        findings.extend(rights.into_iter().chain(claims).chain(objects.findings));
+        findings.extend(rights.into_iter().chain(claims).chain(upstream).chain(objects.findings));
         Diagnosis { findings, ..objects }
     }
 
@@ -136,9 +137,7 @@ impl Doctor {
             };
         }
         if let Some(nodes) = nodes.filter(|_| controllers.work_on_nodes()) {
-            let (findings, wake) =
-                tokio::join!(self.check_nodes(config, &nodes), wake::examine(api, config, &nodes));
-            diagnosis.findings.extend(findings.into_iter().chain(wake));
+            diagnosis.findings.extend(self.check_nodes(config, &nodes).await);
             diagnosis.sample = nodes::sample(config, &nodes);
         }
         diagnosis.findings.extend(requests);

@@ -9,7 +9,7 @@ use reconciler_model::Failure;
 
 use super::checks::Doctor;
 use super::finding::Finding;
-use super::workloads;
+use super::{admission, workloads};
 use crate::installation::{Installation, Lookup};
 
 const INSTALLATION: &str = "installation";
@@ -61,12 +61,14 @@ fn describe(lookup: &Lookup, write_ban: Option<&Failure>) -> Vec<Finding> {
         }
     }));
     if findings.is_empty() {
-        findings.push(match &lookup.start_error {
+        findings.push(match lookup.start_error.as_ref().or(lookup.unanswered.as_ref()) {
             Some(failure) => Finding::of(INSTALLATION, failure),
             None => Finding::skipped(INSTALLATION, lookup.absence),
         });
-    } else if let Some(Failure { cause, remedy, .. }) = write_ban {
-        findings.push(Finding::warning(INSTALLATION, cause, remedy));
+    } else if let Some(failure @ Failure { cause, remedy, .. }) = write_ban {
+        // A question that got no answer may hide any fault.
+        let finding = if failure.is_retryable() { Finding::failed } else { Finding::warning };
+        findings.push(finding(INSTALLATION, cause, remedy));
     }
     findings
 }
@@ -109,8 +111,12 @@ async fn releases(
 ) -> Result<Vec<Finding>, Failure> {
     let mut scopes = Vec::new();
     for (namespace, name) in lookup.installations.iter().filter_map(Installation::config_map) {
-        // The `installation` check already reports a ConfigMap that cannot be read.
-        let Ok(Some(config)) = api.config_map(namespace, name).await else { continue };
+        let config = match api.config_map(namespace, name).await {
+            Ok(Some(config)) => config,
+            Err(failure) if failure.is_retryable() => return Err(failure),
+            // The `installation` check already reports a ConfigMap that cannot be read.
+            _ => continue,
+        };
         let label = |key| Some(format!("{key}={}", config.metadata.labels.get(key)?));
         if let Some((name, instance)) = label(NAME_LABEL).zip(label(INSTANCE_LABEL)) {
             scopes.push((Some(namespace), format!("{name},{instance}")));
@@ -122,10 +128,12 @@ async fn releases(
     }
     let mut findings = Vec::new();
     for (namespace, selector) in scopes {
-        findings.extend(match api.workloads(namespace, &selector).await? {
-            Some(found) => workloads::examine(&found, old_before),
-            None => vec![Finding::skipped(workloads::PODS, "these credentials may not list them")],
-        });
+        let Some(found) = api.workloads(namespace, &selector).await? else {
+            findings.push(Finding::skipped(workloads::PODS, "these credentials may not list them"));
+            continue;
+        };
+        findings.extend(workloads::examine(&found, old_before));
+        findings.extend(admission::check(api, &found).await?);
     }
     Ok(findings)
 }

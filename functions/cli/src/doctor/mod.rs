@@ -1,5 +1,6 @@
 //! `talos-reconciler doctor`: tests an installation, and changes nothing.
 
+mod admission;
 mod checks;
 mod credentials;
 mod finding;
@@ -7,7 +8,7 @@ mod function;
 mod installation;
 mod nodes;
 mod rbac;
-mod wake;
+mod upstream;
 mod workloads;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ use tokio::time::Instant;
 use self::checks::{Diagnosis, Doctor};
 use self::finding::{Finding, Health};
 use self::function::Remote;
+pub use self::rbac::has_permissions;
 use crate::function_url::FunctionUrl;
 use crate::installation::InstallationFlag;
 use crate::output::{Format, OutputFlag, print_json, print_lines};

@@ -13,6 +13,7 @@ use reconciler_model::{
 };
 use reconciler_plan::lifecycle::may_be_gone;
 use reconciler_plan::{Plan, Scope, is_selected, runs_talos, scope, uuids_agree};
+use tokio::time::Instant;
 
 use super::checks::Doctor;
 use super::finding::{Finding, Health};
@@ -29,6 +30,7 @@ struct Visit<'a> {
     plan: Option<Result<Plan, Failure>>,
     uuids_agree: Option<bool>,
     looks_gone: Option<Finding>,
+    is_out_of_time: bool,
 }
 
 impl Doctor {
@@ -49,6 +51,10 @@ impl Doctor {
             visits.sort_by_key(|visit| visit.node.name());
             pairing = self.check_pairing(&visits);
             findings.extend(check_plans(&visits).into_iter().chain(ec2));
+            let unchecked = visits.iter().filter(|visit| visit.is_out_of_time);
+            let detail = "time ran out before their machines were checked";
+            let late = Finding::failed("nodes", detail, "run this again with a longer --timeout");
+            findings.extend(late.about(unchecked.map(|visit| visit.node.name())));
             findings.extend(visits.into_iter().filter_map(|visit| visit.looks_gone));
         }
         let conflicts = conflicts(&self.context.settings, config, nodes);
@@ -107,7 +113,8 @@ impl Doctor {
     /// Reads the machine as a pass does, once for all checks.
     async fn visit<'a>(&self, clients: Clients, node: &'a Node) -> Visit<'a> {
         let pass = Pass::new(&self.context, clients, self.deadline());
-        let mut visit = Visit { node, plan: None, uuids_agree: None, looks_gone: None };
+        let mut visit =
+            Visit { node, plan: None, uuids_agree: None, looks_gone: None, is_out_of_time: false };
         if may_be_gone(node) {
             visit.looks_gone = match lifecycle::looks_gone(&pass, node).await {
                 Ok(warning) => warning.map(Finding::from),
@@ -127,6 +134,7 @@ impl Doctor {
                     Err(failure) => (failure.kind == FailureKind::OtherUuid).then_some(false),
                 };
         }
+        visit.is_out_of_time = Instant::now() >= pass.deadline;
         visit
     }
 

@@ -6,7 +6,7 @@ use reconciler_core::Settings;
 use reconciler_model::rbac::{self, Resource, RoleScope};
 use reconciler_model::{Controller, Failure};
 
-use super::finding::Finding;
+use super::finding::{Finding, Health};
 
 const CHECK: &str = "rights";
 const EVERYTHING: Resource =
@@ -15,6 +15,11 @@ const EVERYTHING: Resource =
 /// One finding for each missing permission, or a single `ok` finding.
 pub(super) async fn check(api: Api<'_>, settings: &Settings, relay: bool) -> Vec<Finding> {
     review(api, settings, relay).await.unwrap_or_else(|failure| vec![Finding::of(CHECK, &failure)])
+}
+
+/// Whether the credentials are known to have every permission that a sweep needs.
+pub async fn has_permissions(api: Api<'_>, settings: &Settings) -> bool {
+    check(api, settings, false).await.iter().all(|finding| finding.status != Health::Failed)
 }
 
 async fn review(api: Api<'_>, settings: &Settings, relay: bool) -> Result<Vec<Finding>, Failure> {

@@ -16,7 +16,6 @@ pub(super) const PODS: &str = "pods";
 const CRON_JOB: &str = "cronjob";
 const WAKE_TRIGGER: &str = "wake-trigger";
 const KNATIVE: &str = "knative";
-const FUNCTION: &str = "function";
 const WAKE: &str = "wake";
 const ON_DEMAND: &str = "on-demand";
 /// The hook's pod validates a config that is not installed yet, so its failures are ignored.
@@ -168,11 +167,7 @@ fn failure(pod: &Pod, old_before: Timestamp) -> Option<Finding> {
     let check = if [WAKE, ON_DEMAND].contains(&component) { WAKE_TRIGGER } else { PODS };
     let detail = format!("{namespace}/{name} {why}");
     let remedy = format!("see `kubectl -n {namespace} describe pod {name}`, and its log");
-    // A sweep exits with 1 for a single object, and has then done all the others.
-    let is_minor =
-        check == PODS && component != FUNCTION && crash.is_some_and(|end| end.exit_code == 1);
-    let finding = if is_minor { Finding::warning } else { Finding::failed };
-    Some(finding(check, detail, remedy))
+    Some(Finding::failed(check, detail, remedy))
 }
 
 /// How `container` last ended, if that was a failure and it is not running again.
@@ -188,7 +183,7 @@ fn explain(reason: &Option<String>, message: &Option<String>) -> String {
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(": ")
 }
 
-fn names(object: &ObjectMeta) -> (&str, &str) {
+pub(super) fn names(object: &ObjectMeta) -> (&str, &str) {
     (text(&object.namespace), text(&object.name))
 }
 
@@ -259,7 +254,7 @@ mod tests {
         let end = |code| json!({"terminated": {"exitCode": code, "message": "a\nerror: typo\n"}});
         let failed = |code| container("Failed", json!({"state": end(code)}));
         assert_eq!(with_pod(4, failed(2)).1, Health::Ok);
-        assert_eq!(with_pod(6, failed(1)).1, Health::Warning);
+        assert_eq!(with_pod(6, failed(1)).1, Health::Failed);
         let detail = "/sweep exited with 2: error: typo".to_owned();
         assert_eq!(with_pod(6, failed(2)), (PODS, Health::Failed, detail.clone()));
 
@@ -282,7 +277,7 @@ mod tests {
             json!({"containerStatuses": [starting, imageless]}),
             json!({"initContainerStatuses": [crashed], "containerStatuses": [starting]}),
         ] {
-            let pod = object(FUNCTION, 9, status.clone());
+            let pod = object("function", 9, status.clone());
             assert_eq!(worst(|workloads| workloads.pods.push(pod)).1, Health::Failed, "{status}");
         }
     }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use http::StatusCode;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::batch::v1::CronJob;
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::DynamicObject;
+use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
+use kube::api::{DynamicObject, PostParams};
+use kube::core::Request;
 use reconciler_model::{Failure, Metadata, Step};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -78,9 +79,33 @@ impl Api<'_> {
         Ok(Some(Workloads { cron_jobs, daemon_sets, deployments, pods, knative_services }))
     }
 
-    /// The DaemonSets that `selector` selects, in any namespace.
-    pub async fn daemon_sets(self, selector: &str) -> Result<Vec<DaemonSet>, Failure> {
-        Ok(self.find(Step::List, "/apis/apps/v1/daemonsets", selector, TIMEOUT).await?)
+    /// Those of all namespaces. `None` if we may not list them.
+    pub async fn deployments_and_daemon_sets(self) -> Result<Option<Workloads>, Failure> {
+        let lists = tokio::try_join!(
+            self.find(Step::List, "/apis/apps/v1/deployments", "", TIMEOUT),
+            self.find(Step::List, "/apis/apps/v1/daemonsets", "", TIMEOUT),
+        );
+        Ok(unless(StatusCode::FORBIDDEN, lists)?.map(|(deployments, daemon_sets)| Workloads {
+            deployments,
+            daemon_sets,
+            ..Workloads::default()
+        }))
+    }
+
+    /// Sends a pod of the workload `owner` through admission, and stores nothing.
+    pub async fn dry_run_pod(
+        self,
+        namespace: &str,
+        owner: &str,
+        template: &PodTemplateSpec,
+    ) -> Result<(), Failure> {
+        let mut pod = json!(template);
+        pod["metadata"]["generateName"] = format!("{owner}-").into();
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        let pods = Request::new(format!("/api/v1/namespaces/{namespace}/pods"));
+        let request = pods.create(&params, pod.to_string().into());
+        self.send::<IgnoredAny>(Step::Load, request, TIMEOUT).await?;
+        Ok(())
     }
 
     /// Scales the Deployment `name`, in the namespace of our pod or of the kubeconfig's context.

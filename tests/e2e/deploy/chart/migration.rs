@@ -15,15 +15,7 @@ use crate::world::{Member, World, assert_mentions, aws};
 
 const UPSTREAMS_CONFIG: &str =
     "/api/v1/namespaces/kube-system/configmaps/talos-cloud-controller-manager";
-/// Stands in for upstream's chart. The procedure reads only the release's values and this object.
-const UPSTREAMS_TEMPLATE: &str = r#"
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: {{ .Release.Name }}
-data:
-  ccm-config.yaml: {{ print "global:\n" (toYaml (pick .Values "transformations")) | quote }}
-"#;
+const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../data");
 
 /// An administrator's shell in a checkout of this repository.
 struct Shell(Product);
@@ -47,14 +39,10 @@ impl Shell {
 
     async fn install_upstream(&self, cluster: &Cluster) -> Result<()> {
         define_foreign_kinds(cluster).await?;
-        let files = &self.0.home;
-        files.write("upstream/Chart.yaml", "{apiVersion: v2, name: upstream, version: 1.0.0}")?;
-        files.write("upstream/templates/config.yaml", UPSTREAMS_TEMPLATE)?;
-        files.write("mine.yaml", include_str!("../../../data/upstream-values.yaml"))?;
         let port = cluster.address().port();
         let install = format!(
-            "helm install talos-cloud-controller-manager ./upstream --namespace kube-system \
-             --values mine.yaml --set daemonSet.k8s.servicePort={port}"
+            "helm install talos-cloud-controller-manager {DATA}/upstream-chart --namespace kube-system \
+             --values {DATA}/upstream-values.yaml --set daemonSet.k8s.servicePort={port}"
         );
         self.run(&install).await.map(drop)
     }
@@ -63,7 +51,7 @@ impl Shell {
 async fn initialised_by_upstream(world: &World<'_>) -> Result<Member> {
     let member = world.join_as(aws).await?;
     let node = include_str!("../../../data/upstream-node.json").replace("NAME", &member.name);
-    let node: Value = serde_json::from_str(&node)?;
+    let node: Value = serde_json::from_str(&node.replace("10.0.0.1", &member.ip))?;
     world.api.patch(&format!("{}/status", member.path()), &node).await?;
     world.patch(&member, node).await?;
     Ok(member)
@@ -75,6 +63,7 @@ async fn run_bootstrap_job(world: &World<'_>) -> Result<()> {
     let spec = pod_spec(&jobs[0]);
     let image = format!("registry.example.com/talos-reconciler:{}", env!("CARGO_PKG_VERSION"));
     assert_eq!(spec["containers"][0]["image"], image);
+    assert_eq!(spec["containers"][0]["imagePullPolicy"], "IfNotPresent");
     assert_eq!(spec["containers"][0]["resources"]["limits"], json!({"memory": "128Mi"}));
 
     let mut pod = Pod::prepare(world, spec).await?;
@@ -87,9 +76,9 @@ async fn run_bootstrap_job(world: &World<'_>) -> Result<()> {
 async fn the_documented_procedure_replaces_upstream_and_keeps_its_rules() -> Result<()> {
     let blocks = Page::read("docs/migration.md")?.blocks.into_iter();
     let steps: Vec<_> =
-        blocks.filter(|it| it.section == "the-procedure").map(|it| it.text).collect();
-    let [save, preview, uninstall, install, check] =
-        <[String; 5]>::try_from(steps).map_err(|steps| anyhow!("not five steps: {steps:?}"))?;
+        blocks.filter(|block| block.section == "the-procedure").map(|block| block.text).collect();
+    let [save, overrides, render, preview, uninstall, install, check] =
+        <[String; 7]>::try_from(steps).map_err(|steps| anyhow!("not seven blocks: {steps:?}"))?;
 
     let cluster = Cluster::start(Options::default()).await?;
     let world = World::on(&cluster).await?;
@@ -99,6 +88,8 @@ async fn the_documented_procedure_replaces_upstream_and_keeps_its_rules() -> Res
     let before = world.node(&old).await?;
 
     shell.run(&save).await?;
+    shell.0.home.write("overrides.yaml", overrides)?;
+    shell.run(&render).await?;
     assert_mentions(shell.run(&preview).await?.stdout, &[&old.name, "+ the ownership record"]);
     assert_eq!(world.node(&old).await?, before);
 

@@ -1,9 +1,11 @@
 //! The Helm chart, through the real `helm`.
 
+mod doctor;
 mod generated;
 mod knative;
 mod migration;
 mod monitoring;
+mod placement;
 mod pod;
 mod rendering;
 mod upgrade;

@@ -78,6 +78,19 @@ async fn with_the_sweep_alone_no_pod_runs_for_long_and_none_pile_up() -> Result<
 }
 
 #[tokio::test]
+async fn a_finished_job_outlasts_helms_wait_and_goes_before_an_alert_fires() -> Result<()> {
+    for values in ["", "wake: {enabled: false}"] {
+        let manifests = Release::new(values).manifests().await?;
+        let objects: Vec<Value> = serde_saphyr::from_multiple(&manifests)?;
+        let jobs = objects.iter().filter(|object| text(&object["kind"]).ends_with("Job"));
+        let jobs = jobs.map(|job| job.pointer("/spec/jobTemplate").unwrap_or(job));
+        let lifetimes = Vec::from_iter(jobs.map(|job| &job["spec"]["ttlSecondsAfterFinished"]));
+        assert_eq!(lifetimes, [600; 3], "{values}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn but_for_the_host_network_the_pods_meet_the_restricted_standard() -> Result<()> {
     let (cluster, name) = (Cluster::shared().await?, test_bed::unique("restricted"));
     let labels = json!({"pod-security.kubernetes.io/warn": "restricted"});

@@ -1,7 +1,7 @@
 //! `helm upgrade`, as far as it goes without a kubelet. The system test has one.
 
 use anyhow::Result;
-use test_bed::programs::HELM;
+use test_bed::programs::{HELM, KUBECTL};
 use test_bed::{Cluster, Options, Scratch};
 
 use super::{INFRA, Release, define_foreign_kinds, pod_spec, run, text};
@@ -20,7 +20,8 @@ async fn a_new_image_replaces_nothing_until_it_has_checked_the_unchanged_config(
         ["--set=image.tag=next", "--timeout=2s", "--kubeconfig", &cluster.admin_kubeconfig()?];
     release.helm("upgrade", &flags).await?.exited(1)?;
 
-    let check = cluster.admin()?.get(&format!("{BATCH}/jobs/ours-config-check")).await?;
+    let checks = format!("{BATCH}/jobs?labelSelector=app.kubernetes.io/component=config-check");
+    let check = cluster.admin()?.list(&checks).await?.remove(0);
     let container = &pod_spec(&check)["containers"][0];
     assert_eq!(container["args"][0], "check");
     assert!(text(&container["image"]).ends_with(":next"));
@@ -50,4 +51,21 @@ async fn values_are_reused_only_within_a_version() -> Result<()> {
     assert_mentions(refusal.stderr, &["without --reuse-values", "helm get values"]);
     release.install(&cluster).await?;
     release.helm("upgrade", &reuse).await?.exited(0).map(drop)
+}
+
+#[tokio::test]
+async fn rendered_manifests_can_be_applied_over_earlier_ones() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    define_foreign_kinds(&cluster).await?;
+    let kubeconfig = format!("--kubeconfig={}", cluster.admin_kubeconfig()?);
+    let files = Scratch::new()?;
+    let mut release = Release::new("");
+    // `helm get values` prints the null of `--set transformations=null`.
+    for values in ["transformations: null", "transformations: [labels: {a: b}]", "image: {tag: b}"]
+    {
+        release.values = values.into();
+        let manifests = files.write("all.yaml", release.manifests().await?)?;
+        run(&KUBECTL, &["apply", &kubeconfig, "-f", &manifests]).await?.exited(0)?;
+    }
+    Ok(())
 }

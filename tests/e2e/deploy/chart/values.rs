@@ -33,9 +33,8 @@ async fn upstreams_values_install_and_keep_their_meaning() -> Result<()> {
         [&container["env"][0]["value"], &container["env"][1]["value"]],
         ["localhost", "7445"]
     );
-    assert!(
-        items(&pod["tolerations"]).any(|toleration| *toleration == json!({"operator": "Exists"}))
-    );
+    let narrowed = json!({"operator": "Exists", "effect": "NoSchedule"});
+    assert!(items(&pod["tolerations"]).any(|toleration| *toleration == narrowed));
     assert_eq!(pod["priorityClassName"], "urgent");
     Ok(())
 }

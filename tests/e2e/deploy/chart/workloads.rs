@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use test_bed::{CSRS, Cluster, Options, Reply, Server, Webhook, eventually};
 
 use super::pod::Pod;
-use super::{ADMISSION_TOKEN, Release, pod_spec};
+use super::{ADMISSION_TOKEN, Release, pod_spec, text};
 use crate::credentials::omni::behind_omni;
-use crate::world::World;
+use crate::world::{World, assert_mentions};
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const JOBS: &str = "/apis/batch/v1/namespaces/kube-system/jobs";
@@ -50,6 +50,33 @@ async fn both_jobs_initialise_a_node_and_approve_its_certificate() -> Result<()>
         assert!(!output.stderr.contains("WARN"), "{output:?}");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_job_fails_for_the_installations_fault_and_not_for_a_nodes() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let world = World::on(&cluster).await?;
+    let renamed = world.join_as(|machine| machine.named("other")).await?;
+    let release = install(&world, json!({"sweep": {"timeoutSeconds": 10}})).await?;
+    let pod = Pod::prepare(&world, pod_spec(&release.object("CronJob").await?)).await?;
+    let output = pod.start()?.wait().await?.exited(0)?;
+    assert_mentions(output.stdout, &[&renamed.name, "1 failed"]);
+    let leases = "/apis/coordination.k8s.io/v1/leases?labelSelector=talos-reconciler/status";
+    let lease = world.api.list(leases).await?.remove(0);
+    assert_eq!(lease["spec"]["holderIdentity"], "talos-reconciler/failed");
+
+    world.talos.stop().await;
+    pod.start()?.wait().await?.exited(1)?;
+    world.talos.restart().await;
+
+    let name = release.object("ClusterRole").await?["metadata"]["name"].take();
+    let role = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{}", text(&name));
+    let reads = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list"]});
+    world.api.patch(&role, &json!({"rules": [reads]})).await?;
+    eventually("a sweep that may not write to fail", async || {
+        Ok(pod.start()?.wait().await?.exited(1).ok().map(drop))
+    })
+    .await
 }
 
 #[tokio::test]
