@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use test_bed::programs::{self, ETCD, Finder, HELM, KUBECTL, KUBELET};
+use test_bed::programs::{self, ETCD, Finder, HELM, HELM_3, KUBECTL, KUBELET};
 
 use crate::shell::sh;
 
@@ -28,6 +28,11 @@ impl Assets {
         for program in [ETCD, HELM, KUBECTL, KUBELET] {
             std::os::unix::fs::symlink(programs::find(&program).await?, bin.join(program.name))?;
         }
+        let helm_3 = Finder::from_env()?.fetch(&HELM_3).await?;
+        std::os::unix::fs::symlink(helm_3, bin.join("helm3"))?;
+        let command = image.with_file_name("bin/talos-reconciler");
+        fs::copy(&command, bin.join("talos-reconciler"))
+            .with_context(|| format!("cannot read {}; run infra/package", command.display()))?;
         sh(r#"ln -s "$1"/usr/bin/c* "$1"/usr/sbin/runc "$2""#, &[&container_runtime()?, &bin])?;
         pause_image(&directory)?;
         Ok(Self(directory))

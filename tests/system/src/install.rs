@@ -32,7 +32,6 @@ pub async fn starts_a_cluster_that_has_no_cni(site: &mut Site) -> Result<()> {
     .await
 }
 
-/// Not even one that has completed.
 pub async fn leaves_no_pod(site: &mut Site) -> Result<()> {
     site.no_pods("").await
 }

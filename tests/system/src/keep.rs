@@ -1,7 +1,7 @@
 //! A cluster with nothing installed, for trying the manual by hand.
 
 use anyhow::Result;
-use talos_sim::{Credentials, Fault};
+use talos_sim::Fault;
 use test_bed::Scratch;
 
 use crate::assets::IMAGE_REPOSITORY;
@@ -15,10 +15,8 @@ pub async fn run(site: &mut Site, outer_process: u32) -> Result<()> {
     let _healthy = site.worker.take();
     site.add_worker_with(Port::KubePrism, Fault::Down).await?;
 
-    let endpoints = Some(vec![site.control_planes[0].ip.clone()]);
-    let talosconfig = site.talos.talosconfig_with(Credentials { endpoints, ..Default::default() });
     let files = Scratch::new()?;
-    let talosconfig = files.write("talosconfig", talosconfig)?;
+    let talosconfig = files.write("talosconfig", site.talosconfig())?;
     let (kubeconfig, bin) = (site.cluster.admin_kubeconfig()?, site.programs());
     println!(
         "The machines have the image {IMAGE_REPOSITORY}. For a shell in their network, run:\n"

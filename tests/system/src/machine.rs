@@ -123,12 +123,8 @@ impl Machine {
         command.arg(format!("--net=/run/netns/{}", self.name));
         command.args(["unshare", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child"]);
         command.args(["--mount-proc", "bash", "-c", include_str!("machine.sh"), "machine"]);
-        command
-            .arg(home.path())
-            .arg(&assets.0)
-            .args([IMAGE_REPOSITORY, "--cloud-provider=external"]);
-        command
-            .args([format!("--hostname-override={}", self.name), format!("--node-ip={}", self.ip)]);
+        command.arg(home.path()).arg(&assets.0).args([IMAGE_REPOSITORY, &self.ip]);
+        command.arg("--cloud-provider=external").arg(format!("--hostname-override={}", self.name));
         self.process = Some(Process::spawn(&command)?);
         Ok(())
     }
@@ -142,7 +138,17 @@ impl Machine {
 
     /// Kills containerd. The kubelet goes on reporting.
     pub fn stop_runtime(&self) -> Result<()> {
-        Ok(std::fs::write(self.home.join("stop-runtime"), "\n")?)
+        Ok(std::fs::write(self.home.join("commands"), "stop-runtime\n")?)
+    }
+
+    /// Gives the machine another address, and restarts its kubelet without a serving certificate.
+    pub fn restart_kubelet(&mut self, ip: &str) -> Result<()> {
+        let script = r#"
+            ip -netns "$1" address del "$2/24" dev eth0
+            ip -netns "$1" address add "$3/24" dev eth0"#;
+        sh(script, &[&self.name, &self.ip, &ip])?;
+        self.ip = ip.into();
+        Ok(std::fs::write(self.home.join("commands"), format!("restart-kubelet {ip}\n"))?)
     }
 
     /// What the kubelet has logged.

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # The first process of one machine, in namespaces of its own: containerd and a kubelet.
-# Takes the machine's directory, the assets, the image's name, and the kubelet's flags.
+# Takes the machine's directory, the assets, the image's name, its address, and the kubelet's flags.
 set -euo pipefail
-home=$1 assets=$2 image=$3
-shift 3
+home=$1 assets=$2 image=$3 ip=$4
+shift 4
 cd "$home"
 PATH=$assets/bin:$PATH
 
@@ -43,8 +43,15 @@ ctr images import "$assets/product.tar"
 imported=$(ctr images list --quiet | grep 'talos-reconciler:')
 ctr images tag "$imported" "$image:${imported##*:}"
 
-mkfifo stop-runtime
-kubelet --config kubelet.json --kubeconfig kubeconfig "$@" &
-read -r <stop-runtime
+mkfifo commands
+while true; do
+  kubelet --config kubelet.json --kubeconfig kubeconfig --node-ip="$ip" "$@" &
+  kubelet=$!
+  read -r command ip <commands
+  [[ $command == restart-kubelet ]] || break
+  kill -s KILL "$kubelet"
+  wait "$kubelet" || true
+  rm -r /var/lib/kubelet/pki
+done
 kill -s KILL "$runtime"
 wait

@@ -4,9 +4,11 @@
 //! no route out. When that process ends, the kernel removes all that it has made.
 
 mod assets;
+mod boot;
 mod install;
 mod keep;
 mod machine;
+mod manual;
 mod measure;
 mod operating;
 mod shell;
@@ -29,6 +31,10 @@ use crate::site::Site;
 /// Installs the chart in a cluster with real kubelets, and tests it there
 #[derive(Parser)]
 struct Args {
+    /// After the installation, run only the scenarios whose names contain one of these
+    #[arg(value_name = "FILTER", group = "mode")]
+    filters: Vec<String>,
+
     /// The image that `infra/package` has built [default: the one in dist]
     #[arg(long, value_name = "FILE")]
     image: Option<PathBuf>,
@@ -62,11 +68,11 @@ async fn main() -> Result<ExitCode> {
         println!("{}", measure::idle(Assets(assets)).await?);
         return Ok(ExitCode::SUCCESS);
     }
-    let mut site = Site::start(Assets(assets), Options::default()).await?;
+    let mut site = Site::start(Assets(assets), Options::with_mutating_policies()).await?;
     let result = match args.measure {
-        Some(count) => measure::wake(&mut site, count).await.map(|it| println!("{it}")),
+        Some(count) => measure::wake(&mut site, count).await.map(|figures| println!("{figures}")),
         None if args.keep => keep::run(&mut site, args.outer_process).await,
-        None => scenarios(&mut site).await,
+        None => scenarios(&mut site, &args.filters).await,
     };
     if result.is_err() {
         site.describe().await;
@@ -75,12 +81,20 @@ async fn main() -> Result<ExitCode> {
 }
 
 /// Each goes on from the state that the one before it leaves.
-async fn scenarios(site: &mut Site) -> Result<()> {
+async fn scenarios(site: &mut Site, filters: &[String]) -> Result<()> {
+    let is_chosen = |name: &str| {
+        filters.is_empty()
+            || name.starts_with("install::starts")
+            || filters.iter().any(|filter| name.contains(filter))
+    };
     macro_rules! run {
         ($($scenario:path,)*) => {$(
-            let (name, started) = (stringify!($scenario), std::time::Instant::now());
-            $scenario(site).await.context(name)?;
-            println!("{name} ... ok ({:.0?})", started.elapsed());
+            let name = stringify!($scenario);
+            if is_chosen(name) {
+                let started = std::time::Instant::now();
+                $scenario(site).await.context(name)?;
+                println!("{name} ... ok ({:.0?})", started.elapsed());
+            }
         )*};
     }
     run!(
@@ -89,7 +103,10 @@ async fn scenarios(site: &mut Site) -> Result<()> {
         wake::a_new_node_is_released_within_5_seconds_and_the_pods_go,
         wake::works_without_kubeprism,
         wake::its_token_can_do_one_thing,
+        boot::a_new_address_and_a_certificate_are_right_within_5_seconds,
+        operating::no_sick_node_fails_an_upgrade_or_a_sweep,
         operating::a_worker_that_is_off_fails_no_upgrade_rollback_or_sweep,
+        operating::an_image_that_does_not_exist_fails_the_upgrade,
         operating::a_typo_fails_the_upgrade_and_the_good_config_stays,
         operating::a_typo_that_gets_in_shows_on_the_node_and_the_pod,
         sick_control_plane::the_only_one_is_cordoned,
@@ -99,6 +116,8 @@ async fn scenarios(site: &mut Site) -> Result<()> {
         upgrade::uninstalling_leaves_nothing,
         upgrade::from_the_released_chart,
         upgrade::uninstalling_leaves_nothing,
+        manual::getting_started,
+        manual::migrating_and_then_changing_a_rule,
     );
     Ok(())
 }

@@ -6,15 +6,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use talos_sim::{Fault, Simulator};
+use talos_sim::{Credentials, Fault, Simulator};
 use test_bed::{Api, Cluster, Options, Output, Process, Scratch, eventually, unique};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::assets::{Assets, IMAGE_REPOSITORY, REPOSITORY};
+use crate::assets::{Assets, IMAGE_REPOSITORY};
 use crate::machine::{CONTROL_PLANE, Machine, Port};
 use crate::talos_accounts;
 
 pub const RELEASE: &str = "talos-reconciler";
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../infra/chart");
+/// Helm 4 and Helm 3, which wait for a release by different rules.
+pub const HELMS: [&str; 2] = ["helm", "helm3"];
 pub const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 pub const ON_DEMAND: &str =
     "/apis/apps/v1/namespaces/kube-system/deployments/talos-reconciler-on-demand";
@@ -149,15 +152,17 @@ impl Site {
         self.api.delete(&format!("{job}?propagationPolicy=Background")).await.map(drop)
     }
 
-    /// The release's pods with this component, or all of them if that is empty.
+    /// The release's pods with this component, or all of them if that is empty. That of a bootstrap
+    /// Job that has succeeded is left out: it stays for ten minutes.
     pub async fn pods(&self, component: &str) -> Result<Vec<Value>> {
         let mut pods = self
             .api
             .list(&format!("{PODS}?labelSelector=app.kubernetes.io/instance={RELEASE}"))
             .await?;
         pods.retain(|pod| {
-            component.is_empty()
-                || pod["metadata"]["labels"]["app.kubernetes.io/component"] == component
+            let its_own = &pod["metadata"]["labels"]["app.kubernetes.io/component"];
+            let is_done = its_own == "bootstrap" && pod["status"]["phase"] == "Succeeded";
+            !is_done && (component.is_empty() || its_own == component)
         });
         Ok(pods)
     }
@@ -173,17 +178,23 @@ impl Site {
 
     /// Installs or upgrades this tree's chart, with the image and `flags` as its only values.
     pub async fn install(&self, flags: &[&str]) -> Result<Output> {
-        self.install_from(&format!("{REPOSITORY}/infra/chart"), flags).await
+        self.install_with("helm", CHART, flags).await
     }
 
-    pub async fn install_from(&self, chart: &str, flags: &[&str]) -> Result<Output> {
+    pub async fn install_with(&self, helm: &str, chart: &str, flags: &[&str]) -> Result<Output> {
         let image = format!("--set=image.repository={IMAGE_REPOSITORY}");
-        self.run("helm", &[&["upgrade", "--install", RELEASE, chart, &image], flags].concat()).await
+        self.run(helm, &[&["upgrade", "--install", RELEASE, chart, &image], flags].concat()).await
     }
 
-    /// The directory that has `helm` and `kubectl`.
+    /// The directory that has `helm`, `kubectl` and `talos-reconciler`.
     pub fn programs(&self) -> PathBuf {
         self.assets.0.join("bin")
+    }
+
+    /// The text of an administrator's talosconfig.
+    pub fn talosconfig(&self) -> String {
+        let endpoints = Some(vec![self.control_planes[0].ip.clone()]);
+        self.talos.talosconfig_with(Credentials { endpoints, ..Credentials::default() })
     }
 
     /// Runs `helm` or `kubectl` as the administrator, in `kube-system`.

@@ -17,7 +17,7 @@ pub async fn from_the_released_chart(site: &mut Site) -> Result<()> {
     let wait = ["--wait", "--wait-for-jobs", "--timeout=100s"];
     // Only this version's image is there, and the released chart must work with it too.
     let tag = concat!("--set=image.tag=", env!("CARGO_PKG_VERSION"));
-    site.install_from(&files.join("infra/chart"), &[&wait[..], &[tag]].concat())
+    site.install_with("helm", &files.join("infra/chart"), &[&wait[..], &[tag]].concat())
         .await?
         .exited(0)?;
 

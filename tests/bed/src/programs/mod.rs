@@ -44,6 +44,8 @@ pub const TALOSCTL: Program = Program { name: "talosctl", packages: &["talosctl=
 pub const GPG: Program = Program { name: "gpg", packages: &["gnupg=2.5"] };
 /// Renders and installs the chart.
 pub const HELM: Program = Program { name: "helm", packages: &["kubernetes-helm=4.2"] };
+/// Waits for a release by other rules. It has the same name, so get it with [`Finder::fetch`].
+pub const HELM_3: Program = Program { name: "helm", packages: &["kubernetes-helm=3.19"] };
 /// Evaluates the Terraform module.
 pub const TOFU: Program = Program { name: "tofu", packages: &["opentofu=1.11"] };
 /// Pushes and pulls images, and serves a registry.
@@ -90,7 +92,15 @@ impl Finder {
 
     /// The path of `program`. The error says what was tried and how to install it by hand.
     pub async fn find(&self, program: &Program) -> Result<PathBuf> {
-        if let Some(path) = self.installed(program.name).or_else(|| self.cached(program)) {
+        match self.installed(program.name) {
+            Some(path) => Ok(path),
+            None => self.fetch(program).await,
+        }
+    }
+
+    /// The same, in the version that `program` names, whatever is installed.
+    pub async fn fetch(&self, program: &Program) -> Result<PathBuf> {
+        if let Some(path) = self.cached(program) {
             return Ok(path);
         }
         let _lock = self.lock().await?;
