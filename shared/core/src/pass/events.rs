@@ -44,7 +44,8 @@ impl fmt::Display for Warning {
 
 impl Pass<'_> {
     pub(crate) async fn warn(&self, subject: Subject<'_>, reason: &str, message: &str) {
-        self.record(async { self.event_writer().await?.warn(subject, reason, message).await }).await
+        let writer = self.event_writer(Instant::now() + EVENT_TIMEOUT);
+        self.record(async { writer.await?.warn(subject, reason, message).await }).await
     }
 
     pub(super) async fn warn_of(&self, subject: Subject<'_>, failure: &Failure) {
@@ -62,7 +63,7 @@ impl Pass<'_> {
         let write = async {
             let turn = self.context.limits.normal_events.acquire();
             let _turn = self.wait_for_turn(Step::WriteEvent, self.deadline, turn).await?;
-            self.event_writer().await?.announce(subject, reason, message).await
+            self.event_writer(self.report_by).await?.announce(subject, reason, message).await
         };
         self.park(self.record(write)).await
     }
@@ -76,10 +77,13 @@ impl Pass<'_> {
         }
     }
 
-    async fn event_writer(&self) -> Result<Permitted<'_>, Failure> {
+    /// Waits for a permit until `permit_by`. The time for the write starts only then.
+    async fn event_writer(&self, permit_by: Instant) -> Result<Permitted<'_>, Failure> {
         // Use at most half of the reserved time, so that the result can still reach the caller.
         let until = self.deadline + (self.report_by - self.deadline) / 2;
-        self.writer_until(Step::WriteEvent, until.min(Instant::now() + EVENT_TIMEOUT)).await
+        let permitted = self.writer_until(Step::WriteEvent, until.min(permit_by)).await?;
+        let api = self.clients.cluster.api(until.min(Instant::now() + EVENT_TIMEOUT));
+        Ok(Permitted { api, ..permitted })
     }
 }
 
