@@ -99,9 +99,12 @@ async fn silence_and_forged_identifiers_delete_no_node() -> Result<()> {
     unique("4c4c4544-0042-3510-8052-a00000000008").claim(&mut victim);
     register_ready(&mut victim).await?;
     let mut forger = world.boot(|machine| SECOND.give_to(machine))?;
-    unique("4c4c4544-0042-3510-8052-a00000000008").claim(&mut forger);
+    SECOND.claim(&mut forger);
     register_ready(&mut forger).await?;
     world.expect(&forger, "initialized").await?;
+    // Only now, because a Node that reports another UUID is not initialised.
+    let forged = json!({"status": {"nodeInfo": victim.kubelet.manifest["status"]["nodeInfo"]}});
+    world.api.patch(&format!("/api/v1/nodes/{}/status", forger.name), &forged).await?;
     switch_off(world, &forger).await?;
     cases.push(("a forger that is switched off", forger, &[GONE]));
 

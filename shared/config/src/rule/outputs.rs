@@ -37,8 +37,9 @@ const STARTUP_TAINTS: [&str; 9] = [
     "nidhogg.uswitch.com/*",
     "readiness.k8s.io/*",
 ];
-/// The kubelet restores the last two with every update of its Node's status.
-const RESERVED_LABELS: [&str; 3] = [keys::RECORD_DIGEST, "kubernetes.io/os", "kubernetes.io/arch"];
+/// The first two are ours. The kubelet restores the others with every update of its Node's status.
+const RESERVED_LABELS: [&str; 4] =
+    [keys::RECORD_DIGEST, keys::WAKE, "kubernetes.io/os", "kubernetes.io/arch"];
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
 /// One value that a rule sets.
