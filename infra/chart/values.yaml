@@ -1,7 +1,7 @@
 image:
-  # -- The repository to which you pushed the image. Required.
+  # -- The image's repository. A published chart has its own as the default.
   repository: ""
-  # -- The image's tag. The default is the chart's `appVersion`.
+  # -- The image's tag. The default is the chart's `appVersion`, with the image's digest in a published chart.
   tag: ""
   # -- The image's pull policy. With `Always`, every sweep contacts the registry.
   pullPolicy: IfNotPresent
@@ -17,10 +17,11 @@ enabledControllers:
 # -- How `node-csr-approval` verifies the names and addresses in a certificate request. `talos` asks
 # the machine. `node` trusts the Node object, which the kubelet can edit.
 csrVerify: talos
-# -- The reasons for which `cloud-node-lifecycle` may delete a Node: any of `preempted`, `superseded` and `terminated`.
-# With an empty list, it only reports the Nodes that look gone.
+# -- The reasons for which `cloud-node-lifecycle` may delete a Node: any of `preempted`, `superseded`, `terminated`
+# and `disposable`. With an empty list, it only reports the Nodes that look gone.
 nodeDeletionReasons:
   - preempted
+  - disposable
 # -- An existing Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, for the reason `terminated`.
 # Without it, the pods use their web identity or the instance's role.
 awsCredentialsSecret: ""

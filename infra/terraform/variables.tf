@@ -87,7 +87,7 @@ variable "controllers" {
 variable "node_deletion_reasons" {
   description = "The reasons for which cloud-node-lifecycle may delete a Node. With terminated, the module adds the right to ask EC2, and a rule and a function for EC2's events. An empty list only reports."
   type        = list(string)
-  default     = ["preempted"]
+  default     = ["preempted", "disposable"]
   nullable    = false
 
   validation {

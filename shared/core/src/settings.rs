@@ -20,7 +20,7 @@ pub struct Settings {
     pub ipam: ipam::Settings,
     /// How many Nodes may be deleted from the cluster in any five minutes.
     pub max_node_deletions: u32,
-    #[serde(default, skip_serializing_if = "DeletionReasons::is_default")]
+    #[serde(default = "DeletionReasons::when_not_stored")]
     pub node_deletion_reasons: DeletionReasons,
 
     /// How many writes to Kubernetes are made at once.

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use serde_with::{DeserializeFromStr, SerializeDisplay};
+use serde::{Deserialize, Deserializer};
+use serde_with::SerializeDisplay;
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use crate::names::quoted;
@@ -13,7 +14,7 @@ use crate::{Ec2Instance, Node, keys};
 /// The word for a list without any reason.
 const NONE: &str = "none";
 
-/// A kind of proof that a Node is left over.
+/// A kind of proof that a Node is left over. The reasons are tried in this order.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr, VariantArray,
 )]
@@ -25,6 +26,9 @@ pub enum DeletionReason {
     Superseded,
     /// Its EC2 instance is terminated.
     Terminated,
+    /// It has been gone for longer than its label allows. This comes last, because the others can
+    /// say what became of the machine.
+    Disposable,
 }
 
 impl DeletionReason {
@@ -55,6 +59,7 @@ impl DeletionReason {
                     && has_label(keys::PLATFORM, "aws")
                     && Ec2Instance::of(node).is_some()
             }
+            Self::Disposable => node.is_unreachable() && node.delete_after().is_some(),
         };
         is_candidate && !node.is_control_plane() && !node.is_kept()
     }
@@ -66,10 +71,15 @@ fn is_being_evicted(node: &Node) -> bool {
 }
 
 /// The value of `--node-deletion-reasons`.
-#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay)]
 pub struct DeletionReasons(BTreeSet<DeletionReason>);
 
 impl DeletionReasons {
+    /// What a status Lease means if it has no list. Unlike the default, this must never change.
+    pub fn when_not_stored() -> Self {
+        Self([DeletionReason::Preempted].into())
+    }
+
     pub fn is_default(&self) -> bool {
         *self == Self::default()
     }
@@ -81,7 +91,16 @@ impl DeletionReasons {
 
 impl Default for DeletionReasons {
     fn default() -> Self {
-        Self([DeletionReason::Preempted].into())
+        Self([DeletionReason::Preempted, DeletionReason::Disposable].into())
+    }
+}
+
+/// Reads the list in a status Lease, which a later release may have written. Leaving out a reason
+/// that we do not know is safe, because it can only keep a Node.
+impl<'de> Deserialize<'de> for DeletionReasons {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let list = String::deserialize(deserializer)?;
+        Ok(Self(list.split(',').filter_map(|name| name.trim().parse().ok()).collect()))
     }
 }
 
@@ -128,6 +147,17 @@ mod tests {
     }
 
     #[test]
+    fn a_stored_list_loses_only_the_reasons_of_a_later_release() {
+        for (stored, read) in [
+            ("preempted,melted,disposable", "preempted,disposable"),
+            ("melted", NONE),
+            (NONE, NONE),
+        ] {
+            assert_eq!(DeletionReasons::deserialize(json!(stored)).unwrap().to_string(), read);
+        }
+    }
+
+    #[test]
     fn a_typo_is_refused_with_the_names_that_exist() {
         for list in ["terminate", "", "none,terminated", "*"] {
             let error = list.parse::<DeletionReasons>().unwrap_err().to_string();
@@ -144,7 +174,9 @@ mod tests {
             let platform = if *reason == DeletionReason::Preempted { "gcp" } else { "aws" };
             let taint = json!({"key": keys::UNREACHABLE, "effect": "NoExecute"});
             let node: Node = serde_json::from_value(json!({
-                "metadata": {"labels": {keys::PLATFORM: platform, keys::LIFECYCLE: "spot"}},
+                "metadata": {"labels": {
+                    keys::PLATFORM: platform, keys::LIFECYCLE: "spot", keys::DELETE_AFTER: "15m",
+                }},
                 "spec": {"providerID": "aws:///eu-west-1a/i-0123abcd", "taints": [taint]},
             }))
             .unwrap();

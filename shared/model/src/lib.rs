@@ -22,6 +22,7 @@ pub use failure::{Failure, FailureKind, Retry, Step, causes};
 pub use hint::{AdmittedObject, Hint};
 pub use kube::claim::Claim;
 pub use kube::csr::{Csr, CsrSpec};
+pub use kube::delete_after::{DeleteAfter, InvalidDeleteAfter};
 pub use kube::names::NodeName;
 pub use kube::node::{AddressKind, Metadata, Node, NodeAddress, Taint};
 pub use kube::selector::Selector;

@@ -1,7 +1,7 @@
 //! What a rule sets, and which keys and values it may set.
 
 use reconciler_model::names::{check_key, check_value, quoted};
-use reconciler_model::{OptionalFact, keys};
+use reconciler_model::{DeleteAfter, OptionalFact, keys};
 use strum::{EnumString, VariantNames};
 
 use crate::Facts;
@@ -104,8 +104,19 @@ pub enum Override {
 impl OutputTarget {
     /// `text` as this target's value.
     fn accept(&self, text: &str) -> Result<String, Diagnostic> {
-        let invalid =
-            |hint: &str| diagnostic(format!("{} is not valid for the {self}", quoted(text)), hint);
+        if matches!(self, Self::Label(key) if key == keys::DELETE_AFTER) {
+            text.parse::<DeleteAfter>().map_err(|why| self.invalid(text, &why.to_string()))?;
+        }
+        self.accept_syntax(text)
+    }
+
+    fn invalid(&self, text: &str, hint: &str) -> Diagnostic {
+        diagnostic(format!("{} is not valid for the {self}", quoted(text)), hint)
+    }
+
+    /// The part of [`Self::accept`] that Kubernetes asks of every value.
+    fn accept_syntax(&self, text: &str) -> Result<String, Diagnostic> {
+        let invalid = |hint: &str| self.invalid(text, hint);
         match self {
             Self::Label(_) => check_value(text).map(|()| text.to_owned()).map_err(invalid),
             Self::Annotation(_) => Ok(text.to_owned()),
@@ -131,8 +142,7 @@ impl OutputTarget {
                 label_value(&value).map_err(|why| why.about(&self.to_string()))
             }
             Self::Override(Override::Spot) if value.parse::<bool>().is_err() => {
-                let message = format!("{} is not valid for the {self}", quoted(text));
-                Err(diagnostic(message, "write true or false"))
+                Err(self.invalid(text, "write true or false"))
             }
             Self::Override(Override::ProviderID) if value.is_empty() => Err(diagnostic(
                 "an empty providerID makes every new Node that the rule matches wait",
@@ -157,7 +167,7 @@ impl OutputTarget {
             return Ok(());
         }
         let start = if ending.starts_with(char::is_alphanumeric) { "" } else { "a" };
-        self.accept(&format!("{start}{ending}")).map(drop).map_err(|why| {
+        self.accept_syntax(&format!("{start}{ending}")).map(drop).map_err(|why| {
             let message =
                 format!("nothing that ends in {} is valid for the {self}", quoted(ending));
             diagnostic(message, why.hint)

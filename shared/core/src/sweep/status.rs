@@ -195,7 +195,16 @@ mod tests {
         assert_eq!((settings.csr_verify, settings.ipam.size_ipv4), (CsrVerify::Node, Some(25)));
         let mut stored: serde_json::Value = serde_json::from_str(VERSION_1).unwrap();
         stored["counts"]["taintDrift"] = 0.into();
+        stored["settings"]["node-deletion-reasons"] = "preempted".into();
         assert_eq!(serde_json::to_value(status).unwrap(), stored);
+    }
+
+    #[test]
+    fn a_deletion_reason_of_a_later_release_is_left_out() {
+        let mut stored: serde_json::Value = serde_json::from_str(VERSION_1).unwrap();
+        stored["settings"]["node-deletion-reasons"] = "melted,superseded".into();
+        let settings = Status::parse(&stored.to_string()).unwrap().settings().unwrap();
+        assert_eq!(settings.node_deletion_reasons.to_string(), "superseded");
     }
 
     #[test]

@@ -11,6 +11,9 @@ pub const CONTROL_PLANE: [&str; 2] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 /// The annotation that keeps a Node from being deleted, whatever its value.
 pub const KEEP: &str = "talos-reconciler/keep";
+/// The label that says for how long a Node may be gone before it is deleted. No kubelet may write a
+/// label with this prefix.
+pub const DELETE_AFTER: &str = "node-restriction.kubernetes.io/talos-reconciler-delete-after";
 /// The annotation in which a kubelet with an external provider gives its `--node-ip`.
 pub const PROVIDED_NODE_IP: &str = "alpha.kubernetes.io/provided-node-ip";
 

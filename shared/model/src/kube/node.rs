@@ -57,6 +57,8 @@ pub struct NodeStatus {
     /// When the kubelet last reported its conditions.
     pub last_heartbeat: Option<Timestamp>,
     pub is_ready: bool,
+    /// When the condition `Ready` last changed.
+    pub last_transition: Option<Timestamp>,
     pub max_pods: Option<u64>,
 }
 
@@ -75,6 +77,7 @@ struct Condition {
     r#type: String,
     status: String,
     last_heartbeat_time: Option<String>,
+    last_transition_time: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -88,11 +91,13 @@ impl From<WireStatus> for NodeStatus {
     fn from(WireStatus { addresses, node_info, conditions, capacity }: WireStatus) -> Self {
         // Other agents report conditions too.
         let ready = conditions.into_iter().flatten().find(|condition| condition.r#type == "Ready");
+        let ready = ready.unwrap_or_default();
         Self {
             addresses,
             node_info,
-            is_ready: ready.as_ref().is_some_and(|ready| ready.status == "True"),
-            last_heartbeat: ready.and_then(|ready| ready.last_heartbeat_time?.parse().ok()),
+            is_ready: ready.status == "True",
+            last_heartbeat: ready.last_heartbeat_time.and_then(|time| time.parse().ok()),
+            last_transition: ready.last_transition_time.and_then(|time| time.parse().ok()),
             // The API server writes a round thousand as `1k`.
             max_pods: capacity.pods.replace('k', "000").parse().ok(),
         }
@@ -138,6 +143,11 @@ impl Node {
         self.metadata.annotations.contains_key(keys::KEEP)
     }
 
+    /// The value of the label that declares the Node disposable. It may not be valid.
+    pub fn delete_after(&self) -> Option<&str> {
+        self.metadata.labels.get(keys::DELETE_AFTER).map(String::as_str)
+    }
+
     /// The kubelet's `--node-ip`, as it wrote it.
     pub fn provided_ips(&self) -> Option<&str> {
         let ips = self.metadata.annotations.get(keys::PROVIDED_NODE_IP)?.trim();
@@ -164,6 +174,10 @@ impl Taint {
     /// `key:Effect`, which is unique on a Node.
     pub fn id(&self) -> String {
         format!("{}:{}", self.key, self.effect)
+    }
+
+    pub fn time_added(&self) -> Option<Timestamp> {
+        self.rest.get("timeAdded")?.as_str()?.parse().ok()
     }
 }
 

@@ -4,6 +4,7 @@
 //! stays out of the cluster until somebody restarts it. So in any doubt the Node is kept.
 
 mod budget;
+mod disposable;
 mod superseded;
 
 use jiff::{SignedDuration, Timestamp};
@@ -11,6 +12,7 @@ use reconciler_config::Identity;
 use reconciler_model::{Machine, Node};
 
 pub use self::budget::{DELETION_TIME, RecentDeletions};
+pub use self::disposable::{gone_since, is_overdue};
 pub use self::superseded::{claimants, confirm};
 use crate::identity::check_name;
 
@@ -38,7 +40,9 @@ impl Silence {
     /// A heartbeat from the future counts as recent: the kubelet's clock is wrong, so its silence
     /// cannot be measured.
     pub fn of(node: &Node, renewed: Option<Timestamp>, now: Timestamp) -> Option<Self> {
-        let since = renewed.max(node.status.last_heartbeat).or(node.metadata.creation_timestamp)?;
+        // The Lease may be left from an earlier Node with this name.
+        let since =
+            renewed.max(node.status.last_heartbeat).max(node.metadata.creation_timestamp)?;
         let has_lapsed = renewed.is_none_or(|renewed| now.duration_since(renewed) > MIN_LEASE_AGE);
         (has_lapsed && !has_just_started(node, now)).then_some(Self { since, now })
     }

@@ -1,4 +1,4 @@
-//! Whether a newer Node runs on the machine of an older one.
+//! Whether another Node now runs on the machine of a silent one.
 //!
 //! A machine has three identifiers, and none is enough alone. Cheap boards share a UUID, a cloned
 //! disk shares its machine ID, and DHCP gives an address to another machine. So two of the three
@@ -13,36 +13,35 @@ use reconciler_model::{LinkAddress, Machine, Node};
 use crate::identity::compare_uuids;
 use crate::scope::provided_ips;
 
-/// How far the old kubelet's last heartbeat may be after the new Node's creation. The two times can
+/// How far the old kubelet's last heartbeat may be after the new one's start. The two times can
 /// come from different clocks.
 const MAX_OVERLAP: SignedDuration = SignedDuration::from_secs(10);
+
+const MACHINE_ID: &str = "machine ID";
+const ADDRESS: &str = "address";
 
 /// The Nodes that claim to run on the machine of `old`. `last_heard` is the time of the last
 /// heartbeat of `old`.
 ///
 /// A claim only says which machine to ask. It becomes proof through [`confirm`].
 pub fn claimants<'a>(old: &Node, last_heard: Timestamp, nodes: &'a [Node]) -> Vec<&'a Node> {
-    // Two kubelets that ran at the same time are on two machines, whatever their identifiers say.
-    let is_later = |new: &Node| {
-        let created = new.metadata.creation_timestamp;
-        created > old.metadata.creation_timestamp
-            && created.is_some_and(|created| last_heard.duration_since(created) <= MAX_OVERLAP)
-    };
     let claims = |new: &Node| {
         let uuid = &new.status.node_info.system_uuid;
         let addresses = provided_ips(new).unwrap_or_default();
-        matches(old, nodes, uuid, &new.status.node_info.machine_id, &addresses).is_some()
+        matches(old, nodes, uuid, &new.status.node_info.machine_id, &addresses)
+            .is_some_and(|equal| took_over(old, last_heard, new, &equal))
     };
     let is_in_use = |new: &Node| {
         new.status.is_ready && !new.is_unreachable() && new.metadata.deletion_timestamp.is_none()
     };
-    nodes.iter().filter(|new| is_in_use(new) && is_later(new) && claims(new)).collect()
+    nodes.iter().filter(|new| is_in_use(new) && claims(new)).collect()
 }
 
 /// The identifiers by which `machine` shows that it was the machine of `old`, and now is that of
 /// `new`. Both `machine` and its `machine_id` must come from Talos.
 pub fn confirm(
     old: &Node,
+    last_heard: Timestamp,
     new: &Node,
     nodes: &[Node],
     machine: &Machine,
@@ -50,7 +49,24 @@ pub fn confirm(
 ) -> Option<Vec<&'static str>> {
     let addresses = Vec::from_iter(machine.addresses.iter().map(LinkAddress::ip));
     let is_renamed = machine.nodename == new.name() && machine.nodename != old.name();
-    matches(old, nodes, &machine.system.uuid, machine_id, &addresses).filter(|_| is_renamed)
+    matches(old, nodes, &machine.system.uuid, machine_id, &addresses)
+        .filter(|equal| is_renamed && took_over(old, last_heard, new, equal))
+}
+
+/// Whether the kubelet of `new` started only when that of `old` had stopped. Two kubelets that ran
+/// at the same time are on two machines, whatever identifiers are `equal`.
+fn took_over(old: &Node, last_heard: Timestamp, new: &Node, equal: &[&str]) -> bool {
+    let is_afterwards = |time: Option<Timestamp>| {
+        time > old.metadata.creation_timestamp
+            && time.is_some_and(|time| last_heard.duration_since(time) <= MAX_OVERLAP)
+    };
+    // A machine that returns to an earlier name makes that Node Ready again. So does any reboot, so
+    // this proves less than a new Node does. A clone that ran beside `old` had another address, and
+    // a board that inherits the address has another machine ID.
+    let has_returned = is_afterwards(new.status.last_transition)
+        && equal.contains(&MACHINE_ID)
+        && equal.contains(&ADDRESS);
+    is_afterwards(new.metadata.creation_timestamp) || has_returned
 }
 
 /// The names of the identifiers that equal those of `old`, if they are enough.
@@ -65,8 +81,8 @@ fn matches(
     let old_addresses = provided_ips(old).unwrap_or_default();
     let identifiers = [
         ("UUID", same_uuid == Some(true) && !is_shared(uuid, nodes)),
-        ("machine ID", !machine_id.is_empty() && machine_id == old.status.node_info.machine_id),
-        ("address", old_addresses.iter().any(|address| addresses.contains(address))),
+        (MACHINE_ID, !machine_id.is_empty() && machine_id == old.status.node_info.machine_id),
+        (ADDRESS, old_addresses.iter().any(|address| addresses.contains(address))),
     ];
     let equal = Vec::from_iter(
         identifiers.into_iter().filter_map(|(name, is_equal)| is_equal.then_some(name)),
@@ -131,6 +147,27 @@ mod tests {
                 let nodes = [identity(200, uuid, machine_id, "10.0.0.1"), neighbour.clone()];
                 assert_eq!(claimants(&old, at(100), &nodes).len(), expected, "{uuid} {machine_id}");
             }
+        }
+    }
+
+    #[test]
+    fn a_node_that_is_ready_again_needs_the_machine_id_and_the_address() {
+        let second = identity(50, UUID, "a", "10.0.0.1");
+        for (case, ready_since, uuid, machine_id, ip, expected) in [
+            ("renamed back", 130, UUID, "a", "10.0.0.1", true),
+            ("renamed back, on a board without a UUID", 130, "", "a", "10.0.0.1", true),
+            ("Ready while the other ran", 89, UUID, "a", "10.0.0.1", false),
+            ("a clone that has rebooted", 130, UUID, "a", "10.0.0.2", false),
+            ("a board with the same UUID that got the address", 130, UUID, "b", "10.0.0.1", false),
+            ("a cloned disk that got the address", 130, OTHER_UUID, "a", "10.0.0.1", false),
+        ] {
+            let mut first = identity(0, uuid, machine_id, ip);
+            first.status.last_transition = Some(at(ready_since));
+            assert_eq!(
+                claimants(&second, at(100), &[first]).len(),
+                usize::from(expected),
+                "{case}"
+            );
         }
     }
 

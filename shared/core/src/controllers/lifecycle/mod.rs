@@ -8,6 +8,7 @@
 //! for all reasons.
 
 mod budget;
+mod disposable;
 mod guards;
 mod superseded;
 mod terminated;
@@ -50,15 +51,19 @@ async fn evidence(
         )),
         DeletionReason::Superseded => superseded::evidence(pass, node, silence).await,
         DeletionReason::Terminated => terminated::evidence(pass, node).await,
+        DeletionReason::Disposable => Ok(disposable::evidence(node, silence)),
     }
 }
 
 pub(crate) async fn judge(pass: &Pass<'_>, node: &Node) -> Result<Judgement, Failure> {
-    if !may_be_gone(node) && reasons_for(pass, node).is_empty() {
-        return Ok(Judgement::Keep(None));
+    if may_be_gone(node) || !reasons_for(pass, node).is_empty() {
+        // Boxed, so that a healthy Node does not pay for the size of this future.
+        let judgement = Box::pin(judge_suspect(pass, node)).await?;
+        if !matches!(judgement, Judgement::Keep(None)) {
+            return Ok(judgement);
+        }
     }
-    // Boxed, so that a healthy Node does not pay for the size of this future.
-    Box::pin(judge_suspect(pass, node)).await
+    Ok(Judgement::Keep(disposable::invalid_label(pass.settings(), node)))
 }
 
 async fn judge_suspect(pass: &Pass<'_>, node: &Node) -> Result<Judgement, Failure> {
@@ -86,8 +91,9 @@ async fn judge_suspect(pass: &Pass<'_>, node: &Node) -> Result<Judgement, Failur
             }
         };
         // The Lease is read again, because the kubelet may have returned in the meantime.
+        let is_unbroken = |later: Silence| later.since() == silence.since();
         let is_left_over = !guards::machine_answers(pass, node, is_renamed).await?
-            && guards::kubelet_silence(pass, node).await?.is_some();
+            && guards::kubelet_silence(pass, node).await?.is_some_and(is_unbroken);
         return Ok(if is_left_over { Judgement::Delete(proof) } else { Judgement::Keep(None) });
     }
     match failure {

@@ -21,7 +21,7 @@ pub(super) async fn evidence(
     let mut evidence = Evidence::None;
     for new in claimants(node, silence.since(), &nodes) {
         let name = new.name();
-        let doubt = match ask_machine(pass, node, new, &nodes).await {
+        let doubt = match ask_machine(pass, node, silence, new, &nodes).await {
             Ok(Some(identifiers)) => {
                 return Ok(Evidence::Renamed(format!(
                     "it is superseded by the Node {name}, which is Ready on a machine with the same {}",
@@ -41,6 +41,7 @@ pub(super) async fn evidence(
 async fn ask_machine(
     pass: &Pass<'_>,
     old: &Node,
+    silence: Silence,
     new: &Node,
     nodes: &[Node],
 ) -> Result<Option<Vec<&'static str>>, Failure> {
@@ -57,7 +58,8 @@ async fn ask_machine(
         };
         match pass.ask_talos(read).await? {
             Ok((machine, id)) => {
-                return Ok(confirm(old, new, nodes, &machine, &id.unwrap_or_default()));
+                let id = id.unwrap_or_default();
+                return Ok(confirm(old, silence.since(), new, nodes, &machine, &id));
             }
             Err(error) => result = Err(error.at(address)),
         }
