@@ -138,10 +138,11 @@ fn each_operator_means_what_it_does_upstream() {
         ("key: zone, operator: Lt, values: [10]", false),
         ("key: Tags.team, operator: In, values: [a]", true),
         ("key: tags.bare, operator: Exists", true),
+        ("key: nodeName, operator: In, values: [node-1]", true),
     ] {
         let config = config(&selecting(&format!("{{{expression}}}")));
         assert_eq!(
-            config.rules[0].matches(&Facts::new(&platform, &system, &Default::default())),
+            config.rules[0].matches(&Facts::new("node-1", &platform, &system, &Default::default())),
             Ok(matches),
             "{expression}"
         );
@@ -296,6 +297,36 @@ fn a_term_that_cannot_mean_what_it_says_is_refused() {
 }
 
 #[test]
+fn a_name_that_no_node_can_have_is_refused() {
+    for (test, words) in [
+        ("In, values: [Web-1]", "lower-case"),
+        ("NotIn, values: ['web-*']", "use Regexp"),
+        ("DoesNotExist", "every machine has"),
+    ] {
+        assert_refused(&selecting(&format!("{{key: nodeName, operator: {test}}}")), words);
+    }
+}
+
+#[test]
+fn the_time_for_a_disposable_node_must_be_a_duration() {
+    let label = reconciler_model::keys::DELETE_AFTER;
+    let setting = |value| rule(&format!("labels: {{{label}: {value}}}"));
+    for (value, words) in [
+        ("'15'", "such as 15m"),
+        ("null", "such as 15m"),
+        ("2d", "48h"),
+        ("15 min", "only letters"),
+        ("0s", "at least 1m"),
+        ("-15m", "at least 1m"),
+    ] {
+        assert_refused(&setting(value), words);
+    }
+    for value in ["15m", "'{{ .Tags.minutes }}m'", "'{{ ternary \"5m\" \"1h\" .Spot }}'"] {
+        assert_eq!(config(&setting(value)).rules.len(), 1);
+    }
+}
+
+#[test]
 fn what_is_odd_and_can_work_loads() {
     let terms = [
         "tags.a In '' & tags.A In b",
@@ -383,7 +414,7 @@ fn no_text_causes_a_panic_or_a_message_of_several_lines() {
             "seed {seed}"
         );
         for rule in config.iter().flat_map(|config| &config.rules) {
-            let facts = Facts::new(&platform, &system, &Default::default());
+            let facts = Facts::new("node-1", &platform, &system, &Default::default());
             _ = rule.matches(&facts);
             rule.outputs.iter().for_each(|output| _ = output.evaluate(&facts));
             loaded += 1;

@@ -38,6 +38,7 @@ const SYSTEM: [Field<System>; 8] = [
     ("BIOSVersion", |system| &system.bios_version),
 ];
 
+const NODE_NAME: &str = "NodeName";
 const TAGS: &str = "Tags";
 /// Upstream embeds two Go structs, so their own names are fields too.
 pub(crate) const GROUPS: [&str; 2] = ["PlatformMetadataSpec", "SystemInformationSpec"];
@@ -46,6 +47,7 @@ pub(crate) const GROUPS: [&str; 2] = ["PlatformMetadataSpec", "SystemInformation
 pub(crate) fn kinds() -> impl Iterator<Item = (&'static str, FactKind)> {
     let texts = PLATFORM.iter().map(|(name, _)| *name).chain(SYSTEM.iter().map(|(name, _)| *name));
     let optional = OptionalFact::ALL.iter().map(|fact| (fact.name(), fact.kind()));
+    let texts = texts.chain([NODE_NAME]);
     texts.map(|name| (name, FactKind::Text)).chain([(TAGS, FactKind::Map)]).chain(optional)
 }
 
@@ -56,6 +58,7 @@ pub(crate) fn names() -> Vec<&'static str> {
 /// The facts that rules are evaluated against. Make a new one for each pass over a Node, because it
 /// also holds the templates' work budget.
 pub struct Facts<'a> {
+    node_name: &'a str,
     platform: &'a Platform,
     system: &'a System,
     /// What `.` is in a template.
@@ -64,11 +67,16 @@ pub struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(platform: &'a Platform, system: &'a System, optional: &OptionalFacts) -> Self {
+    pub fn new(
+        node_name: &'a str,
+        platform: &'a Platform,
+        system: &'a System,
+        optional: &OptionalFacts,
+    ) -> Self {
         let mut of_platform = values(&PLATFORM, platform);
         of_platform.insert("Spot".into(), Value::Bool(platform.spot));
         of_platform.insert(TAGS.into(), platform.tags.to_value());
-        let mut all = BTreeMap::new();
+        let mut all = BTreeMap::from([(NODE_NAME.to_owned(), node_name.into())]);
         for (name, group) in GROUPS.into_iter().zip([of_platform, values(&SYSTEM, system)]) {
             all.extend(group.clone());
             all.insert(name.to_owned(), group.into());
@@ -76,13 +84,15 @@ impl<'a> Facts<'a> {
         all.extend(
             optional.iter().map(|(fact, value)| (fact.name().into(), to_value(*fact, value))),
         );
-        Self { platform, system, dot: all.into(), work_left: Cell::new(MAX_TEMPLATE_WORK) }
+        let work_left = Cell::new(MAX_TEMPLATE_WORK);
+        Self { node_name, platform, system, dot: all.into(), work_left }
     }
 
     /// Every fact but the tags, by its name in templates.
     pub fn all(&self) -> impl Iterator<Item = (&'static str, &'a str)> {
         let platform = PLATFORM.iter().map(|(name, get)| (*name, get(self.platform)));
-        platform.chain(SYSTEM.iter().map(|(name, get)| (*name, get(self.system))))
+        let system = SYSTEM.iter().map(|(name, get)| (*name, get(self.system)));
+        platform.chain(system).chain([(NODE_NAME, self.node_name)])
     }
 
     /// To treat a fact that was not read as absent could release a Node without its taint.

@@ -34,7 +34,7 @@ fn apply(config: &Config, optional: &OptionalFacts) -> Result<(bool, String), St
     let platform = Platform::default();
     let system = System::default();
     let rule = &config.rules[0];
-    let facts = Facts::new(&platform, &system, optional);
+    let facts = Facts::new("node-1", &platform, &system, optional);
     let text = rule
         .outputs
         .iter()

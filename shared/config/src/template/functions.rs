@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
 use gotmpl::{FuncMap, Result, TemplateError, Value, ValueFunc};
-use reconciler_model::names::quoted;
+use reconciler_model::names::{quoted, sanitize_value};
 
 use super::budget::{self, MAX_TEXT};
 use super::trace;
@@ -40,7 +40,7 @@ const ANY: usize = usize::MAX;
 type Function = (&'static str, RangeInclusive<usize>, Option<fn(Args<'_>) -> Result<Value>>);
 
 /// Every function that a template can call.
-pub(super) static FUNCTIONS: [Function; 41] = [
+pub(super) static FUNCTIONS: [Function; 42] = [
     (
         "default",
         2..=ANY,
@@ -72,6 +72,7 @@ pub(super) static FUNCTIONS: [Function; 41] = [
     ("b64enc", 1..=1, Some(|args| Ok(BASE64.encode(args.text(0)?).into()))),
     ("b64dec", 1..=1, Some(b64dec)),
     ("getValue", 2..=2, Some(get_value)),
+    ("labelValue", 1..=1, Some(label_value)),
     ("semver", 1..=1, Some(|args| Ok(args.version(0)?.to_value(args.text(0)?)))),
     ("semverCompare", 2..=2, Some(semver_compare)),
     ("pciMatch", 2..=2, Some(pci_match)),
@@ -240,6 +241,15 @@ fn get_value(args: Args<'_>) -> Result<Value> {
         }
     }
     Ok("".into())
+}
+
+/// It takes whatever prints as one value, so that a missing tag does not fail the Node.
+fn label_value(args: Args<'_>) -> Result<Value> {
+    match &args.0[0] {
+        Value::Nil => Ok("".into()),
+        Value::List(_) | Value::Map(_) => Err(args.mismatch(0, "text")),
+        value => Ok(sanitize_value(&value.to_string()).into()),
+    }
 }
 
 /// The tags are a map of strings, so in Go a missing one is empty rather than nil.

@@ -14,7 +14,7 @@ fn render(source: &str) -> Result<String, RuleError> {
     let system = System { serial_number: "i=7;h=a=b;flag".into(), ..System::default() };
     compile(source)
         .unwrap()
-        .render(&Facts::new(&platform, &system, &Default::default()))
+        .render(&Facts::new("node-1", &platform, &system, &Default::default()))
         .map(|(text, _)| text)
 }
 
@@ -44,6 +44,25 @@ fn fields_and_functions_mean_what_they_do_in_go() {
     ] {
         assert_eq!(render(source).as_deref(), Ok(text), "{source}");
     }
+}
+
+#[test]
+fn label_value_makes_a_valid_value_of_any_text() {
+    let long = "a".repeat(62);
+    for (argument, value) in [
+        (r#""Standard PC (i440FX + PIIX, 1996)""#, "Standard-PC-i440FX-PIIX-1996"),
+        (".NodeName", "node-1"),
+        (".Zone", ""),
+        (".Tags.none", ""),
+        (".Spot", "true"),
+        ("-7", "7"),
+        (r#""Zürich""#, "Z-rich"),
+        (r#""東京""#, ""),
+        (&format!(r#""_{long}é{long}""#), &long),
+    ] {
+        assert_eq!(render(&format!("{{{{ labelValue {argument} }}}}")).as_deref(), Ok(value));
+    }
+    assert!(render("{{ labelValue .Tags }}").unwrap_err().to_string().contains("must be text"));
 }
 
 #[test]

@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+const MAX_VALUE: usize = 63;
+
 /// A valid Node name, and so safe in a URL path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -71,7 +73,7 @@ pub fn check_key(key: &str) -> Result<(), &'static str> {
 
 /// Checks the value of a label or a taint.
 pub fn check_value(value: &str) -> Result<(), &'static str> {
-    if value.len() > 63 {
+    if value.len() > MAX_VALUE {
         Err("it may have 63 characters at most")
     } else if value.is_empty() || is_word(value, |byte| byte.is_ascii_alphanumeric(), b"-_.") {
         Ok(())
@@ -80,6 +82,17 @@ pub fn check_value(value: &str) -> Result<(), &'static str> {
             "it may hold only letters, digits, '-', '_' and '.', and must start and end with a letter or digit",
         )
     }
+}
+
+/// The nearest valid label value. Each run of invalid characters becomes one `-`, and the result is
+/// trimmed and shortened.
+pub fn sanitize_value(text: &str) -> String {
+    let is_invalid = |c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c);
+    let is_punctuation = |c: char| !c.is_ascii_alphanumeric();
+    let runs: Vec<_> = text.split(is_invalid).filter(|run| !run.is_empty()).collect();
+    let joined = runs.join("-");
+    let trimmed = joined.trim_start_matches(is_punctuation);
+    trimmed.get(..MAX_VALUE).unwrap_or(trimmed).trim_end_matches(is_punctuation).to_owned()
 }
 
 /// Whether `text` starts and ends with `edge` bytes, and has only those and `inner` ones between.

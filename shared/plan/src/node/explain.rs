@@ -110,7 +110,7 @@ impl Explanation {
     ) -> Result<(), Failure> {
         let internal = provided_ips(node)?;
         let platform = facts::for_rules(config, node, machine)?;
-        let facts = Facts::new(&platform, &machine.system, &machine.optional);
+        let facts = Facts::new(node.name(), &platform, &machine.system, &machine.optional);
         self.facts.extend(facts.all().map(|(name, value)| (name.to_owned(), value.to_owned())));
         self.facts.extend(
             platform.tags.iter().map(|(name, value)| (format!("Tags.{name}"), value.clone())),

@@ -12,15 +12,13 @@
 use std::net::IpAddr;
 
 use reconciler_config::{Config, Facts, Override};
-use reconciler_model::names::{check_value, quoted};
+use reconciler_model::names::{check_value, quoted, sanitize_value};
 use reconciler_model::{Failure, Machine, Node, Platform, Step, keys};
 
 use crate::net::dns;
 use crate::node::provider_id::{self, IdDecision};
 use crate::node::rules::{self, Effects};
 use crate::scope::{machine_addresses, provided_ips};
-
-const MAX_LABEL_VALUE: usize = 63;
 
 /// The platform's facts as every rule sees them: there is always a hostname and a providerID.
 pub(crate) fn for_rules(
@@ -72,7 +70,7 @@ pub(crate) fn check<'a>(
     check_metadata(config, &machine.platform)?;
     let internal = provided_ips(node)?;
     let platform = for_rules(config, node, machine)?;
-    let facts = Facts::new(&platform, &machine.system, &machine.optional);
+    let facts = Facts::new(node.name(), &platform, &machine.system, &machine.optional);
     let effects = Effects::of(&config.rules, &facts, &machine.optional)?;
 
     let ruled_id = effects.fact(Override::ProviderID);
@@ -150,7 +148,7 @@ struct Warnings(Vec<String>);
 impl Warnings {
     /// `reported`, or the nearest text that the label `key` can hold.
     fn label_value(&mut self, key: &str, reported: &str) -> String {
-        let value = sanitize(reported);
+        let value = sanitize_value(reported);
         if value != reported {
             let result = match value.as_str() {
                 "" => "it is ignored".to_owned(),
@@ -176,16 +174,6 @@ impl Warnings {
             .push(format!("the name {} {problem}, so it is not published as {kind}", quoted(name)));
         String::new()
     }
-}
-
-/// Turns each run of invalid characters into one `-`, then trims and shortens the result.
-fn sanitize(text: &str) -> String {
-    let is_invalid = |c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c);
-    let is_punctuation = |c: char| !c.is_ascii_alphanumeric();
-    let runs: Vec<_> = text.split(is_invalid).filter(|run| !run.is_empty()).collect();
-    let joined = runs.join("-");
-    let trimmed = joined.trim_start_matches(is_punctuation);
-    trimmed.get(..MAX_LABEL_VALUE).unwrap_or(trimmed).trim_end_matches(is_punctuation).to_owned()
 }
 
 #[cfg(test)]

@@ -80,7 +80,7 @@ pub(crate) fn decide(
     ruled: Option<&Setting<'_>>,
 ) -> Result<IdDecision, Failure> {
     let wanted = match ruled {
-        Some(setting) => from_rule(setting, platform, machine),
+        Some(setting) => from_rule(setting, node, platform, machine),
         None => from_platform(platform).map(|id| (id, None)),
     };
     let held = &node.spec.provider_id;
@@ -116,13 +116,15 @@ fn from_platform(platform: &Platform) -> Result<String, Failure> {
 /// The rule's ID, and a warning if part of it is missing.
 fn from_rule(
     setting: &Setting<'_>,
+    node: &Node,
     platform: &Platform,
     machine: &Machine,
 ) -> Result<(String, Option<String>), Failure> {
     // An ID that is built on the platform's must not carry a bad one past the checks.
     let provider_id = from_platform(platform).unwrap_or_default();
     let platform = Platform { provider_id, ..platform.clone() };
-    let rendered = setting.evaluate(&Facts::new(&platform, &machine.system, &machine.optional))?;
+    let facts = Facts::new(node.name(), &platform, &machine.system, &machine.optional);
+    let rendered = setting.evaluate(&facts)?;
     let id = rendered.value;
     let cause = |problem| setting.blame(&format!("the providerID {} {problem}", quoted(&id)));
     // The last part names the machine. An empty region before it is right on some clouds.

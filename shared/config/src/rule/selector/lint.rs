@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use reconciler_model::names::quoted;
+use reconciler_model::names::{is_subdomain, quoted};
 
 use super::key::Key;
 use super::{Expression, Test};
@@ -37,8 +37,8 @@ const PLATFORMS: [&str; 20] = [
 const MACHINE_TYPES: [&str; 2] = ["controlplane", "worker"];
 const SWITCH: [&str; 2] = ["true", "false"];
 /// Facts that every machine has by the time rules see it.
-const ALWAYS_THERE: [&str; 6] =
-    ["Hostname", "ProviderID", "Platform", "Spot", "MachineType", "TalosVersion"];
+const ALWAYS_THERE: [&str; 7] =
+    ["NodeName", "Hostname", "ProviderID", "Platform", "Spot", "MachineType", "TalosVersion"];
 /// The search for contradictions tries each value on each test, so it covers only this many tests.
 const MAX_TESTS: usize = 16;
 
@@ -71,8 +71,11 @@ fn why_impossible(key: &Key, value: &str) -> Option<String> {
     let is_release = value.starts_with('v') && value.matches('.').count() >= 2;
     Some(match key {
         Key::Fact(_) if value.is_empty() => "an empty fact is absent, so use DoesNotExist".into(),
-        Key::Fact("Hostname") if value.contains(['*', '?']) => {
+        Key::Fact("Hostname" | "NodeName") if value.contains(['*', '?']) => {
             "values are compared whole, so use Regexp for a pattern".into()
+        }
+        Key::Fact("NodeName") if !is_subdomain(value) => {
+            "a Node's name has only lower-case letters, digits, '-' and '.'".into()
         }
         Key::Fact("Spot") if !SWITCH.contains(&value) => "spot is either true or false".into(),
         Key::Fact("MachineType") if !MACHINE_TYPES.contains(&value) => {

@@ -24,7 +24,7 @@ section! {
 section! {
     #[derive(Default)]
     struct WrittenExpression {
-        /// A fact about the machine, in any case, such as `hostname`, `machineType`, `tags.NAME` or
+        /// A fact about the machine, in any case, such as `nodeName`, `machineType`, `tags.NAME` or
         /// `pciDevices.10de`.
         "key" => key: String,
         /// The test. Only DoesNotExist passes when the fact is absent.
