@@ -24,8 +24,8 @@ const ANNOTATION: &str = "talos-reconciler/deletions";
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
 
 /// A world whose API server's clock can be put forward.
-struct Site<'a> {
-    world: World<'a>,
+pub(super) struct Site<'a> {
+    pub(super) world: World<'a>,
     seconds_ahead: Arc<AtomicU64>,
     /// Each Node that is due for deletion costs one.
     lease_reads: Arc<AtomicUsize>,
@@ -33,7 +33,7 @@ struct Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    async fn new(cluster: &'a Cluster, reason: &str) -> Result<Self> {
+    pub(super) async fn new(cluster: &'a Cluster, reason: &str) -> Result<Self> {
         let mut world = World::running(cluster, CONTROLLERS).await?;
         world.run_as(cluster.relay_account_for(CONTROLLERS).await?)?;
         world.product.set(REASONS, reason);
@@ -52,7 +52,13 @@ impl<'a> Site<'a> {
         Ok(Self { world, seconds_ahead, lease_reads, proxy })
     }
 
-    fn advance(&self, time: Duration) {
+    /// Has the API server's clock show `time` now, which must not be in the past.
+    pub(super) fn set_clock(&self, time: Timestamp) {
+        let ahead = time.duration_since(Timestamp::now()).unsigned_abs();
+        self.seconds_ahead.store(ahead.as_secs(), Relaxed);
+    }
+
+    pub(super) fn advance(&self, time: Duration) {
         self.seconds_ahead.fetch_add(time.as_secs(), Relaxed);
     }
 
@@ -92,7 +98,7 @@ impl<'a> Site<'a> {
         Ok(())
     }
 
-    async fn unreachable(&self) -> Result<Vec<Value>> {
+    pub(super) async fn unreachable(&self) -> Result<Vec<Value>> {
         let mut nodes = self.world.api.list(NODES).await?;
         nodes.retain(|node| node["spec"]["taints"].to_string().contains(UNREACHABLE));
         for node in &mut nodes {
@@ -127,7 +133,7 @@ impl<'a> Site<'a> {
         })
     }
 
-    async fn sweep(&self, flags: &[&str]) -> Result<Value> {
+    pub(super) async fn sweep(&self, flags: &[&str]) -> Result<Value> {
         self.world.reconcile(&[&["--all"], flags].concat()).await?.json()
     }
 }

@@ -1,8 +1,9 @@
 //! The Nodes that are never deleted, although every reason is on.
 
-use reconciler_model::DeletionReason;
+use reconciler_model::{DeletionReason, keys};
 use test_bed::{Moto, free_address};
 
+use super::disposable::mark;
 use super::superseded::restart_renamed;
 use super::*;
 use crate::world::{assert_mentions, result_for};
@@ -122,6 +123,53 @@ async fn silence_and_forged_identifiers_delete_no_node() -> Result<()> {
     restart_renamed(world, &member, unique("4c4c4544-0042-3510-8052-a00000000011"), false).await?;
     heartbeat(world, &member, Duration::from_mins(1)).await?;
     cases.push(("renamed a minute ago", member, &[]));
+
+    assert_all_are_kept(world, &cases).await
+}
+
+#[tokio::test]
+async fn a_disposable_node_stays_until_it_has_been_gone_for_its_time() -> Result<()> {
+    let Later { world, _proxy } = &Later::new(&all_reasons()).await?;
+    let gone = async |value: &str| {
+        let member = world.join().await?;
+        world.expect(&member, "initialized").await?;
+        mark(world, &member, value).await?;
+        switch_off(world, &member).await?;
+        anyhow::Ok(member)
+    };
+    let mut cases: Vec<Case> = vec![
+        ("not due", gone("1h").await?, &[GONE, "will be deleted 1h after"]),
+        ("a huge duration", gone("1000000000h").await?, &[GONE, "will be deleted"]),
+        ("zero", gone("0s").await?, &[GONE, "at least 1m"]),
+        ("no unit", gone("5").await?, &[GONE, "is ignored"]),
+        ("no value", gone("").await?, &[GONE, "is ignored"]),
+    ];
+
+    let member = gone("1m").await?;
+    world.talos.set(&member.ip, Fault::None);
+    cases.push(("its machine answers", member, &[]));
+
+    let member = gone("1m").await?;
+    world.patch(&member, json!({"spec": {"taints": null}})).await?;
+    cases.push(("Kubernetes does not call it unreachable", member, &[]));
+
+    let member = gone("5m").await?;
+    heartbeat(world, &member, Duration::from_mins(1)).await?;
+    cases.push(("heard from a minute ago", member, &[]));
+
+    let member = gone("5m").await?;
+    let added = format!("{:.0}", Timestamp::now() + LATER);
+    let taint = json!({"key": keys::UNREACHABLE, "effect": "NoSchedule", "timeAdded": added});
+    world.patch(&member, json!({"spec": {"taints": [taint]}})).await?;
+    cases.push(("silent while the control plane was down", member, &[GONE, "will be deleted"]));
+
+    let member = gone("1m").await?;
+    mark_control_plane(world, &member).await?;
+    cases.push(("a control plane", member, &[GONE, "etcd member"]));
+
+    let member = gone("1m").await?;
+    mark_keep(world, &member).await?;
+    cases.push(("the keep annotation", member, &[]));
 
     assert_all_are_kept(world, &cases).await
 }

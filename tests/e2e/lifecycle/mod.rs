@@ -1,6 +1,7 @@
 //! `cloud-node-lifecycle`: what it reports, what it deletes, and above all what it keeps.
 
 pub mod budget;
+mod disposable;
 mod kept;
 mod preempted;
 mod report;

@@ -74,3 +74,36 @@ async fn a_reinstalled_machine_loses_its_old_node_when_the_new_one_is_ready() ->
     assert_mentions(events(world, &old, "DeletingNode").await?.concat(), &["UUID and address"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_machine_that_returns_to_its_first_name_loses_its_second_node() -> Result<()> {
+    let Later { world, _proxy } = &Later::new("superseded").await?;
+    let identifiers = Identifiers { uuid: "4c4c4544-0042-3510-8052-000000000004", ..FIRST };
+    let first = join_metal(world, identifiers).await?;
+    let second = restart_renamed(world, &first, identifiers, true).await?;
+    // The second name was in use for a minute, as the product sees it.
+    let last_heard = Timestamp::now() + Duration::from_mins(1);
+    heartbeat(world, &second, LATER - Duration::from_mins(1)).await?;
+    taint_unreachable(world, &second).await?;
+    world.patch(&first, json!({"spec": {"taints": null}})).await?;
+
+    let machine = Machine::metal(&first.name, &[&format!("{}/16", first.ip)]);
+    let clone = Identifiers { identity: SECOND.identity, ..identifiers };
+    let half_a_minute = Duration::from_secs(30);
+    for (case, own, ready_since, stays) in [
+        ("both ran at once", identifiers, last_heard - half_a_minute, true),
+        ("the kubelet forges the machine ID", clone, last_heard + half_a_minute, true),
+        ("renamed back", identifiers, last_heard + half_a_minute, false),
+    ] {
+        world.talos.add(&first.ip, own.give_to(machine.clone()));
+        let since = format!("{ready_since:.0}");
+        let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": since});
+        let status = json!({"status": {"conditions": [ready]}});
+        first.kubelet.api.patch(&format!("{}/status", first.path()), &status).await?;
+        let report = sweep(world, &[]).await?;
+        assert_eq!(exists(world, &second).await?, stays, "{case}: {report}");
+    }
+    assert!(exists(world, &first).await?);
+    assert_mentions(events(world, &second, "DeletingNode").await?.concat(), &[&first.name]);
+    Ok(())
+}

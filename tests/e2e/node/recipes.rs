@@ -1,6 +1,7 @@
 //! Runs the examples in the manual, taken from its own pages.
 
 use anyhow::{Context, Result};
+use reconciler_model::keys;
 use serde_json::{Map, Value, json};
 use talos_sim::Machine;
 use test_bed::{Node, Product, Recording};
@@ -8,7 +9,7 @@ use test_bed::{Node, Product, Recording};
 use crate::cli::explain::offline;
 use crate::credentials::omni::behind_omni;
 use crate::node::optional_facts::{GPU_TAINT, SAVED, gpus, in_omni};
-use crate::world::{World, assert_mentions, aws};
+use crate::world::{Member, World, assert_mentions, aws};
 
 const RECIPES: &str = include_str!("../../../docs/recipes.md");
 
@@ -25,6 +26,16 @@ pub async fn cooking(heading: &str) -> Result<World<'static>> {
     let mut world = World::new().await?;
     world.product.configure(recipe(heading)?)?;
     Ok(world)
+}
+
+/// As [`World::boot`], for a rule that selects by name. The name must be unique in the cluster.
+pub fn boot_named(
+    world: &World<'_>,
+    name: &str,
+    edit: impl FnOnce(Machine) -> Machine,
+) -> Result<Member> {
+    let ip = world.boot(|machine| edit(Machine { nodename: name.into(), ..machine }))?.ip;
+    Ok(Member { name: name.into(), kubelet: world.cluster.kubelet(name, &ip)?, ip })
 }
 
 async fn served(world: &World<'_>, edit: impl FnOnce(Machine) -> Machine) -> Result<Node> {
@@ -62,16 +73,32 @@ async fn every_recipe_passes_a_strict_check_and_initialises_a_recorded_machine()
 }
 
 #[tokio::test]
-async fn roles_follow_the_hostname() -> Result<()> {
-    let world = cooking("Roles by hostname").await?;
-    let web =
-        served(&world, |machine| machine.platform(|platform| platform.hostname = "web-07".into()))
-            .await?;
+async fn roles_follow_the_nodes_name_and_not_the_platforms_hostname() -> Result<()> {
+    let world = cooking("Roles by name").await?;
+    let hostname = |name: &'static str| {
+        move |machine: Machine| machine.platform(|platform| platform.hostname = name.into())
+    };
+    let web = boot_named(&world, "web-07", hostname("talos-vm-4101"))?;
+    web.kubelet.register().await?;
+    world.expect(&web, "initialized").await?;
+    let web = world.node(&web).await?;
     assert_eq!(
         [web.label("node-role.kubernetes.io/web"), web.label("example.com/number")],
         [Some(""), Some("07")]
     );
-    assert_eq!(served(&world, |machine| machine).await?.label("node-role.kubernetes.io/web"), None);
+    let other = served(&world, hostname("web-08")).await?;
+    assert_eq!(other.label("node-role.kubernetes.io/web"), None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn saved_facts_take_the_nodes_name_from_the_command() -> Result<()> {
+    let facts = "node: 10.0.0.1\nmetadata: {type: PlatformMetadatas.talos.dev}\n\
+                 spec: {platform: nocloud, hostname: talos-vm-4101}";
+    let output = offline(recipe("Roles by name")?, facts, &["web-1", "-o=json"]).await?;
+    let story = output.exited(0)?.json()?;
+    assert_eq!(story["facts"]["NodeName"], "web-1");
+    assert_eq!(story["rules"][0]["sets"]["label example.com/number"], "1");
     Ok(())
 }
 
@@ -88,9 +115,14 @@ async fn gpu_machines_are_tainted() -> Result<()> {
         })
         .await?,
         served(&world, aws).await?,
+        // Another cloud's ordinary machines have names like those of AWS's GPU machines.
+        served(&world, |machine| {
+            machine.platform(|platform| platform.instance_type = "g6-standard-2".into())
+        })
+        .await?,
     ];
     let taint = "nvidia.com/gpu=present:NoSchedule".to_owned();
-    assert_eq!(nodes.map(|node| node.taints().contains(&taint)), [true, true, false]);
+    assert_eq!(nodes.map(|node| node.taints().contains(&taint)), [true, true, false, false]);
     Ok(())
 }
 
@@ -102,6 +134,7 @@ async fn nvidia_machines_are_tainted_and_labelled_by_pci_id() -> Result<()> {
         (gpu.label("example.com/gpus"), gpu.taints().contains(&GPU_TAINT.into())),
         (Some("2"), true)
     );
+    assert_eq!(gpu.label("nvidia.com/gpu.present"), Some("true"));
     // A management controller's display, and an NVIDIA device that is not a GPU.
     let other =
         served(&world, |machine| machine.pci(0x1a03, 0x2000, 0x0300).pci(0x10de, 0x22a3, 0x0680))
@@ -124,7 +157,7 @@ async fn a_new_node_waits_for_the_agent() -> Result<()> {
 async fn an_omni_machine_set_becomes_a_role() -> Result<()> {
     let mut world = cooking("Roles from Omni machine sets").await?;
     behind_omni(&mut world).await?;
-    let labels = [("omni.sidero.dev/machine-set", "prod-storage"), ("site", "ams-1")];
+    let labels = [("omni.sidero.dev/machine-set", "prod-storage"), ("site", "ams 1")];
     let storage = served(&world, in_omni(1, &labels)).await?;
     let worker =
         served(&world, in_omni(2, &[("omni.sidero.dev/machine-set", "prod-workers")])).await?;
@@ -153,20 +186,31 @@ async fn the_version_labels_follow_an_upgrade() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_proxmox_vm_gets_its_number() -> Result<()> {
+async fn a_proxmox_vm_gets_all_that_the_csi_driver_needs() -> Result<()> {
     let world = cooking("Proxmox").await?;
     let vm = |serial: &'static str| {
         move |machine: Machine| {
-            machine.system(|system| {
-                (system.manufacturer, system.serial_number) = ("QEMU".into(), serial.into())
+            machine.platform(|platform| platform.zone = "pve-2".into()).system(|system| {
+                system.manufacturer = "QEMU".into();
+                system.product_name = "Standard PC (Q35 + ICH9, 2009)".into();
+                system.serial_number = serial.into();
             })
         }
     };
-    assert_eq!(
-        served(&world, vm("h=web-1;i=4101")).await?.provider_id(),
-        Some("proxmox://pve-a/4101")
-    );
-    assert_waits(&world, vm("h=web-1")).await
+    for (serial, id, zone) in [
+        ("i=4101;z=pve-1", "proxmox://pve-a/4101", "pve-1"),
+        ("h=web-2;i=4102", "proxmox://pve-a/4102", "pve-2"),
+    ] {
+        let node = served(&world, vm(serial)).await?;
+        assert_eq!(node.provider_id(), Some(id));
+        assert_eq!(
+            [keys::REGION[0], keys::ZONE[0], "example.com/model"].map(|key| node.label(key)),
+            ["pve-a", zone, "Standard-PC-Q35-ICH9-2009"].map(Some)
+        );
+    }
+    assert_waits(&world, vm("h=web-1")).await?;
+    // The driver takes only a number.
+    assert_waits(&world, vm("i=iid-4103")).await
 }
 
 #[tokio::test]
@@ -219,6 +263,6 @@ async fn each_function_gives_what_the_manual_says() -> Result<()> {
     let facts =
         "node: 10.0.0.1\nmetadata: {type: PlatformMetadatas.talos.dev}\nspec: {platform: metal}";
     let story = offline(&config, facts, &["web-01", "-o=json"]).await?.exited(0)?.json()?;
-    assert_eq!((expected.len(), &story["rules"][0]["sets"]), (21, &Value::Object(expected)));
+    assert_eq!((expected.len(), &story["rules"][0]["sets"]), (22, &Value::Object(expected)));
     Ok(())
 }
