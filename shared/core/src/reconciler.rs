@@ -60,7 +60,8 @@ impl Progress for () {}
 
 impl Reconciler {
     pub fn new(context: Context) -> Self {
-        let max_busy = context.settings.concurrency.max(MIN_BUSY_PASSES);
+        // The last quarter of the writes is for passes that are parked, most of them for an Event.
+        let max_busy = (context.settings.concurrency / 4 * 3).max(MIN_BUSY_PASSES);
         Self { queue: WorkQueue::new(context, max_busy), sweeps: Mutex::default() }
     }
 

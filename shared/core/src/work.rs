@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
+use futures::{StreamExt, stream};
 use reconciler_model::{Csr, Kind, Node, NodeName, ObjectResult, Report, Selector};
 use tokio::time::{Instant, timeout_at};
 use tracing::Span;
 
 use crate::pass::is_stuck;
-use crate::queue::{Item, Priority, Ticket, WorkQueue};
+use crate::queue::{Item, MAX_RUNNING, Priority, Ticket, WorkQueue};
 use crate::{Context, Progress, Warning};
 
 /// The time limit for a pass that no caller waits for. Each call has its own timeout, so this need
@@ -229,7 +228,9 @@ impl Enqueued {
     pub(crate) async fn report_with(self, deadline: Instant, progress: &dyn Progress) -> Report {
         progress.found(self.0.len());
         let reports = self.0.into_iter().map(|receipt| receipt.report(deadline));
-        let reports = FuturesUnordered::from_iter(reports).inspect(|_| progress.finished());
+        // Waiting for all at once would take a sweep's memory, and no more than this can be running.
+        let reports = stream::iter(reports).buffer_unordered(MAX_RUNNING);
+        let reports = reports.inspect(|_| progress.finished());
         reports.fold(Report::default(), |all, one| std::future::ready(all.and(one))).await
     }
 }

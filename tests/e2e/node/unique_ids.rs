@@ -239,6 +239,8 @@ async fn a_burst_shares_one_list_of_nodes_and_a_clouds_id_costs_none() -> Result
         assert_eq!(outcomes(&report), ["initialized"; 10]);
         let mut requests = world.requests()?;
         requests.retain(|request| request.resource == "nodes" && request.verb == "list");
+        // The shared cluster may have more Nodes than fit on one page.
+        requests.retain(|request| !request.uri.contains("continue="));
         assert_eq!(requests.len(), expected, "{requests:?}");
     }
     Ok(())

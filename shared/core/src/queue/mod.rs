@@ -26,7 +26,7 @@ use self::entry::{Entry, Place, Waiters};
 pub use self::entry::{Item, Priority, Requeue, Ticket};
 
 /// Bounds the memory of passes that are parked.
-const MAX_RUNNING: usize = 1024;
+pub(crate) const MAX_RUNNING: usize = 1024;
 /// New work that arrives within this time begins in a random order, so that two processes with the
 /// same backlog rarely take the same Node. Nothing is overtaken by what arrives later than that.
 const SHUFFLE_WINDOW: Duration = Duration::from_secs(5);
