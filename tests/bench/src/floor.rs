@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{StreamExt, TryStreamExt, stream};
 use reqwest::{Client, Method, RequestBuilder};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use talos_proto::cosi::state_client::StateClient;
 use talos_proto::cosi::{GetRequest, ListRequest};
@@ -21,6 +21,7 @@ const CONCURRENCY: usize = 64;
 pub struct Floor {
     http: Client,
     nodes: String,
+    events: String,
     token: String,
     talos: StateClient<Channel>,
 }
@@ -34,6 +35,7 @@ struct Read {
 #[serde(rename_all = "camelCase")]
 struct Metadata {
     name: String,
+    uid: String,
     resource_version: String,
     annotations: Annotations,
 }
@@ -59,13 +61,19 @@ impl Floor {
         Ok(Self {
             http: loopback_client(Some(&rig.cluster.authority().certificate()))?.build()?,
             nodes: format!("{}{NODES}", rig.cluster.url()),
+            events: format!("{}/api/v1/namespaces/default/events", rig.cluster.url()),
             token: rig.account.token.clone(),
             talos: StateClient::new(channel.connect().await?),
         })
     }
 
-    /// One read, one Talos round trip and two writes.
+    /// The release and its Event.
     pub async fn initialize(&self, name: &str) -> Result<()> {
+        self.record(self.release(name).await?).await
+    }
+
+    /// One read, one Talos round trip and two writes. Gives the Event that is still to be made.
+    pub async fn release(&self, name: &str) -> Result<Value> {
         let Read { metadata } = send(self.request(Method::GET, &format!("/{name}"))).await?;
         let ip = &metadata.annotations.ip;
         tokio::try_join!(
@@ -77,7 +85,7 @@ impl Floor {
         self.write(metadata).await
     }
 
-    /// The list and the writes.
+    /// The list, the writes and the Events.
     pub async fn backfill(&self) -> Result<()> {
         #[derive(Deserialize)]
         struct List {
@@ -85,7 +93,7 @@ impl Floor {
         }
         let List { items } = send(self.request(Method::GET, "")).await?;
         stream::iter(items)
-            .map(|node| self.write(node.metadata))
+            .map(async |node| self.record(self.write(node.metadata).await?).await)
             .buffer_unordered(CONCURRENCY)
             .try_collect()
             .await
@@ -112,8 +120,8 @@ impl Floor {
     /// The same fields as the product writes, so that the apiserver has the same work.
     async fn write(
         &self,
-        Metadata { name, resource_version, annotations }: Metadata,
-    ) -> Result<()> {
+        Metadata { name, uid, resource_version, annotations }: Metadata,
+    ) -> Result<Value> {
         let labels = json!({
             "node.cloudprovider.kubernetes.io/platform": "aws",
             "topology.kubernetes.io/region": "eu-west-1",
@@ -133,7 +141,22 @@ impl Floor {
         let spec = json!({"providerID": format!("aws:///eu-west-1a/{name}"), "taints": taints});
         let release =
             json!({"metadata": {"resourceVersion": metadata.resource_version}, "spec": spec});
-        self.patch(&format!("/{name}"), &release).await.map(drop)
+        self.patch(&format!("/{name}"), &release).await?;
+
+        Ok(json!({
+            "metadata": {"name": format!("{name}.{uid}")},
+            "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid},
+            "type": "Normal",
+            "reason": "Initialized",
+            "message": format!("{labels} {spec}"),
+            "source": {"component": "floor"},
+            "count": 1,
+        }))
+    }
+
+    async fn record(&self, event: Value) -> Result<()> {
+        let create = self.http.post(&self.events).bearer_auth(&self.token).json(&event);
+        send::<IgnoredAny>(create).await.map(drop)
     }
 
     async fn patch(&self, path: &str, patch: &Value) -> Result<Read> {

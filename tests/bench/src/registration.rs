@@ -38,7 +38,7 @@ pub async fn measure(args: &Args, table: &mut Table) -> Result<()> {
             rig.api.create(NODES, &node.0).await?;
             let delivered = deliveries.recv().await.context("the receiver stopped")?;
             let began = Instant::now();
-            bare.initialize(node.name()).await?;
+            bare.release(node.name()).await?;
             if sample > 0 {
                 floor.time(began.elapsed());
                 delivery.time(delivered - started);
