@@ -8,40 +8,59 @@ permissions:
   contents: read
 
 jobs:
-  package:
+  macos:
     strategy:
       matrix:
-        runner: [ubuntu-24.04, ubuntu-24.04-arm]
-    runs-on: ${{ matrix.runner }}
+        include:
+          - {arch: arm64, target: aarch64-apple-darwin}
+          - {arch: amd64, target: x86_64-apple-darwin}
+    runs-on: macos-15
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+      - run: rustup toolchain install 1.95 --profile minimal --target ${{ matrix.target }} && rustup default 1.95
+      - run: cargo build --release --locked --target ${{ matrix.target }} --package talos-reconciler
+      - run: tar -czf talos-reconciler-darwin-${{ matrix.arch }}.tar.gz LICENSE -C target/${{ matrix.target }}/release talos-reconciler
+      - uses: actions/upload-artifact@v4
+        with:
+          name: darwin-${{ matrix.arch }}
+          path: talos-reconciler-darwin-*
+          if-no-files-found: error
+
+  linux:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - name: Check that the tag is the version
+        run: source infra/lib.sh && test "v$version" = "$GITHUB_REF_NAME"
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      - run: rustup target add "$(uname -m)-unknown-linux-musl"
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - run: infra/package
-      - name: Check that the tag is the version
-        run: test "v$(dist/bin/talos-reconciler --version | cut -d ' ' -f 2)" = "$GITHUB_REF_NAME"
-      - name: Initialise a Node with each artifact
-        run: TALOS_RECONCILER_BIN_DIR="$PWD/dist/bin" cargo test --workspace --locked --test e2e artifacts
+      - name: Check for advisories
+        run: source infra/lib.sh && provide cargo-deny=0.19 && cargo deny --locked check advisories
+      - run: sudo apt-get update --quiet && .ci/release
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.runner }}
+          name: linux
           path: |
             dist/talos-reconciler-*
             dist/SHA256SUMS-*
           if-no-files-found: error
 
-  draft:
-    needs: package
+  # It alone can write and sign, and it runs no dependency's code.
+  publish:
+    needs: [macos, linux]
     runs-on: ubuntu-24.04
-    timeout-minutes: 10
+    timeout-minutes: 20
     permissions:
       contents: write
+      id-token: write
       packages: write
     steps:
       - uses: actions/checkout@v5
@@ -51,15 +70,15 @@ jobs:
         with:
           path: dist
           merge-multiple: true
-      - run: helm package infra/chart --destination dist
-      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes dist/*
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: |
+          docker login "${REGISTRY%%/*}" --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
+          infra/publish "${REGISTRY,,}" --keyless --from dist
+        env:
+          REGISTRY: ${{ vars.REGISTRY || format('ghcr.io/{0}', github.repository) }}
+          TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
+      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes dist/release/*
         env:
           GH_TOKEN: ${{ github.token }}
-      - name: Publish the chart as an OCI artifact
-        if: vars.CHART_REPOSITORY != ''
-        run: |
-          helm registry login "${REPOSITORY%%/*}" --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
-          helm push "dist/talos-reconciler-${GITHUB_REF_NAME#v}.tgz" "oci://$REPOSITORY"
-        env:
-          REPOSITORY: ${{ vars.CHART_REPOSITORY }}
-          TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}

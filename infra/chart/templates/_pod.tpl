@@ -1,11 +1,13 @@
 {{/* What every container has, the wake pod's too. */}}
 {{- define "reconciler.containerBase" -}}
-{{- $repository := required "image.repository is needed: push the image to a registry of yours, as docs/getting-started.md shows" .Values.image.repository }}
+{{- $repository := required "image.repository is needed in a chart that is not published; install the one that infra/publish makes, or name your image" .Values.image.repository }}
 {{- if hasSuffix "talos-cloud-controller-manager" (toString $repository) }}
   {{- fail "image.repository names upstream's image; give the one to which you pushed talos-reconciler" }}
 {{- end }}
+{{- /* infra/publish adds the digest. It is no value, so that an empty or reused `tag` cannot hide it. */}}
+{{- $published := list .Chart.AppVersion (index .Chart.Annotations "talos-reconciler/image-digest") | compact | join "@" }}
 {{- /* toJson writes a number in full, where printing it would give an exponent. */}}
-{{- $tag := .Values.image.tag | default .Chart.AppVersion | toJson | trimAll "\"" -}}
+{{- $tag := .Values.image.tag | default $published | toJson | trimAll "\"" -}}
 name: talos-reconciler
 image: {{ print $repository ":" $tag | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}

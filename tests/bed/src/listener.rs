@@ -58,6 +58,18 @@ impl Listener {
     {
         let tls = webhook.map(|webhook| acceptor(&webhook.authority.server()?)).transpose()?;
         let address = webhook.map_or(([127, 0, 0, 1], 0).into(), |webhook| webhook.address);
+        Self::at(address, tls, answer).await
+    }
+
+    pub(crate) async fn at<F, B>(
+        address: SocketAddr,
+        tls: Option<TlsAcceptor>,
+        answer: impl Fn(Request<Bytes>) -> F + Clone + Send + Sync + 'static,
+    ) -> Result<Self>
+    where
+        F: Future<Output = Result<Response<B>>> + Send,
+        B: Into<Body>,
+    {
         let listener = TcpListener::bind(address).await?;
         let address = listener.local_addr()?;
         let service = service_fn(move |request: Request<Incoming>| {

@@ -44,8 +44,12 @@ impl Authority {
 
     /// A serving certificate for `127.0.0.1`, `localhost` and the `kubernetes` Service.
     pub fn server(&self) -> Result<KeyPair> {
-        let names = ["127.0.0.1", "localhost", "10.96.0.1"];
-        let mut params = CertificateParams::new(names.map(str::to_owned))?;
+        self.server_for(&["127.0.0.1", "localhost", "10.96.0.1"])
+    }
+
+    pub fn server_for(&self, names: &[&str]) -> Result<KeyPair> {
+        let names = Vec::from_iter(names.iter().copied().map(str::to_owned));
+        let mut params = CertificateParams::new(names)?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         self.issue(&params)
     }

@@ -8,7 +8,13 @@ use anyhow::{Result, anyhow};
 pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Polls `check` until it gives a value. An error ends the wait at once.
-pub async fn eventually<T>(
+pub async fn eventually<T>(what: &str, check: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+    eventually_within(WAIT_TIMEOUT, what, check).await
+}
+
+/// The same, for what is known to take minutes.
+pub async fn eventually_within<T>(
+    limit: Duration,
     what: &str,
     mut check: impl AsyncFnMut() -> Result<Option<T>>,
 ) -> Result<T> {
@@ -22,9 +28,7 @@ pub async fn eventually<T>(
             pause = (pause * 2).min(Duration::from_millis(50));
         }
     };
-    tokio::time::timeout(WAIT_TIMEOUT, poll)
-        .await
-        .map_err(|_| anyhow!("gave up waiting for {what}"))?
+    tokio::time::timeout(limit, poll).await.map_err(|_| anyhow!("gave up waiting for {what}"))?
 }
 
 /// `prefix` with a random suffix, fit for the name of any object.

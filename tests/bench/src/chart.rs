@@ -21,6 +21,9 @@ const UPSTREAM_WINDOW: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
 struct Wake {
+    pulled: Vec<f64>,
+    pulled_empty_pods: Vec<f64>,
+    restarts: Vec<f64>,
     alone: Vec<f64>,
     empty_pods: Vec<f64>,
     behind_hung: Vec<f64>,
@@ -41,6 +44,16 @@ pub async fn wake(args: &Args, table: &mut Table) -> Result<()> {
     let measure = "Registration to release, default chart";
     table.add(measure, &alone, ("the limit", &Samples::of(3., "s")), 1.);
     table.add(measure, &alone, ("two empty pods in turn", &empty_pods), 1.25);
+    let [pulled, pulled_empty_pods, restarts] =
+        [wake.pulled, wake.pulled_empty_pods, wake.restarts].map(|times| Samples::all(times, "s"));
+    let against = ("two empty pods, the first one pulled", &pulled_empty_pods);
+    table.add("The same, on a worker that pulls the image", &pulled, against, 1.25);
+    let measure = "A kubelet's restart to its new addresses and certificate";
+    table.add(measure, &restarts, ("the limit", &Samples::of(5., "s")), 1.);
+    if let Some(binary) = &args.peer {
+        let theirs = system_test(&format!("--measure-upstream={}", binary.display())).await?;
+        table.add(measure, &restarts, ("upstream", &Samples::of(theirs, "s")), 1.);
+    }
     table.add("Behind 100 hung machines, default chart", &behind_hung, ("alone", &alone), 1.5);
     let peak = Samples::of(wake.peak_mib, "MiB");
     let limit = Samples::of(12., "MiB");

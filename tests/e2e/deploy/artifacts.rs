@@ -1,12 +1,11 @@
 //! What `infra/package` makes of the binaries under test, unpacked as a user or a platform would.
 
-use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
-use test_bed::programs::{self, CRANE, HELM, UNZIP, ZIP};
+use test_bed::programs::{self, CRANE, UNZIP};
 use test_bed::{Authority, Output, Process, Scratch, binary, free_address};
 use tokio::sync::OnceCell;
 
@@ -14,11 +13,9 @@ use crate::world::{World, assert_mentions};
 
 const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
+/// Runs `command` with what `infra/package` needs to install its tools, such as the user's mirrors.
 async fn run(command: &mut Command) -> Result<Output> {
-    let zip = programs::find(&ZIP).await?;
-    let mut path = Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
-    path.extend(zip.parent().map(Path::to_owned));
-    Process::spawn(command.env("PATH", env::join_paths(path)?))?.wait().await
+    Process::spawn(command.envs(env::vars_os()))?.wait().await
 }
 
 async fn package(out: &Scratch, flags: &[&str]) -> Result<Output> {
@@ -43,9 +40,9 @@ async fn artifact(name: &str) -> Result<String> {
 async fn assert_initialises(program: &str) -> Result<()> {
     let world = World::new().await?;
     let member = world.join().await?;
-    run(Command::new(program).envs(&world.product.env).args(["reconcile", &member.name]))
-        .await?
-        .exited(0)?;
+    let mut command = Command::new(program);
+    command.envs(&world.product.env).args(["reconcile", &member.name]);
+    Process::spawn(&command)?.wait().await?.exited(0)?;
     assert!(world.node(&member).await?.is_released());
     Ok(())
 }
@@ -56,19 +53,15 @@ async fn the_image_survives_a_registry_and_its_entrypoint_initialises_a_node() -
     let (files, address) = (Scratch::new()?, free_address()?.to_string());
     let program = programs::find(&CRANE).await?;
     let crane = async |args: &[&str]| {
-        run(Command::new(&program).env("HOME", files.path()).args(args)).await?.exited(0)
+        Process::spawn(Command::new(&program).args(args))?.wait().await?.exited(0)
     };
     let serve = ["registry", "serve", "--address", &address];
     let mut registry = Process::spawn(Command::new(&program).args(serve))?;
     registry.ready(async |_| tokio::net::TcpStream::connect(&address).await.ok()).await?;
 
-    // The archive serves both as `docker save` would write it and, unpacked, as an OCI layout.
     let image = format!("{address}/talos-reconciler:test");
-    untar(&archive, &files).await?;
-    for source in [&archive, &files.join("")] {
-        crane(&["push", source, &image]).await?;
-        crane(&["validate", "--remote", &image]).await?;
-    }
+    crane(&["push", &archive, &image]).await?;
+    crane(&["validate", "--remote", &image]).await?;
 
     let (root, config) = (Scratch::new()?, crane(&["config", &image]).await?.json()?);
     crane(&["export", &image, &files.join("root.tar")]).await?;
@@ -78,29 +71,6 @@ async fn the_image_survives_a_registry_and_its_entrypoint_initialises_a_node() -
     assert_eq!(trusted, fs::read(artifact("bundle.pem").await?)?);
     let entrypoint = config["config"]["Entrypoint"][0].as_str().context("no entrypoint")?;
     assert_initialises(&root.join(&format!(".{entrypoint}"))).await
-}
-
-#[tokio::test]
-async fn the_chart_survives_a_registry() -> Result<()> {
-    let (files, address) = (Scratch::new()?, free_address()?.to_string());
-    let serve = ["registry", "serve", "--address", &address];
-    let mut registry = Process::spawn(Command::new(programs::find(&CRANE).await?).args(serve))?;
-    registry.ready(async |_| tokio::net::TcpStream::connect(&address).await.ok()).await?;
-    let program = programs::find(&HELM).await?;
-    let helm = async |args: &[&str]| {
-        let mut command = Command::new(&program);
-        run(command.env("HOME", files.path()).current_dir(files.path()).args(args)).await?.exited(0)
-    };
-
-    let (version, repository) = (env!("CARGO_PKG_VERSION"), format!("oci://{address}/charts"));
-    helm(&["package", concat!(env!("CARGO_MANIFEST_DIR"), "/../../infra/chart")]).await?;
-    helm(&["push", &format!("talos-reconciler-{version}.tgz"), &repository, "--plain-http"])
-        .await?;
-    let chart = format!("{repository}/talos-reconciler");
-    let template =
-        ["template", &chart, "--version", version, "--plain-http", "--set=image.repository=a"];
-    assert_mentions(helm(&template).await?.stdout, &[&format!("a:{version}")]);
-    Ok(())
 }
 
 /// Static glibc can crash here.
@@ -165,11 +135,30 @@ async fn bad_input_is_named_and_nothing_is_written() -> Result<()> {
         (["--from", &dynamic.join("")], "not static"),
         (["--from", &out.join("missing")], "there is no program"),
         (["--ca-bundle", "/dev/null"], "no certificate in /dev/null"),
-        (["--arch", "arm64"], "no option --arch"),
+        (["--arch", "x86"], "amd64 or arm64, not x86"),
+        (["--platform", "arm64"], "no option --platform"),
     ] {
         let flags = [["--ca-bundle", &bundle], flags].concat();
         assert_mentions(package(&out, &flags).await?.exited(2)?.stderr, &[word]);
     }
     assert_eq!(fs::read_dir(out.path())?.count(), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn publishing_names_a_mistake_before_it_builds_anything() -> Result<()> {
+    for (args, word) in [
+        (&[][..], "name a registry"),
+        // Every tool would push this to Docker Hub.
+        (&["platform/images"], "needs a domain or a port"),
+        (&["registry.example.com/Platform"], "in lower case"),
+        (&["registry.example.com/talos:0.2.0"], "not a host and a path"),
+        (&["a.example.com", "b.example.com"], "one registry"),
+        (&["registry.example.com", "--key", "missing.key"], "cannot read the key missing.key"),
+        (&["registry.example.com", "--keyless", "--key", "/dev/null"], "only one of"),
+    ] {
+        let publish = concat!(env!("CARGO_MANIFEST_DIR"), "/../../infra/publish");
+        assert_mentions(run(Command::new(publish).args(args)).await?.exited(2)?.stderr, &[word]);
+    }
     Ok(())
 }

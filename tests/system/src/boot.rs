@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use reqwest::Method;
-use test_bed::{PROVIDED_IP, eventually};
+use test_bed::{PROVIDED_IP, eventually, eventually_within};
 
 use crate::machine::Port;
 use crate::site::Site;
@@ -15,6 +15,7 @@ pub async fn a_new_address_and_a_certificate_are_right_within_5_seconds(
     site.wake_by(Port::KubePrism).await?;
     let mut waits = Vec::new();
     for ip in ["10.5.0.201", "10.5.0.202", "10.5.0.203"] {
+        site.scale_to_zero().await?;
         waits.push(restart_worker(site, ip).await?);
     }
     waits.sort();
@@ -26,8 +27,7 @@ pub async fn a_new_address_and_a_certificate_are_right_within_5_seconds(
 
 /// The time from the kubelet's first report until the API server reaches it at `ip`, and trusts its
 /// certificate.
-async fn restart_worker(site: &mut Site, ip: &str) -> Result<Duration> {
-    site.scale_to_zero().await?;
+pub async fn restart_worker(site: &mut Site, ip: &str) -> Result<Duration> {
     let worker = site.worker.as_mut().context("there is no worker")?;
     let name = worker.name.clone();
     site.talos.remove(&worker.ip);
@@ -39,14 +39,14 @@ async fn restart_worker(site: &mut Site, ip: &str) -> Result<Duration> {
     })
     .await?;
     let reported = Instant::now();
-    eventually("the new address", async || {
+    // Upstream, which the benchmark measures here too, looks every five minutes.
+    eventually_within(Duration::from_mins(6), "the new address", async || {
         let addresses = site.api.node(&name).await?.addresses();
         Ok(addresses.contains(&format!("InternalIP={ip}")).then_some(()))
     })
     .await?;
-    println!("{ip} was on the Node after {:.1?}", reported.elapsed());
     let health = format!("/api/v1/nodes/{name}/proxy/healthz");
-    eventually("a certificate for it", async || {
+    eventually_within(Duration::from_mins(6), "a certificate for it", async || {
         Ok(site.api.request(Method::GET, &health).send().await?.error_for_status().ok())
     })
     .await?;

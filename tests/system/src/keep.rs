@@ -1,12 +1,11 @@
-//! A cluster with nothing installed, for trying the manual by hand.
+//! A cluster with nothing published or installed, for trying the manual by hand.
 
 use anyhow::Result;
 use talos_sim::Fault;
 use test_bed::Scratch;
 
-use crate::assets::IMAGE_REPOSITORY;
 use crate::machine::Port;
-use crate::site::Site;
+use crate::site::{REGISTRY, Site};
 
 /// Adds a healthy worker and one whose Talos API is down, and waits to be interrupted.
 /// `outer_process` is the id, outside the namespaces, of a process that is in them.
@@ -17,14 +16,14 @@ pub async fn run(site: &mut Site, outer_process: u32) -> Result<()> {
 
     let files = Scratch::new()?;
     let talosconfig = files.write("talosconfig", site.talosconfig())?;
-    let (kubeconfig, bin) = (site.cluster.admin_kubeconfig()?, site.programs());
+    let kubeconfig = site.cluster.admin_kubeconfig()?;
+    let ca = files.write("ca.crt", site.cluster.authority().certificate())?;
+    println!("{REGISTRY} is an empty registry. For a shell in the cluster's network, run:\n");
     println!(
-        "The machines have the image {IMAGE_REPOSITORY}. For a shell in their network, run:\n"
-    );
-    println!(
-        "nsenter --target {outer_process} --net env KUBECONFIG={kubeconfig} \
-         TALOSCONFIG={talosconfig} PATH={}:\"$PATH\" bash",
-        bin.display()
+        "nsenter --target {outer_process} --net --mount \
+         --pid=/proc/{outer_process}/ns/pid_for_children --wd env KUBECONFIG={kubeconfig} \
+         TALOSCONFIG={talosconfig} SSL_CERT_FILE={ca} PATH={}/bin:\"$PATH\" bash",
+        site.assets().display()
     );
     Ok(tokio::signal::ctrl_c().await?)
 }

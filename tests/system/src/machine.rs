@@ -12,7 +12,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::json;
 use test_bed::{Cluster, Process, Scratch, Wire};
 
-use crate::assets::{Assets, IMAGE_REPOSITORY, PAUSE_IMAGE};
+use crate::assets::{Assets, PAUSE_IMAGE};
 use crate::shell::sh;
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
@@ -48,6 +48,8 @@ impl Port {
 pub struct Machine {
     pub name: String,
     pub ip: String,
+    /// The images that it has before its kubelet starts.
+    pub images: Vec<String>,
     process: Option<Process>,
     wires: HashMap<Port, Wire>,
     home: Scratch,
@@ -61,7 +63,9 @@ impl Machine {
             ip link set lo up
             ip link add lan type bridge
             ip address add 10.5.0.1/24 dev lan
-            ip link set lan up";
+            ip link set lan up
+            printf '%s\\n' '127.0.0.1 localhost' '10.5.0.1 registry.example.com' >/run/hosts
+            mount --bind /run/hosts /etc/hosts";
         sh(script, &[]).map(drop)
     }
 
@@ -78,7 +82,7 @@ impl Machine {
             ip -netns "$1" link set lo up"#;
         sh(script, &[&name, &ip])?;
         let (name, ip, home) = (name.into(), ip.into(), Scratch::new()?);
-        Ok(Self { name, ip, process: None, wires: HashMap::new(), home })
+        Ok(Self { name, ip, images: Vec::new(), process: None, wires: HashMap::new(), home })
     }
 
     /// Has `port` on this machine lead to `server`.
@@ -123,7 +127,7 @@ impl Machine {
         command.arg(format!("--net=/run/netns/{}", self.name));
         command.args(["unshare", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child"]);
         command.args(["--mount-proc", "bash", "-c", include_str!("machine.sh"), "machine"]);
-        command.arg(home.path()).arg(&assets.0).args([IMAGE_REPOSITORY, &self.ip]);
+        command.arg(home.path()).arg(&assets.0).arg(self.images.join(" ")).arg(&self.ip);
         command.arg("--cloud-provider=external").arg(format!("--hostname-override={}", self.name));
         self.process = Some(Process::spawn(&command)?);
         Ok(())

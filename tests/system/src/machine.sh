@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # The first process of one machine, in namespaces of its own: containerd and a kubelet.
-# Takes the machine's directory, the assets, the image's name, its address, and the kubelet's flags.
+# Takes the machine's directory, the assets, the images that it has, its address, and the
+# kubelet's flags.
 set -euo pipefail
-home=$1 assets=$2 image=$3 ip=$4
+home=$1 assets=$2 images=$3 ip=$4
 shift 4
 cd "$home"
 PATH=$assets/bin:$PATH
@@ -15,7 +16,7 @@ mount --bind lib /var/lib
 mount --bind log /var/log
 mount --types tmpfs tmpfs /run
 mount --bind os-release /etc/os-release
-echo '10.96.0.2 talos.default' >hosts # in place of cluster DNS
+printf '%s\n' '10.96.0.2 talos.default' '10.5.0.1 registry.example.com' >hosts # in place of DNS
 mount --bind hosts /etc/hosts
 mount --bind /dev/null /dev/kmsg
 mount --bind /proc/sys /proc/sys
@@ -34,14 +35,13 @@ mount --make-rshared /
 # In this mode, runc does without the cgroups that it cannot make.
 printf '#!/bin/sh\nexec runc --rootless=true "$@"\n' >runc-rootless
 chmod +x runc-rootless
+export SSL_CERT_FILE=$home/ca.crt
 containerd --config containerd.toml >containerd.log 2>&1 &
 runtime=$!
 until [[ -S /run/containerd/containerd.sock ]]; do sleep 0.05; done
 export CONTAINERD_NAMESPACE=k8s.io
 ctr images import "$assets/pause.tar"
-ctr images import "$assets/product.tar"
-imported=$(ctr images list --quiet | grep 'talos-reconciler:')
-ctr images tag "$imported" "$image:${imported##*:}"
+for image in $images; do ctr images pull "$image" >/dev/null; done
 
 mkfifo commands
 while true; do

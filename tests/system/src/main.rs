@@ -1,4 +1,4 @@
-//! `cargo system-test`: the chart and the packaged image, under real kubelets. It needs root.
+//! `cargo system-test`: a published release, under real kubelets. It needs root.
 //!
 //! It finds its programs first, and then starts itself again in new namespaces, from which there is
 //! no route out. When that process ends, the kernel removes all that it has made.
@@ -11,6 +11,7 @@ mod machine;
 mod manual;
 mod measure;
 mod operating;
+mod publish;
 mod shell;
 mod sick_control_plane;
 mod site;
@@ -18,14 +19,14 @@ mod talos_accounts;
 mod upgrade;
 mod wake;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use test_bed::{Options, Scratch};
 
-use crate::assets::Assets;
+use crate::assets::{Assets, REPOSITORY};
 use crate::site::Site;
 
 /// Installs the chart in a cluster with real kubelets, and tests it there
@@ -35,11 +36,11 @@ struct Args {
     #[arg(value_name = "FILTER", group = "mode")]
     filters: Vec<String>,
 
-    /// The image that `infra/package` has built [default: the one in dist]
+    /// The image that `infra/package` has built, beside its other archives [default: in dist]
     #[arg(long, value_name = "FILE")]
     image: Option<PathBuf>,
 
-    /// Test nothing, and leave a cluster with nothing installed running until Ctrl-C
+    /// Test nothing, and leave a cluster with nothing published or installed running until Ctrl-C
     #[arg(long, group = "mode")]
     keep: bool,
 
@@ -50,6 +51,10 @@ struct Args {
     /// Only count the pods and the API writes of an idle installation
     #[arg(long, group = "mode")]
     measure_idle: bool,
+
+    /// Only restart a kubelet beside this binary of upstream, and print how long it waited
+    #[arg(long, value_name = "PATH", group = "mode")]
+    measure_upstream: Option<PathBuf>,
 
     /// Where the first process has put the programs and the images
     #[arg(long, hide = true)]
@@ -69,10 +74,12 @@ async fn main() -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let mut site = Site::start(Assets(assets), Options::with_mutating_policies()).await?;
-    let result = match args.measure {
-        Some(count) => measure::wake(&mut site, count).await.map(|figures| println!("{figures}")),
-        None if args.keep => keep::run(&mut site, args.outer_process).await,
-        None => scenarios(&mut site, &args.filters).await,
+    let print = |figures| println!("{figures}");
+    let result = match (args.measure, args.measure_upstream) {
+        (Some(count), _) => measure::wake(&mut site, count).await.map(print),
+        (_, Some(binary)) => measure::upstream_restart(&mut site, &binary).await.map(print),
+        _ if args.keep => keep::run(&mut site, args.outer_process).await,
+        _ => scenarios(&mut site, &args.filters).await,
     };
     if result.is_err() {
         site.describe().await;
@@ -97,9 +104,13 @@ async fn scenarios(site: &mut Site, filters: &[String]) -> Result<()> {
             }
         )*};
     }
+    site.publish().await?;
     run!(
         install::starts_a_cluster_that_has_no_cni,
+        publish::a_release_is_signed_and_whole,
+        publish::a_failed_run_leaves_no_tag_and_can_be_run_again,
         install::leaves_no_pod,
+        wake::a_new_worker_pulls_the_published_image_by_its_digest,
         wake::a_new_node_is_released_within_5_seconds_and_the_pods_go,
         wake::works_without_kubeprism,
         wake::its_token_can_do_one_thing,
@@ -125,7 +136,10 @@ async fn scenarios(site: &mut Site, filters: &[String]) -> Result<()> {
 async fn isolate(args: Args) -> Result<ExitCode> {
     ensure!(rustix::process::geteuid().is_root(), "a kubelet needs root: run this with sudo");
     let work = Scratch::new()?;
-    let assets = Assets::gather(work.path().join("assets"), args.image).await?;
+    let image = args.image.map(std::path::absolute).transpose()?;
+    let dist = image.as_deref().and_then(Path::parent);
+    let dist = dist.map_or(Path::new(REPOSITORY).join("dist"), Path::to_owned);
+    let assets = Assets::gather(work.path().join("assets"), &dist).await?;
     // With `setpriv`, the cluster ends even if only this process is killed.
     let status = Command::new("sh")
         .args(["-c", r#"exec setpriv --pdeathsig KILL unshare "$@" --outer-process=$$"#, "sh"])

@@ -10,9 +10,8 @@ use crate::site::{RELEASE, Site};
 
 const GETTING_STARTED: &str = "docs/getting-started.md";
 const WEB_ROLE: &str = "node-role.kubernetes.io/web";
-/// A line with one of these needs a real Talos or a registry, builds the image, or never ends.
-const NOT_RUN: [&str; 7] =
-    ["talosctl ", "--server ", "crane ", "rustup ", "infra/package", "export PATH", "--watch"];
+/// A line with one of these needs a real Talos, has been run already, or never ends.
+const NOT_RUN: [&str; 5] = ["talosctl ", "--server ", "infra/publish", "export PATH", "--watch"];
 
 pub async fn getting_started(site: &mut Site) -> Result<()> {
     site.talos.add("10.5.0.100", talos_sim::Machine::metal("web-1", &["10.5.0.100/24"]));
@@ -42,14 +41,14 @@ pub async fn migrating_and_then_changing_a_rule(site: &mut Site) -> Result<()> {
     Ok(())
 }
 
-fn section(page: &str, anchor: &str) -> Result<Vec<Block>> {
+pub fn section(page: &str, anchor: &str) -> Result<Vec<Block>> {
     let mut blocks = Page::read(page)?.blocks;
     blocks.retain(|block| block.section == anchor);
     ensure!(!blocks.is_empty(), "{page} has no examples under {anchor}");
     Ok(blocks)
 }
 
-/// An administrator's shell in a checkout of this repository.
+/// An administrator's shell, outside any checkout.
 struct Shell<'a> {
     site: &'a Site,
     home: Scratch,
@@ -58,7 +57,6 @@ struct Shell<'a> {
 impl<'a> Shell<'a> {
     fn open(site: &'a Site) -> Result<Self> {
         let home = Scratch::new()?;
-        std::os::unix::fs::symlink(format!("{REPOSITORY}/infra"), home.join("infra"))?;
         home.write(".talos/config", site.talosconfig())?;
         Ok(Self { site, home })
     }
@@ -85,8 +83,7 @@ impl<'a> Shell<'a> {
     async fn run(&self, script: &str) -> Result<()> {
         let mut command = Command::new("/bin/sh");
         command.args(["-ec", script]).current_dir(self.home.path());
-        command.env("HOME", self.home.path()).env("PATH", self.site.programs());
-        command.env("KUBECONFIG", self.site.cluster.admin_kubeconfig()?);
+        command.envs(self.site.environment(&self.home)?).env("HELM_CACHE_HOME", self.home.path());
         Process::spawn(&command)?.wait().await?.exited(0).map(drop)
     }
 }

@@ -1,19 +1,25 @@
 //! The default chart's figures, as JSON for the benchmark.
 
+use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use talos_sim::Fault;
-use test_bed::{Options, Scratch, eventually};
+use test_bed::{Options, Process, Scratch, eventually};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 
 use crate::assets::{Assets, PAUSE_IMAGE};
+use crate::boot::restart_worker;
 use crate::machine::Port;
 use crate::site::{PODS, Site};
 
 const WAKE: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/talos-reconciler-wake";
+const EMPTY_IMAGE: &str = "registry.example.com/empty:1";
+/// How often upstream updates addresses. A restart halfway through is the median case.
+const UPSTREAM_PERIOD: Duration = Duration::from_mins(5);
 /// The sweep's period, so that the window has exactly one.
 const IDLE_WINDOW: Duration = Duration::from_mins(5);
 /// Every write, but for the heartbeats of a cluster that has nothing installed.
@@ -30,32 +36,77 @@ rules:
 
 /// Registers `count` new workers for each figure.
 pub async fn wake(site: &mut Site, count: usize) -> Result<Value> {
+    site.publish().await?;
     site.install(&[]).await?.exited(0)?;
     site.api.released("cp-1").await?;
-    let [mut alone, mut empty_pods, mut behind_hung] = [const { Vec::new() }; 3];
+    let empty = site.assets().join("empty.tar").display().to_string();
+    let home = Scratch::new()?;
+    let mut push = Command::new("crane");
+    push.args(["push", &empty, EMPTY_IMAGE]).envs(site.environment(&home)?);
+    Process::spawn(&push)?.wait().await?.exited(0)?;
+    // The kubelet looks an image up by its digest alone.
+    let image = site.image().await?.replace(concat!(":", env!("CARGO_PKG_VERSION")), "");
+
+    let [mut pulled, mut pulled_empty_pods, mut alone, mut empty_pods] = [const { Vec::new() }; 4];
     for _ in 0..count {
+        site.worker_images.clear();
+        pulled.push(site.wake_by(Port::KubePrism).await?.as_secs_f64());
+        pulled_empty_pods.push(two_empty_pods(site, EMPTY_IMAGE).await?.as_secs_f64());
+        site.worker_images.push(image.clone());
         alone.push(site.wake_by(Port::KubePrism).await?.as_secs_f64());
-        empty_pods.push(two_empty_pods(site).await?.as_secs_f64());
+        empty_pods.push(two_empty_pods(site, PAUSE_IMAGE).await?.as_secs_f64());
+    }
+    site.wake_by(Port::KubePrism).await?;
+    let mut restarts = Vec::new();
+    for number in 0..count {
+        site.scale_to_zero().await?;
+        restarts
+            .push(restart_worker(site, &format!("10.5.0.{}", 250 - number)).await?.as_secs_f64());
     }
     let peak_mib = wake_memory(site).await?;
     register_hung(site).await?;
+    let mut behind_hung = Vec::new();
     for _ in 0..count.div_ceil(3) {
         behind_hung.push(site.wake_by(Port::KubePrism).await?.as_secs_f64());
     }
-    Ok(
-        json!({"alone": alone, "empty_pods": empty_pods, "behind_hung": behind_hung, "peak_mib": peak_mib}),
-    )
+    Ok(json!({
+        "pulled": pulled,
+        "pulled_empty_pods": pulled_empty_pods,
+        "alone": alone,
+        "empty_pods": empty_pods,
+        "restarts": restarts,
+        "behind_hung": behind_hung,
+        "peak_mib": peak_mib,
+    }))
+}
+
+/// The seconds that a restarted kubelet waits beside upstream, with its defaults.
+pub async fn upstream_restart(site: &mut Site, binary: &Path) -> Result<Value> {
+    let home = Scratch::new()?;
+    let mut command = Command::new(binary);
+    command.env("TALOSCONFIG", home.write("talosconfig", site.talosconfig())?).args([
+        format!("--kubeconfig={}", site.cluster.admin_kubeconfig()?),
+        format!("--cloud-config={}", home.write("config.yaml", "global:")?),
+    ]);
+    command.args(["--cloud-provider=talos", "--controllers=cloud-node,node-csr-approval"]);
+    command.args(["--leader-elect=false", "--secure-port=0", "--webhook-secure-port=0"]);
+    let _upstream = Process::spawn(&command)?;
+    let half_a_period = sleep(UPSTREAM_PERIOD / 2);
+    let worker = site.add_worker(Port::KubePrism).await?;
+    site.api.released(&worker).await?;
+    half_a_period.await;
+    Ok(restart_worker(site, "10.5.0.250").await?.as_secs_f64().into())
 }
 
 /// From a new worker's registration until a process has started there, and then another on the
 /// control plane. Each tells us itself, since a pod's status comes up to a second later.
-async fn two_empty_pods(site: &mut Site) -> Result<Duration> {
+async fn two_empty_pods(site: &mut Site, first_image: &str) -> Result<Duration> {
     let select = |nodes: Value| json!({"spec": {"template": {"spec": {"nodeSelector": nodes}}}});
     site.scale_to_zero().await?;
     site.api.patch(WAKE, &select(json!({"example.com/no-node": ""}))).await?;
     let listener = TcpListener::bind("10.5.0.1:0").await?;
     let (worker, registered) = (site.add_worker(Port::KubePrism).await?, Instant::now());
-    for node in [&worker, "cp-1"] {
+    for (node, image) in [(&*worker, first_image), ("cp-1", PAUSE_IMAGE)] {
         let pod = json!({
             "metadata": {"generateName": "empty-", "labels": {"app": "empty"}},
             "spec": {
@@ -63,7 +114,7 @@ async fn two_empty_pods(site: &mut Site) -> Result<Duration> {
                 "tolerations": [{"operator": "Exists"}],
                 "hostNetwork": true,
                 "terminationGracePeriodSeconds": 0,
-                "containers": [{"name": "empty", "image": PAUSE_IMAGE, "args": [listener.local_addr()?]}],
+                "containers": [{"name": "empty", "image": image, "args": [listener.local_addr()?]}],
             },
         });
         site.api.create(PODS, &pod).await?;
@@ -115,6 +166,7 @@ pub async fn idle(assets: Assets) -> Result<Value> {
         format!("--audit-log-path={}", files.join("writes.log")),
     ];
     let mut site = Site::start(assets, Options { apiserver_flags, ..Options::default() }).await?;
+    site.publish().await?;
     site.install(&[]).await?.exited(0)?;
     site.add_worker(Port::KubePrism).await?;
     site.api.released("worker-1").await?;

@@ -1,21 +1,26 @@
 //! The cluster that the scenarios share: a control plane, Talos, and machines that come and go.
 
-use std::path::PathBuf;
+use std::env;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use talos_sim::{Credentials, Fault, Simulator};
-use test_bed::{Api, Cluster, Options, Output, Process, Scratch, eventually, unique};
+use test_bed::{Api, Cluster, Options, Output, Process, Registry, Scratch, eventually, unique};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::assets::{Assets, IMAGE_REPOSITORY};
+use crate::assets::Assets;
 use crate::machine::{CONTROL_PLANE, Machine, Port};
+use crate::publish::Publisher;
 use crate::talos_accounts;
 
 pub const RELEASE: &str = "talos-reconciler";
-pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../infra/chart");
+/// The manual's name for it, which leads to [`Site::registry`] in the test's network.
+pub const REGISTRY: &str = "registry.example.com";
+pub const IMAGE_REPOSITORY: &str = "registry.example.com/talos-reconciler";
+pub const CHART: &str = "oci://registry.example.com/charts/talos-reconciler";
 /// Helm 4 and Helm 3, which wait for a release by different rules.
 pub const HELMS: [&str; 2] = ["helm", "helm3"];
 pub const PODS: &str = "/api/v1/namespaces/kube-system/pods";
@@ -35,6 +40,9 @@ pub struct Site {
     pub api: Api,
     pub cluster: Cluster,
     pub talos: Simulator,
+    pub registry: Registry,
+    /// The images that a new worker has already. It pulls all others.
+    pub worker_images: Vec<String>,
     assets: Assets,
     workers: u8,
     _components: (Process, Process, AbortOnDropHandle<()>),
@@ -49,6 +57,8 @@ impl Site {
         let accounts = talos_accounts::serve(&cluster, &talos).await?;
         let manager = cluster.start_controller_manager(&["*"]).await?;
         let _components = (manager, cluster.start_scheduler().await?, accounts);
+        let certificate = cluster.authority().server_for(&[REGISTRY])?;
+        let registry = Registry::start(([10, 5, 0, 1], 443).into(), &certificate).await?;
         let (api, control_planes) = (cluster.admin()?, Vec::new());
         let mut site = Self {
             control_planes,
@@ -56,12 +66,19 @@ impl Site {
             api,
             cluster,
             talos,
+            registry,
+            worker_images: Vec::new(),
             assets,
             workers: 0,
             _components,
         };
         site.add_control_plane().await?;
         Ok(site)
+    }
+
+    /// Publishes the release that [`Self::install`] installs.
+    pub async fn publish(&self) -> Result<()> {
+        Publisher::new(self).await?.publish(REGISTRY).await?.exited(0).map(drop)
     }
 
     pub async fn add_control_plane(&mut self) -> Result<()> {
@@ -94,6 +111,7 @@ impl Site {
         self.talos.add(&ip, talos_sim::Machine::metal(&name, &[&format!("{ip}/24")]));
         self.talos.set(&ip, fault);
         let machine = self.worker.insert(Machine::new(&name, &ip)?);
+        machine.images.clone_from(&self.worker_images);
         machine.open(port, self.cluster.address())?;
         machine.boot(&self.cluster, &self.assets, false)?;
         self.registered(&name).await?;
@@ -176,19 +194,43 @@ impl Site {
         self.api.patch(&format!("/api/v1/nodes/{name}"), &patch).await.map(drop)
     }
 
-    /// Installs or upgrades this tree's chart, with the image and `flags` as its only values.
+    /// Installs or upgrades the published chart, with `flags` as its only values.
     pub async fn install(&self, flags: &[&str]) -> Result<Output> {
         self.install_with("helm", CHART, flags).await
     }
 
     pub async fn install_with(&self, helm: &str, chart: &str, flags: &[&str]) -> Result<Output> {
-        let image = format!("--set=image.repository={IMAGE_REPOSITORY}");
-        self.run(helm, &[&["upgrade", "--install", RELEASE, chart, &image], flags].concat()).await
+        self.run(helm, &[&["upgrade", "--install", RELEASE, chart], flags].concat()).await
     }
 
-    /// The directory that has `helm`, `kubectl` and `talos-reconciler`.
-    pub fn programs(&self) -> PathBuf {
-        self.assets.0.join("bin")
+    /// The image of the installed release.
+    pub async fn image(&self) -> Result<String> {
+        let deployment = self.api.get(ON_DEMAND).await?;
+        let image = deployment["spec"]["template"]["spec"]["containers"][0]["image"].as_str();
+        Ok(image.context("the Deployment has no image")?.to_owned())
+    }
+
+    /// Has `bin/` with `helm`, `kubectl` and `talos-reconciler`, and the images of empty pods.
+    pub fn assets(&self) -> &Path {
+        &self.assets.0
+    }
+
+    /// What `infra/package` has made.
+    pub fn dist(&self) -> PathBuf {
+        self.assets().join("dist")
+    }
+
+    /// The variables of an administrator whose home directory is `home`.
+    pub fn environment(&self, home: &Scratch) -> Result<[(&str, String); 5]> {
+        let cache = env::var("XDG_CACHE_HOME");
+        Ok([
+            ("HOME", home.path().display().to_string()),
+            ("PATH", format!("{}/bin:/usr/bin:/bin", self.assets().display())),
+            ("KUBECONFIG", self.cluster.admin_kubeconfig()?),
+            ("SSL_CERT_FILE", home.write("ca.crt", self.cluster.authority().certificate())?),
+            // `infra/publish` has installed its tools there.
+            ("XDG_CACHE_HOME", cache.or_else(|_| env::var("HOME").map(|home| home + "/.cache"))?),
+        ])
     }
 
     /// The text of an administrator's talosconfig.
@@ -199,8 +241,9 @@ impl Site {
 
     /// Runs `helm` or `kubectl` as the administrator, in `kube-system`.
     pub async fn run(&self, program: &str, args: &[&str]) -> Result<Output> {
-        let (home, mut command) = (Scratch::new()?, Command::new(self.programs().join(program)));
-        command.env("HOME", home.path()).env("KUBECONFIG", self.cluster.admin_kubeconfig()?);
+        let home = Scratch::new()?;
+        let mut command = Command::new(self.assets().join("bin").join(program));
+        command.envs(self.environment(&home)?).env("HELM_CACHE_HOME", home.path());
         Process::spawn(command.arg("--namespace=kube-system").args(args))?.wait().await
     }
 

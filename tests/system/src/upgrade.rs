@@ -6,7 +6,7 @@ use test_bed::{Scratch, eventually};
 use crate::assets::REPOSITORY;
 use crate::machine::Port;
 use crate::shell::sh;
-use crate::site::{RELEASE, Site};
+use crate::site::{IMAGE_REPOSITORY, RELEASE, Site};
 
 const RELEASED: &str = "b74f95e67e316aeca2dc2f06b9a93b593b31f358";
 
@@ -17,7 +17,8 @@ pub async fn from_the_released_chart(site: &mut Site) -> Result<()> {
     let wait = ["--wait", "--wait-for-jobs", "--timeout=100s"];
     // Only this version's image is there, and the released chart must work with it too.
     let tag = concat!("--set=image.tag=", env!("CARGO_PKG_VERSION"));
-    site.install_with("helm", &files.join("infra/chart"), &[&wait[..], &[tag]].concat())
+    let image = format!("--set=image.repository={IMAGE_REPOSITORY}");
+    site.install_with("helm", &files.join("infra/chart"), &[&wait[..], &[&image, tag]].concat())
         .await?
         .exited(0)?;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 use serde_json::{Value, json};
 use test_bed::{Reply, eventually};
@@ -26,6 +26,18 @@ pub async fn a_new_node_is_released_within_5_seconds_and_the_pods_go(
     println!("five new Nodes waited {waits:.1?}");
     ensure!(waits[2] <= Duration::from_secs(5), "the median is over 5 s");
     site.no_pods("").await
+}
+
+pub async fn a_new_worker_pulls_the_published_image_by_its_digest(site: &mut Site) -> Result<()> {
+    site.registry.take_downloads();
+    site.wake_by(Port::KubePrism).await?;
+    let downloads = site.registry.take_downloads();
+    let has = |start: &str| downloads.iter().any(|path| path.starts_with(start));
+    ensure!(has("/v2/talos-reconciler/blobs/"), "{downloads:?}");
+    let image = site.image().await?;
+    let (_, digest) = image.split_once('@').context("the chart names no digest")?;
+    ensure!(has(&format!("/v2/talos-reconciler/manifests/{digest}")), "{downloads:?}");
+    Ok(())
 }
 
 pub async fn works_without_kubeprism(site: &mut Site) -> Result<()> {

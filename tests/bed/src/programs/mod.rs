@@ -52,9 +52,7 @@ pub const TOFU: Program = Program { name: "tofu", packages: &["opentofu=1.11"] }
 pub const CRANE: Program = Program { name: "crane", packages: &["crane=0.21"] };
 /// Makes the certificates that rcgen cannot.
 pub const OPENSSL: Program = Program { name: "openssl", packages: &["openssl"] };
-/// Packs the Lambda function.
-pub const ZIP: Program = Program { name: "zip", packages: &["zip"] };
-/// Unpacks it.
+/// Unpacks the Lambda function.
 pub const UNZIP: Program = Program { name: "unzip", packages: &["unzip"] };
 
 /// The path of `program`, from the places that [`Finder::from_env`] names.

@@ -1,6 +1,5 @@
 //! The procedure in `docs/migration.md`, run by a shell as it is written there.
 
-use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use anyhow::{Result, anyhow};
@@ -15,16 +14,16 @@ use crate::world::{Member, World, assert_mentions, aws};
 
 const UPSTREAMS_CONFIG: &str =
     "/api/v1/namespaces/kube-system/configmaps/talos-cloud-controller-manager";
+const PUBLISHED_CHART: &str = "oci://registry.example.com/charts/talos-reconciler";
 const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../data");
 
-/// An administrator's shell in a checkout of this repository.
+/// An administrator's shell, with this tree's chart in place of the published one.
 struct Shell(Product);
 
 impl Shell {
     async fn open(world: &World<'_>) -> Result<Self> {
         let kubeconfig = std::fs::read_to_string(world.cluster.admin_kubeconfig()?)?;
         let mut product = Product::new(&kubeconfig, &world.talos.talosconfig())?;
-        symlink(INFRA, product.home.join("infra"))?;
         let (helm, kubectl) = (programs::find(&HELM).await?, programs::find(&KUBECTL).await?);
         let path = [binary("talos-reconciler")?, helm, kubectl].map(|it| it.with_file_name(""));
         product.set("PATH", std::env::join_paths(path)?.to_string_lossy());
@@ -33,7 +32,8 @@ impl Shell {
 
     async fn run(&self, script: &str) -> Result<Output> {
         let mut command = Command::new("/bin/sh");
-        command.args(["-ec", script]).current_dir(self.0.home.path()).envs(&self.0.env);
+        let script = script.replace(PUBLISHED_CHART, &format!("{INFRA}/chart"));
+        command.args(["-ec", &script]).current_dir(self.0.home.path()).envs(&self.0.env);
         Process::spawn(&command)?.wait().await?.exited(0)
     }
 
