@@ -2,6 +2,7 @@
 
 mod links;
 mod names;
+mod patches;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! `serve` with more to do than it has room for. `docs/testing.md` derives the bound on its memory.
+//! `serve` with more to do than it has room for.
 
 use std::fmt::Write;
 use std::net::SocketAddr;
@@ -15,6 +15,15 @@ use tokio::net::{TcpListener, TcpStream};
 
 use crate::world::{World, assert_mentions, registrations};
 
+/// What the limits of `serve` add up to. Lists of Nodes, and reports that are not read, are not in it.
+///
+/// | What | Limit | MiB |
+/// |---|---|---|
+/// | The program, and the objects being worked on | 1,024 objects | 64 |
+/// | Connections | 2,048, at 64 KiB each for buffers and TLS | 128 |
+/// | Requests | 512, at 32 KiB each, doubled for growing buffers | 32 |
+/// | Larger bodies, and 4 KiB for each object named | 48 MiB together, doubled likewise | 96 |
+/// | The one body that is being decoded | 16 MiB, times 9 for copies and a quoting error | 144 |
 const BOUND_MIB: usize = 464;
 const BODY_LIMIT: usize = 16 << 20;
 /// Each is above the product's limit.
