@@ -181,9 +181,9 @@ knative:
   # -- The schedule of the PingSource, which starts a sweep. `auto` means every 10 minutes if
   # `sweep.enabled` is false, and otherwise no PingSource. An empty string means no PingSource.
   pingSchedule: auto
-  # -- Whether the ApiServerSource drops update events. Without `cloud-node`, nothing else keeps Node
-  # heartbeats from waking the Service. It needs Knative Eventing's feature flag
-  # `new-apiserversource-filters`.
+  # -- Whether the ApiServerSource drops update events. It is required if Nodes are watched without
+  # `cloud-node`, because their heartbeats would wake the Service. It needs Knative Eventing's
+  # feature flag `new-apiserversource-filters`.
   createdOnly: false
   # -- Extra fields for the Service's pod spec, such as `tolerations`. Each field needs its
   # `kubernetes.podspec-` feature flag in Knative Serving.

@@ -127,8 +127,14 @@ A flag in extraArgs that changes what a sweep writes, and that a watching reconc
 The exceptions only change what a sweep prints, or how long it may take.
 */}}
 {{- define "reconciler.wakeBlockingFlag" -}}
-{{- $flags := (include "reconciler.extraArgs" . | fromJson).sweepFlags }}
-{{- without $flags "--all" "--allow-failures" "--output" "-o" "--quiet" "-q" "--timeout" | first | default "" }}
+{{- $blocking := list }}
+{{- range (include "reconciler.extraArgs" . | fromJson).sweepFlags }}
+  {{- /* All that follows `-o` is its value, but what follows `-q` is another flag. */}}
+  {{- if not (regexMatch "^(--(all|allow-failures|output|quiet|timeout)|-q|-q?o.*)$" .) }}
+    {{- $blocking = append $blocking . }}
+  {{- end }}
+{{- end }}
+{{- first $blocking | default "" }}
 {{- end }}
 
 {{- define "reconciler.schedule" -}}

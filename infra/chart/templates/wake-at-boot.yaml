@@ -25,6 +25,9 @@ spec:
         resources: [nodes, nodes/status]
         operations: [UPDATE]
   matchConditions:
+    # Any other Node would only be skipped again, and Windows could not even start the pod.
+    - name: runs-talos
+      expression: object.?status.?nodeInfo.?osImage.orValue("").matches("^$|(?i)talos")
     - name: has-external-provider
       expression: object.metadata.?annotations[?"alpha.kubernetes.io/provided-node-ip"].hasValue()
     - name: booted-or-has-new-addresses

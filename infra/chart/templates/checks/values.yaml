@@ -14,6 +14,14 @@
   {{- end }}
 {{- end }}
 
+{{- /* Only cloud-node sets the labels that take a Node out of the source's selector. */}}
+{{- if and (include "reconciler.hasKnativeSources" .) (not .Values.knative.createdOnly) }}
+  {{- $controllers := include "reconciler.controllers" . | fromJsonArray }}
+  {{- if and (without $controllers "node-csr-approval") (not (has "cloud-node" $controllers)) }}
+    {{- fail "without cloud-node, every Node's heartbeats would keep the Knative Service up: set knative.createdOnly, or add cloud-node to enabledControllers" }}
+  {{- end }}
+{{- end }}
+
 {{- if .Values.configFile }}
   {{- $config := .Values.config | default dict }}
   {{- $reconciler := $config.reconciler | default dict }}

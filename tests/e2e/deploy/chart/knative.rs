@@ -57,6 +57,22 @@ async fn the_source_watches_a_node_only_until_it_is_initialised() -> Result<()> 
 }
 
 #[tokio::test]
+async fn a_source_that_would_pass_on_every_heartbeat_is_refused() -> Result<()> {
+    for (controller, created_only, is_refused) in [
+        ("node-ipam-controller", false, true),
+        ("cloud-node-lifecycle", false, true),
+        ("node-ipam-controller", true, false),
+        ("node-csr-approval", false, false),
+    ] {
+        let knative = json!({"enabled": true, "createdOnly": created_only});
+        let release = Release::new(json!({"enabledControllers": [controller], "knative": knative}));
+        let output = release.helm("template", &[]).await?.exited(is_refused.into())?;
+        assert_eq!(output.stderr.contains("set knative.createdOnly"), is_refused, "{controller}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_ping_starts_a_pod_only_where_no_cron_job_sweeps_or_on_request() -> Result<()> {
     for (values, schedule) in [
         ("knative: {enabled: true}", None),

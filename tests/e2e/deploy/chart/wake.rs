@@ -38,6 +38,8 @@ async fn it_is_on_only_where_it_can_work_and_the_schedule_follows() -> Result<()
         ("relay: {enabled: true}", "1.34.0", false, "*/5 * * * *"),
         ("extraArgs: [--dry-run]", "1.34.0", false, "* * * * *"),
         ("extraArgs: [-l, pool=a]", "1.34.0", false, "* * * * *"),
+        ("extraArgs: [-ql, pool=a]", "1.34.0", false, "* * * * *"),
+        ("extraArgs: [-ojson]", "1.34.0", true, "*/5 * * * *"),
         ("extraArgs: [--allocate-node-cidrs, --log-level=warn]", "1.34.0", true, "*/5 * * * *"),
         ("useDaemonSet: true", "1.34.0", false, "*/5 * * * *"),
         // What Terraform's `helm_template` claims by default.
@@ -183,6 +185,11 @@ async fn a_boot_or_a_new_address_brings_a_wake_pod_and_nothing_else_does() -> Re
     }
     let heartbeat = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
     assert!(!report(&idle, heartbeat).await?);
+
+    let mut windows = world.boot(|machine| machine)?;
+    windows.kubelet.manifest["status"]["nodeInfo"]["osImage"] = "Windows Server".into();
+    windows.kubelet.register().await?;
+    assert!(!report(&windows, boot()).await?);
 
     // The policy's patch fails on a Node without labels, and the kubelet's write is stored.
     world.patch(&idle, json!({"metadata": {"labels": null}})).await?;
