@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
-use reconciler_model::rbac;
+use reconciler_model::{keys, rbac};
 use serde_json::{Value, json};
 use talos_sim::{Credentials, Role, Simulator};
 use test_bed::{
@@ -262,6 +262,16 @@ async fn nodes_in_trouble_are_listed_by_kind() -> Result<()> {
     ] {
         assert_eq!(checks.has(check, status, &[])["objects"], json!([member.name]));
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_healthy_node_with_an_invalid_delete_after_label_is_named() -> Result<()> {
+    let world = world().await?;
+    let member = world.join().await?;
+    world.patch(&member, json!({"metadata": {"labels": {keys::DELETE_AFTER: "2d"}}})).await?;
+    let checks = doctor(&world.product, "--controllers=*,cloud-node-lifecycle").await?;
+    checks.has("gone-nodes", "warning", &[&member.name, "2d", "such as 15m"]);
     Ok(())
 }
 

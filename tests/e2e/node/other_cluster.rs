@@ -2,10 +2,12 @@
 //! have our names and addresses.
 
 use anyhow::Result;
+use reconciler_model::rbac;
 use serde_json::{Value, json};
 use test_bed::{Cluster, eventually};
 
 use super::unique_ids::{join_at, metal, new_address, new_uuid};
+use crate::cli::doctor::doctor;
 use crate::triggers::fence;
 use crate::world::{Member, World, assert_mentions};
 
@@ -76,6 +78,21 @@ async fn lambda_writes_nothing() -> Result<()> {
     let lambda = waiting.world.product.lambda().await?;
     lambda.send(&json!({"nodes": [waiting.member.name]}))?;
     waiting.assert_refused().await
+}
+
+#[tokio::test]
+async fn doctor_sees_it_for_the_approver_alone_even_with_only_its_rights() -> Result<()> {
+    let Waiting { mut world, member, .. } = Waiting::new().await?;
+    let args = "--controllers=node-csr-approval";
+    doctor(&world.product, args).await?.has("talos-cluster", "failed", &[&member.name]);
+
+    let rights = rbac::to_reconcile(&"node-csr-approval".parse().unwrap());
+    world.run_as(world.cluster.account(&rights).await?)?;
+    let checks = doctor(&world.product, args).await?;
+    checks.has("rights", "ok", &[]);
+    checks.has("talos-cluster", "failed", &[&member.name]);
+    assert!(checks.all("nodes", "failed").is_empty());
+    Ok(())
 }
 
 #[tokio::test]

@@ -1,15 +1,21 @@
 //! The order of the checks. A failure stops only the checks that depend on it.
 
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
-use reconciler_cluster::Cluster;
+use reconciler_cluster::{Api, Cluster};
 use reconciler_config::Config;
 use reconciler_core::Context;
-use reconciler_model::{Controller, Failure, Selector};
+use reconciler_model::{Controller, Csr, Failure, Node, Selector};
 use tokio::time::Instant;
 
 use super::finding::Finding;
 use super::{DoctorOptions, credentials, nodes, rbac, upstream};
 use crate::installation::Lookup;
+
+/// As many as the reconciler itself makes.
+const MAX_READS_AT_ONCE: usize = 64;
 
 pub(super) struct Doctor {
     /// That of a dry run.
@@ -41,7 +47,7 @@ impl Doctor {
         let (talos, cluster, installation) = tokio::join!(
             self.check_talos(),
             self.check_cluster(&config),
-            self.check_installation()
+            self.check_installation(&config)
         );
         findings.extend(talos.into_iter().chain(cluster.findings).chain(installation));
         Diagnosis { findings, ..cluster }
@@ -116,33 +122,41 @@ impl Doctor {
 
     async fn check_cluster_objects(&self, cluster: &Cluster, config: &Config) -> Diagnosis {
         let api = cluster.api(self.deadline());
-        let controllers = &self.context.settings.controllers;
-        let mut diagnosis = Diagnosis::default();
-        // The approver alone has no permission to list Nodes, and does not need it.
+        let mut pending = None;
+        if self.context.settings.runs(Controller::CsrApproval) {
+            pending = Some(api.pending_csrs().await);
+        }
         let nodes = match api.nodes(&Selector::default()).await {
-            Ok(nodes) => Some(nodes),
-            Err(failure) => {
-                let finding = controllers.work_on_nodes().then(|| Finding::of("nodes", &failure));
-                diagnosis.findings.extend(finding);
-                None
+            // The approver alone has no permission to list Nodes, and does not need it.
+            Err(failure) if !self.works_on_nodes() && !failure.is_retryable() => {
+                requesters(api, pending.iter().flatten().flatten()).await
             }
+            listed => listed,
         };
-        let mut requests = Vec::new();
-        if controllers.has(Controller::CsrApproval) {
-            requests = match api.pending_csrs().await {
-                Ok(pending) => {
-                    self.check_requests(config, nodes.as_deref().unwrap_or_default(), &pending)
-                }
-                Err(failure) => vec![Finding::of("csrs", &failure)],
-            };
+        let mut findings = match &nodes {
+            Ok(nodes) => self.check_nodes(config, nodes).await,
+            Err(failure) => vec![Finding::of("nodes", failure)],
+        };
+        let nodes = nodes.unwrap_or_default();
+        match pending {
+            Some(Ok(pending)) => findings.extend(self.check_requests(config, &nodes, &pending)),
+            Some(Err(failure)) => findings.push(Finding::of("csrs", &failure)),
+            None => {}
         }
-        if let Some(nodes) = nodes.filter(|_| controllers.work_on_nodes()) {
-            diagnosis.findings.extend(self.check_nodes(config, &nodes).await);
-            diagnosis.sample = nodes::sample(config, &nodes);
-        }
-        diagnosis.findings.extend(requests);
-        diagnosis
+        let sample = nodes::sample(config, &nodes).filter(|_| self.works_on_nodes());
+        Diagnosis { findings, sample }
     }
+}
+
+/// The Nodes that made `requests`.
+async fn requesters(
+    api: Api<'_>,
+    requests: impl Iterator<Item = &Csr>,
+) -> Result<Vec<Node>, Failure> {
+    let names = BTreeSet::from_iter(requests.filter_map(Csr::requester));
+    let reads = stream::iter(names).map(|name| api.node(name)).buffered(MAX_READS_AT_ONCE);
+    let nodes: Vec<_> = reads.try_collect().await?;
+    Ok(nodes.into_iter().flatten().collect())
 }
 
 fn check_config(config: Result<&Config, &Failure>) -> Vec<Finding> {

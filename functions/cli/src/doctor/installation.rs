@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use reconciler_cluster::Api;
+use reconciler_config::Config;
 use reconciler_core::Counts;
 use reconciler_model::Failure;
 
 use super::checks::Doctor;
 use super::finding::Finding;
-use super::{admission, workloads};
+use super::{admission, knative_source, workloads};
 use crate::installation::{Installation, Lookup};
 
 const INSTALLATION: &str = "installation";
@@ -19,7 +20,7 @@ const NAME_LABEL: &str = "app.kubernetes.io/name";
 const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
 
 impl Doctor {
-    pub(super) async fn check_installation(&self) -> Vec<Finding> {
+    pub(super) async fn check_installation(&self, config: &Config) -> Vec<Finding> {
         let lookup = &self.lookup;
         let mut findings = describe(lookup, self.context.settings.write_ban.as_ref());
         let overdue_after = self.options.sweep_overdue_after;
@@ -34,7 +35,8 @@ impl Doctor {
         findings.extend(mismatch.map(|failure| Finding::of(TALOS_CLUSTER, failure)));
         // Another check says why Kubernetes cannot be asked.
         if let (Ok(cluster), None) = (self.context.inputs.cluster().await, &lookup.unanswered) {
-            let workloads = releases(cluster.api(self.deadline()), lookup, self.old_before()).await;
+            let api = cluster.api(self.deadline());
+            let workloads = releases(api, lookup, config, self.old_before()).await;
             findings.extend(
                 workloads.unwrap_or_else(|failure| vec![Finding::of(workloads::PODS, &failure)]),
             );
@@ -107,17 +109,18 @@ fn last_sweep(installation: &Installation, now: Timestamp, overdue_after: Durati
 async fn releases(
     api: Api<'_>,
     lookup: &Lookup,
+    config: &Config,
     old_before: Timestamp,
 ) -> Result<Vec<Finding>, Failure> {
     let mut scopes = Vec::new();
     for (namespace, name) in lookup.installations.iter().filter_map(Installation::config_map) {
-        let config = match api.config_map(namespace, name).await {
-            Ok(Some(config)) => config,
+        let config_map = match api.config_map(namespace, name).await {
+            Ok(Some(config_map)) => config_map,
             Err(failure) if failure.is_retryable() => return Err(failure),
             // The `installation` check already reports a ConfigMap that cannot be read.
             _ => continue,
         };
-        let label = |key| Some(format!("{key}={}", config.metadata.labels.get(key)?));
+        let label = |key| Some(format!("{key}={}", config_map.metadata.labels.get(key)?));
         if let Some((name, instance)) = label(NAME_LABEL).zip(label(INSTANCE_LABEL)) {
             scopes.push((Some(namespace), format!("{name},{instance}")));
         }
@@ -134,6 +137,7 @@ async fn releases(
         };
         findings.extend(workloads::examine(&found, old_before));
         findings.extend(admission::check(api, &found).await?);
+        findings.extend(knative_source::check(api, config, &found).await?);
     }
     Ok(findings)
 }

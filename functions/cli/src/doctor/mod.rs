@@ -6,6 +6,7 @@ mod credentials;
 mod finding;
 mod function;
 mod installation;
+mod knative_source;
 mod nodes;
 mod rbac;
 mod upstream;

@@ -41,7 +41,7 @@ impl Doctor {
         let mut pairing = None;
         // If this fails, so does the check of the config or of the talosconfig.
         if let Ok(clients) = self.context.clients().await {
-            let ours = selected.iter().filter(|node| scope(config, node) == Scope::Ours);
+            let ours = selected.iter().filter(|node| self.reads_machine_of(config, node));
             let visits = stream::iter(ours).map(|node| self.visit(clients.clone(), node));
             let pass = Pass::new(&self.context, clients.clone(), self.deadline());
             let (mut visits, ec2) = tokio::join!(
@@ -59,13 +59,23 @@ impl Doctor {
         }
         let conflicts = conflicts(&self.context.settings, config, nodes);
         findings.extend(conflicts.into_iter().map(Finding::from));
-        if findings.iter().all(|finding| finding.status < Health::Warning) {
+        let is_sound = findings.iter().all(|finding| finding.status < Health::Warning);
+        if is_sound && self.works_on_nodes() {
             let detail =
                 format!("{} of {} selected, and none is stuck", selected.len(), nodes.len());
             findings.insert(0, Finding::ok("nodes", detail));
         }
         findings.extend(pairing);
         findings
+    }
+
+    pub(super) fn works_on_nodes(&self) -> bool {
+        self.context.settings.controllers.work_on_nodes()
+    }
+
+    /// The approver also serves kubelets that have no external cloud provider.
+    fn reads_machine_of(&self, config: &Config, node: &Node) -> bool {
+        if self.works_on_nodes() { scope(config, node) == Scope::Ours } else { runs_talos(node) }
     }
 
     /// What the Nodes show by themselves.
@@ -107,6 +117,8 @@ impl Doctor {
                 node.spec.pod_cidrs.is_empty() && self.is_old(&node.metadata)
             }));
         }
+        let invalid = |node: &&Node| lifecycle::invalid_label(&self.context.settings, node);
+        findings.extend(nodes.iter().filter_map(invalid).map(Finding::from));
         findings
     }
 
@@ -115,7 +127,7 @@ impl Doctor {
         let pass = Pass::new(&self.context, clients, self.deadline());
         let mut visit =
             Visit { node, plan: None, uuids_agree: None, looks_gone: None, is_out_of_time: false };
-        if may_be_gone(node) {
+        if self.works_on_nodes() && may_be_gone(node) {
             visit.looks_gone = match lifecycle::looks_gone(&pass, node).await {
                 Ok(warning) => warning.map(Finding::from),
                 Err(failure) => Finding::skipped("gone-nodes", failure.cause).about([node.name()]),

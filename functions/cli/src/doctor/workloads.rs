@@ -15,7 +15,7 @@ use super::finding::Finding;
 pub(super) const PODS: &str = "pods";
 const CRON_JOB: &str = "cronjob";
 const WAKE_TRIGGER: &str = "wake-trigger";
-const KNATIVE: &str = "knative";
+pub(super) const KNATIVE: &str = "knative";
 const WAKE: &str = "wake";
 const ON_DEMAND: &str = "on-demand";
 /// The hook's pod validates a config that is not installed yet, so its failures are ignored.

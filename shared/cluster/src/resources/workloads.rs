@@ -6,12 +6,13 @@ use http::StatusCode;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::batch::v1::CronJob;
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use kube::api::{DynamicObject, PostParams};
 use kube::core::Request;
-use reconciler_model::{Failure, Metadata, Step};
+use reconciler_model::{Failure, Metadata, Selector, Step};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::json;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
 
 use crate::Api;
 use crate::client::api::TIMEOUT;
@@ -31,6 +32,25 @@ pub struct Workloads {
     pub deployments: Vec<Deployment>,
     pub pods: Vec<Pod>,
     pub knative_services: Vec<DynamicObject>,
+    pub knative_sources: Vec<ApiServerSource>,
+}
+
+#[derive(Deserialize)]
+pub struct ApiServerSource {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Value,
+}
+
+impl ApiServerSource {
+    /// The Nodes whose updates it sends. The chart's only filter drops all updates.
+    pub fn updated_nodes(&self) -> Option<Selector> {
+        self.spec["filters"].is_null().then_some(())?;
+        let mut resources = self.spec["resources"].as_array()?.iter();
+        let nodes = resources.find(|resource| resource["kind"] == "Node")?;
+        let selector = Option::<LabelSelector>::deserialize(&nodes["selector"]).ok()?;
+        kube::core::Selector::try_from(selector.unwrap_or_default()).ok()?.to_string().parse().ok()
+    }
 }
 
 impl Api<'_> {
@@ -67,16 +87,35 @@ impl Api<'_> {
             return Ok(None);
         };
         let services = format!("/apis/serving.knative.dev/v1{scope}/services");
-        let knative_services = match self.find(Step::List, &services, selector, TIMEOUT).await {
+        let sources = format!("/apis/sources.knative.dev/v1{scope}/apiserversources");
+        let (knative_services, knative_sources) = tokio::try_join!(
+            self.find_in_knative(&services, selector),
+            self.find_in_knative(&sources, selector),
+        )?;
+        Ok(Some(Workloads {
+            cron_jobs,
+            daemon_sets,
+            deployments,
+            pods,
+            knative_services,
+            knative_sources,
+        }))
+    }
+
+    async fn find_in_knative<T: DeserializeOwned>(
+        self,
+        path: &str,
+        selector: &str,
+    ) -> Result<Vec<T>, Failure> {
+        match self.find(Step::List, path, selector, TIMEOUT).await {
             // RBAC is checked first, so a cluster without Knative can give either answer.
             Err(error)
                 if matches!(error.status, Some(StatusCode::NOT_FOUND | StatusCode::FORBIDDEN)) =>
             {
-                Vec::new()
+                Ok(Vec::new())
             }
-            found => found?,
-        };
-        Ok(Some(Workloads { cron_jobs, daemon_sets, deployments, pods, knative_services }))
+            found => Ok(found?),
+        }
     }
 
     /// Those of all namespaces. `None` if we may not list them.

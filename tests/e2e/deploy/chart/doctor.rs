@@ -6,7 +6,7 @@ use test_bed::{ApiProxy, Backend, Cluster, Options, Product, eventually, free_ad
 
 use super::Release;
 use crate::cli::doctor::{doctor, world};
-use crate::world::assert_mentions;
+use crate::world::{World, assert_mentions};
 
 #[tokio::test]
 async fn it_names_upstream_and_a_webhook_that_refuses_our_pods() -> Result<()> {
@@ -44,6 +44,36 @@ async fn it_names_upstream_and_a_webhook_that_refuses_our_pods() -> Result<()> {
     assert_mentions(checks.all("pod-admission", "failed")[0], &["pods.policy.example.com"]);
     checks.has("upstream", "failed", &["default/renamed"]);
     assert!(api.list("/api/v1/pods").await?.is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_names_the_unselected_nodes_that_knatives_source_still_watches() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let mut world = World::on(&cluster).await?;
+    world.product.home.write("kubeconfig", std::fs::read(cluster.admin_kubeconfig()?)?)?;
+    let join = async |labels| {
+        let member = world.join().await?;
+        world.patch(&member, json!({"metadata": {"labels": labels}})).await?;
+        anyhow::Ok(member.name)
+    };
+    join(json!({"rack": "3"})).await?;
+    join(json!({"rack": "1", "skip": ""})).await?;
+    let watched = join(json!({"rack": "1"})).await?;
+
+    // The source's selector cannot compare numbers.
+    let config = "reconciler: {nodeSelector: 'rack>2, !skip'}";
+    world.product.configure(config)?;
+    let mut release = Release::new("");
+    for (created_only, expected) in [(false, json!([[watched]])), (true, json!([]))] {
+        let knative = json!({"enabled": true, "createdOnly": created_only});
+        release.values = json!({"configFile": config, "knative": knative}).to_string();
+        release.install(&cluster).await?;
+        let checks = doctor(&world.product, "").await?;
+        let warnings = checks.all("knative", "warning");
+        let named = warnings.iter().map(|warning| &warning["objects"]);
+        assert_eq!(json!(Vec::from_iter(named.filter(|nodes| **nodes != json!([])))), expected);
+    }
     Ok(())
 }
 

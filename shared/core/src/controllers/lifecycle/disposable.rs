@@ -22,7 +22,7 @@ pub(super) fn evidence(node: &Node, silence: Silence) -> Evidence {
 }
 
 /// A healthy Node gets this warning too, so that the label is corrected before it is needed.
-pub(super) fn invalid_label(settings: &Settings, node: &Node) -> Option<Warning> {
+pub fn invalid_label(settings: &Settings, node: &Node) -> Option<Warning> {
     let value = node.delete_after()?;
     let remedy = value.parse::<DeleteAfter>().err()?;
     settings.deletion_reasons().find(|reason| *reason == DeletionReason::Disposable)?;

@@ -17,6 +17,7 @@ use reconciler_model::{DeletionReason, Failure, Node, Step, keys};
 use reconciler_plan::lifecycle::{Silence, may_be_gone};
 
 pub(crate) use self::budget::{DeletionBudget, delete};
+pub use self::disposable::invalid_label;
 pub(crate) use self::terminated::silent_nodes_of;
 pub use self::terminated::{ec2_state, other_instance};
 use crate::{Pass, Warning};
@@ -63,7 +64,7 @@ pub(crate) async fn judge(pass: &Pass<'_>, node: &Node) -> Result<Judgement, Fai
             return Ok(judgement);
         }
     }
-    Ok(Judgement::Keep(disposable::invalid_label(pass.settings(), node)))
+    Ok(Judgement::Keep(invalid_label(pass.settings(), node)))
 }
 
 async fn judge_suspect(pass: &Pass<'_>, node: &Node) -> Result<Judgement, Failure> {
