@@ -242,3 +242,14 @@ async fn without_the_right_to_check_addresses_the_node_stays_and_doctor_says_so(
     assert!(exists(world, &member).await?);
     Ok(())
 }
+
+#[tokio::test]
+async fn doctor_fails_if_ec2_does_not_answer() -> Result<()> {
+    let Later { world, _proxy } = &mut Later::new("terminated").await?;
+    let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
+    Moto::serve_at(silent.local_addr()?, &mut world.product);
+    let instance = "i-0d0c70a0000000001";
+    join_ec2(world, instance).await?;
+    doctor(&world.product, "").await?.has("ec2", "failed", &["cannot ask EC2", instance]);
+    Ok(())
+}

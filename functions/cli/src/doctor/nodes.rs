@@ -266,7 +266,7 @@ async fn check_ec2(pass: &Pass<'_>, nodes: &[&Node]) -> Option<Finding> {
         lifecycle::ec2_state(pass, instance),
         lifecycle::other_instance(pass, node, instance)
     );
-    // These are only warnings, because the installation may have other credentials than `doctor`.
+    // A refusal is only a warning, because the installation may have other credentials than `doctor`.
     Some(match answers {
         Ok((Some(state), _)) => Finding::ok(CHECK, format!("EC2 says that {id} is {state}")),
         Ok((None, _)) => Finding::warning(
@@ -274,6 +274,7 @@ async fn check_ec2(pass: &Pass<'_>, nodes: &[&Node]) -> Option<Finding> {
             format!("EC2 does not know {id}"),
             "use credentials of the AWS account that has the instances",
         ),
+        Err(failure) if failure.is_retryable() => Finding::of(CHECK, &failure),
         Err(failure) => Finding::warning(CHECK, failure.cause, failure.remedy),
     })
 }
