@@ -12,6 +12,9 @@ const PROGRAM: &str = "talos-reconciler";
 /// Other programs' flags that the manual mentions without their command.
 const FOREIGN_FLAGS: &[&str] = &[
     "--cloud-provider",
+    "--from",
+    "--key",
+    "--keyless",
     "--only",
     "--rounds",
     "--samples",
