@@ -107,8 +107,8 @@ async fn scenarios(site: &mut Site, filters: &[String]) -> Result<()> {
     site.publish().await?;
     run!(
         install::starts_a_cluster_that_has_no_cni,
-        publish::a_release_is_signed_and_whole,
         publish::a_failed_run_leaves_no_tag_and_can_be_run_again,
+        publish::a_release_is_signed_and_whole,
         install::leaves_no_pod,
         wake::a_new_worker_pulls_the_published_image_by_its_digest,
         wake::a_new_node_is_released_within_5_seconds_and_the_pods_go,
@@ -127,6 +127,7 @@ async fn scenarios(site: &mut Site, filters: &[String]) -> Result<()> {
         upgrade::uninstalling_leaves_nothing,
         upgrade::from_the_released_chart,
         upgrade::uninstalling_leaves_nothing,
+        publish::its_plain_manifests_release_a_node,
         manual::getting_started,
         manual::migrating_and_then_changing_a_rule,
     );

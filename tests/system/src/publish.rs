@@ -7,6 +7,7 @@ use serde_json::Value;
 use test_bed::{Output, Process, Scratch};
 
 use crate::assets::{ARCH, REPOSITORY};
+use crate::machine::Port;
 use crate::site::{IMAGE_REPOSITORY, REGISTRY, Site};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -100,16 +101,19 @@ pub async fn a_release_is_signed_and_whole(site: &mut Site) -> Result<()> {
 
     let digest = publisher.stdout(&format!("crane digest {IMAGE_REPOSITORY}:{VERSION}")).await?;
     let pinned = format!("{IMAGE_REPOSITORY}:{VERSION}@{}", digest.trim());
-    for (published, source) in [("talos-reconciler", "sweep"), ("talos-reconciler-relay", "relay")]
-    {
-        let manifests = publisher.stdout(&format!("cat {published}.yaml")).await?;
-        let tested =
-            std::fs::read_to_string(format!("{REPOSITORY}/infra/manifests/{source}.yaml"))?;
-        let tested = tested.replace(&format!("{IMAGE_REPOSITORY}:{VERSION}"), &pinned);
-        ensure!(manifests.contains(&pinned) && tested.ends_with(&manifests), "{manifests}");
+    for name in ["talos-reconciler", "talos-reconciler-relay"] {
+        let images = publisher.stdout(&format!("grep ' image: ' {name}.yaml")).await?;
+        ensure!(images.lines().all(|line| line.contains(&pinned)), "{images}");
     }
 
     publisher.stdout("rm cosign.*; cosign generate-key-pair").await?;
     ensure!(publisher.run(verify).await?.code != Some(0), "another key was accepted");
     Ok(())
+}
+
+pub async fn its_plain_manifests_release_a_node(site: &mut Site) -> Result<()> {
+    let manifests = format!("--filename={}/release/talos-reconciler.yaml", site.dist().display());
+    site.run("kubectl", &["apply", &manifests]).await?.exited(0)?;
+    site.wake_by(Port::KubePrism).await?;
+    site.run("kubectl", &["delete", &manifests]).await?.exited(0).map(drop)
 }
