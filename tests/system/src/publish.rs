@@ -112,8 +112,9 @@ pub async fn a_release_is_signed_and_whole(site: &mut Site) -> Result<()> {
 }
 
 pub async fn its_plain_manifests_release_a_node(site: &mut Site) -> Result<()> {
-    let manifests = format!("--filename={}/release/talos-reconciler.yaml", site.dist().display());
-    site.run("kubectl", &["apply", &manifests]).await?.exited(0)?;
+    // Its objects are in several namespaces.
+    let file = format!("--filename={}/release/talos-reconciler.yaml", site.dist().display());
+    site.run("kubectl", &["apply", "--namespace=", &file]).await?.exited(0)?;
     site.wake_by(Port::KubePrism).await?;
-    site.run("kubectl", &["delete", &manifests]).await?.exited(0).map(drop)
+    site.run("kubectl", &["delete", "--namespace=", &file]).await?.exited(0).map(drop)
 }
