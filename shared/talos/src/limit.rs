@@ -90,6 +90,10 @@ impl TalosLimit {
             let mut state = self.state.lock();
             let overtaken = state.answered(number, sent);
             state.adjust(overtaken);
+            if overtaken > 0 {
+                // The reads that take their place may be silent too.
+                state.ping_delay = PING_DELAYS.0;
+            }
         }
     }
 }

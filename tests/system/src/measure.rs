@@ -84,16 +84,17 @@ pub async fn wake(site: &mut Site, count: usize) -> Result<Value> {
 pub async fn upstream_restart(site: &mut Site, binary: &Path) -> Result<Value> {
     let home = Scratch::new()?;
     let mut command = Command::new(binary);
+    command.env("HOME", home.path());
     command.env("TALOSCONFIG", home.write("talosconfig", site.talosconfig())?).args([
         format!("--kubeconfig={}", site.cluster.admin_kubeconfig()?),
         format!("--cloud-config={}", home.write("config.yaml", "global:")?),
     ]);
     command.args(["--cloud-provider=talos", "--controllers=cloud-node,node-csr-approval"]);
     command.args(["--leader-elect=false", "--secure-port=0", "--webhook-secure-port=0"]);
-    let _upstream = Process::spawn(&command)?;
+    let upstream = Process::spawn(&command)?;
     let half_a_period = sleep(UPSTREAM_PERIOD / 2);
     let worker = site.add_worker(Port::KubePrism).await?;
-    site.api.released(&worker).await?;
+    site.api.released(&worker).await.with_context(|| upstream.stderr())?;
     half_a_period.await;
     Ok(restart_worker(site, "10.5.0.250").await?.as_secs_f64().into())
 }
