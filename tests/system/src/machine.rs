@@ -58,10 +58,11 @@ pub struct Machine {
 impl Machine {
     /// Makes the network that all machines join. Call it once.
     pub fn make_network() -> Result<()> {
+        // Without an address of its own, the bridge borrows a machine's, and loses it with that one.
         let script = "
             mount --types tmpfs tmpfs /run
             ip link set lo up
-            ip link add lan type bridge
+            ip link add lan address 02:00:00:00:00:01 type bridge
             ip address add 10.5.0.1/24 dev lan
             ip link set lan up
             printf '%s\\n' '127.0.0.1 localhost' '10.5.0.1 registry.example.com' >/run/hosts
