@@ -47,8 +47,8 @@ pub async fn wake(args: &Args, table: &mut Table) -> Result<()> {
     let [pulled, pulled_empty_pods, restarts] =
         [wake.pulled, wake.pulled_empty_pods, wake.restarts].map(|times| Samples::all(times, "s"));
     let against = ("two empty pods, the first one pulled", &pulled_empty_pods);
-    table.add("The same, on a worker that pulls the image", &pulled, against, 1.25);
-    let measure = "A kubelet's restart to its new addresses and certificate";
+    table.add("Registration to release, image pulled", &pulled, against, 1.25);
+    let measure = "A kubelet's restart to its addresses and certificate";
     table.add(measure, &restarts, ("the limit", &Samples::of(5., "s")), 1.);
     if let Some(binary) = &args.peer {
         let theirs = system_test(&format!("--measure-upstream={}", binary.display())).await?;
