@@ -8,7 +8,12 @@ use reconciler_cluster::{Collection, Watch, WatchEvent};
 use reconciler_core::Reconciler;
 use reconciler_core::queue::Backoff;
 use reconciler_model::{Controller, Csr, Node};
-use tokio::time::sleep;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+/// For how long at most the list of requests waits for the first Nodes. It is the quicker list, so
+/// a backlog of requests would otherwise begin before any new Node is known.
+const HEAD_START: Duration = Duration::from_secs(5);
 
 /// A change to an object that needs work, or that needed it until now.
 pub struct Change {
@@ -28,10 +33,19 @@ pub async fn watch(reconciler: &Reconciler, on_change: impl Fn(Change)) {
     let settings = reconciler.settings();
     let on_node = changes(|node| settings.may_need_work(node), Object::Node, &on_change);
     let on_csr = changes(Csr::is_pending, Object::Csr, &on_change);
-    tokio::join!(
-        follow(reconciler, settings.controllers.work_on_nodes(), on_node),
-        follow(reconciler, settings.runs(Controller::CsrApproval), on_csr),
-    );
+    let watches_nodes = settings.controllers.work_on_nodes();
+    let has_nodes = Notify::new();
+    let nodes = follow(reconciler, watches_nodes, |event| {
+        on_node(event);
+        has_nodes.notify_one();
+    });
+    let requests = async {
+        if watches_nodes {
+            _ = timeout(HEAD_START, has_nodes.notified()).await;
+        }
+        follow(reconciler, settings.runs(Controller::CsrApproval), on_csr).await;
+    };
+    tokio::join!(nodes, requests);
 }
 
 fn changes<T: Collection>(
