@@ -97,13 +97,13 @@ async fn the_first_of_1000_nodes_is_written_within_400_requests_and_the_rest_fol
     }
     assert_eq!(slow, []);
 
-    // A Node needs a claim, two writes and an approval. The rest is for reads, for the passes that
-    // are under way, and for the Nodes that both processes take.
+    // A Node needs a claim, two writes, an approval and two Events. The rest is for reads, for the
+    // passes that are under way, and for the Nodes that both processes take.
     let server = SlowServer::start(&world, true).await?;
     let both = [Trigger::OnDemand.start(&world).await?, Trigger::OnDemand.start(&world).await?];
     let requests = server.requests_before(NODES / 2, Served::Approval).await?;
     println!("{requests} requests for half of the Nodes");
-    assert!(requests <= 7 * NODES / 2, "{requests} requests");
+    assert!(requests <= 9 * NODES / 2, "{requests} requests");
     for log in both.map(|running| running.log()) {
         assert!(!log.contains("tried again") && !log.contains("time ran out"), "{log}");
     }

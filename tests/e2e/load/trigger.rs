@@ -105,7 +105,12 @@ impl Running {
                 let queue = &self.mapping.as_ref().expect("it was started").queue;
                 let mut nodes = Vec::from_iter(objects.iter().map(node_of));
                 nodes.dedup();
-                Moto::shared().await?.send(queue, &hint(&nodes)).await?;
+                let mut event = hint(&nodes);
+                // This is how a relay tells of a change to a Node that is not new.
+                if objects.iter().all(|object| object["spec"]["providerID"].is_string()) {
+                    event["data"]["onlyIfUnsettled"] = true.into();
+                }
+                Moto::shared().await?.send(queue, &event).await?;
             }
         }
         Ok(())
