@@ -250,7 +250,7 @@ impl Installation {
         let found = api.config_map(namespace, name).await;
         let found = found.map_err(|failure| self.unreadable(failure.cause))?;
         let name = format!("the ConfigMap {namespace}/{name}");
-        match found.and_then(|mut map| map.data.remove(CONFIG_KEY)) {
+        match found.and_then(|map| map.data?.remove(CONFIG_KEY)) {
             Some(text) => Ok(Some(Fixed { name, content: Ok(text.into_bytes()) })),
             None => Err(self.unreadable(format!("{name} is gone, or has no {CONFIG_KEY}"))),
         }

@@ -15,4 +15,3 @@ pub use resources::csrs::Decision;
 pub use resources::events::Subject;
 pub use resources::leases::{DeletionsLease, StatusLease};
 pub use resources::nodes::NodeCache;
-pub use resources::workloads::{ApiServerSource, ConfigMap, Workloads};

@@ -34,6 +34,11 @@ impl Failure {
         Self { retry, ..self }
     }
 
+    /// Whether the API server answered with one of `statuses`.
+    pub fn has_status(&self, statuses: &[u16]) -> bool {
+        matches!(self.kind, FailureKind::Status(status) if statuses.contains(&status))
+    }
+
     /// Whether the same request could succeed later.
     pub fn is_retryable(&self) -> bool {
         self.retry != Retry::Never
@@ -47,6 +52,8 @@ pub enum FailureKind {
     MachineUnreachable,
     /// The machine that answered has the right name, and not the UUID that the Node reports.
     OtherUuid,
+    /// The API server answered with this HTTP status.
+    Status(u16),
     Other,
 }
 

@@ -11,7 +11,7 @@ use reconciler_model::{Controller, Csr, Failure, Node, Selector};
 use tokio::time::Instant;
 
 use super::finding::Finding;
-use super::{DoctorOptions, credentials, nodes, rbac, upstream};
+use super::{DoctorOptions, credentials, nodes, rbac, release};
 use crate::installation::Lookup;
 
 /// As many as the reconciler itself makes.
@@ -97,8 +97,7 @@ impl Doctor {
             Ok(cluster) => cluster,
             Err(failure) => return unreached(vec![Finding::of("kubeconfig", &failure)]),
         };
-        let mut findings =
-            vec![credentials::kubeconfig(cluster.not_before(), cluster.not_after(), self.now)];
+        let mut findings = vec![credentials::kubeconfig(cluster.validity, self.now)];
         match cluster.api(self.deadline()).user().await {
             Ok(user) => {
                 let detail = user.map_or("answers".into(), |user| format!("knows us as {user}"));
@@ -113,7 +112,7 @@ impl Doctor {
         let (rights, claims, upstream, objects) = tokio::join!(
             rbac::check(api, &self.context.settings, self.options.relay),
             rbac::check_claims(api, &self.context.settings),
-            upstream::check(api),
+            release::check_upstream(api),
             self.check_cluster_objects(&cluster, config),
         );
         findings.extend(rights.into_iter().chain(claims).chain(upstream).chain(objects.findings));

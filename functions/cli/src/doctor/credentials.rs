@@ -2,7 +2,7 @@
 //! the same error for every cause.
 
 use jiff::{SignedDuration, Timestamp};
-use reconciler_cluster::kubeconfig::{Expiry, RENEW_IN_OMNI};
+use reconciler_cluster::kubeconfig::{RENEW_IN_OMNI, Validity};
 use reconciler_core::{RENEW_OMNI_KEY, Settings};
 use reconciler_model::Controller;
 use reconciler_talos::{OmniKey, Talos};
@@ -22,11 +22,11 @@ const MAX_SKEW: SignedDuration = SignedDuration::from_mins(5);
 /// A skew this large means that a clock is not synchronised.
 const NOTABLE_SKEW: SignedDuration = SignedDuration::from_mins(1);
 
-pub(super) fn kubeconfig(start: Option<Timestamp>, end: Option<Expiry>, now: Timestamp) -> Finding {
-    if let Some(start) = start.filter(|start| now < *start) {
+pub(super) fn kubeconfig(validity: Validity, now: Timestamp) -> Finding {
+    if let Some(start) = validity.not_before.filter(|start| now < *start) {
         return too_early("kubeconfig", start, now);
     }
-    let Some(end) = end else {
+    let Some(end) = validity.not_after else {
         return Finding::ok("kubeconfig", "its credentials have no expiry time");
     };
     let remedy = if end.is_from_omni {

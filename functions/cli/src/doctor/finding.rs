@@ -59,8 +59,8 @@ impl Finding {
     }
 
     /// The same finding about `objects`, or none if there are none.
-    pub fn about<'a>(self, objects: impl IntoIterator<Item = &'a str>) -> Option<Self> {
-        let objects: Vec<_> = objects.into_iter().map(str::to_owned).collect();
+    pub fn about(self, objects: impl IntoIterator<Item = impl Into<String>>) -> Option<Self> {
+        let objects: Vec<_> = objects.into_iter().map(Into::into).collect();
         (!objects.is_empty()).then_some(Self { objects, ..self })
     }
 }

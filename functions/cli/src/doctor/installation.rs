@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
 use reconciler_cluster::Api;
 use reconciler_config::Config;
 use reconciler_core::Counts;
@@ -10,7 +11,8 @@ use reconciler_model::Failure;
 
 use super::checks::Doctor;
 use super::finding::Finding;
-use super::{admission, knative_source, workloads};
+use super::release::Workloads;
+use super::workloads;
 use crate::installation::{Installation, Lookup};
 
 const INSTALLATION: &str = "installation";
@@ -120,7 +122,7 @@ async fn releases(
             // The `installation` check already reports a ConfigMap that cannot be read.
             _ => continue,
         };
-        let label = |key| Some(format!("{key}={}", config_map.metadata.labels.get(key)?));
+        let label = |key| Some(format!("{key}={}", config_map.labels().get(key)?));
         if let Some((name, instance)) = label(NAME_LABEL).zip(label(INSTANCE_LABEL)) {
             scopes.push((Some(namespace), format!("{name},{instance}")));
         }
@@ -131,13 +133,13 @@ async fn releases(
     }
     let mut findings = Vec::new();
     for (namespace, selector) in scopes {
-        let Some(found) = api.workloads(namespace, &selector).await? else {
+        let Some(found) = Workloads::list(api, namespace, &selector).await? else {
             findings.push(Finding::skipped(workloads::PODS, "these credentials may not list them"));
             continue;
         };
         findings.extend(workloads::examine(&found, old_before));
-        findings.extend(admission::check(api, &found).await?);
-        findings.extend(knative_source::check(api, config, &found).await?);
+        findings.extend(found.check_admission(api).await?);
+        findings.extend(found.check_sources(api, config).await?);
     }
     Ok(findings)
 }

@@ -1,15 +1,14 @@
 //! `talos-reconciler doctor`: tests an installation, and changes nothing.
 
-mod admission;
 mod checks;
 mod credentials;
 mod finding;
 mod function;
 mod installation;
-mod knative_source;
+
 mod nodes;
 mod rbac;
-mod upstream;
+mod release;
 mod workloads;
 
 use std::collections::BTreeMap;

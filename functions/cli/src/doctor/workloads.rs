@@ -7,10 +7,10 @@ use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::batch::v1::CronJob;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use reconciler_cluster::Workloads;
 use serde_json::Value;
 
 use super::finding::Finding;
+use super::release::Workloads;
 
 pub(super) const PODS: &str = "pods";
 const CRON_JOB: &str = "cronjob";

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use http::StatusCode;
+
 use http_body_util::BodyExt;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tower_http::timeout::TimeoutBody;
 
 use super::Cluster;
-use super::error::{ApiError, explain, retry_after, unless};
+use super::error::{explain, retry_after, unless};
 use crate::kubeconfig::proxy;
 
 /// The name in `managedFields`, in Events and in the audit log.
@@ -71,7 +71,7 @@ impl Api<'_> {
         name: &str,
     ) -> Result<Option<T>, Failure> {
         let request = Request::new(path).get(name, &Default::default());
-        unless(StatusCode::NOT_FOUND, self.send(step, request, GET_TIMEOUT).await)
+        unless(&[404], self.send(step, request, GET_TIMEOUT).await)
     }
 
     /// The few objects under `path` that have `labels`, in one request.
@@ -81,7 +81,7 @@ impl Api<'_> {
         path: &str,
         labels: &str,
         silence: Duration,
-    ) -> Result<Vec<T>, ApiError> {
+    ) -> Result<Vec<T>, Failure> {
         let request = Request::new(path).list(&ListParams::default().labels(labels));
         let page: Page<T> = self.send(step, request, silence).await?;
         Ok(page.items.unwrap_or_default())
@@ -113,20 +113,27 @@ impl Api<'_> {
         step: Step,
         path: &str,
         object: &Value,
-    ) -> Result<T, ApiError> {
+    ) -> Result<T, Failure> {
         let params = PostParams { field_manager: Some(COMPONENT.into()), ..Default::default() };
         self.send(step, Request::new(path).create(&params, object.to_string().into()), TIMEOUT)
             .await
     }
 
+    /// Sends `object` through admission, and stores nothing.
+    pub(crate) async fn dry_run(self, path: &str, object: &Value) -> Result<(), Failure> {
+        let params = PostParams { dry_run: true, ..Default::default() };
+        let request = Request::new(path).create(&params, object.to_string().into());
+        self.send::<IgnoredAny>(Step::Load, request, TIMEOUT).await.map(drop)
+    }
+
     /// Sends a JSON merge patch. Unlike a strategic merge patch, it replaces a list as a whole.
-    pub(crate) async fn merge<T: DeserializeOwned>(
+    pub(crate) async fn merge(
         self,
         step: Step,
         target: ObjectPath<'_>,
         patch: &Value,
-    ) -> Result<T, ApiError> {
-        self.send(step, merge_patch(target, patch), TIMEOUT).await
+    ) -> Result<(), Failure> {
+        self.send::<IgnoredAny>(step, merge_patch(target, patch), TIMEOUT).await.map(drop)
     }
 
     /// Deletes the object `name` under `path`, if it is still the one that `only` describes.
@@ -136,7 +143,7 @@ impl Api<'_> {
         path: &str,
         name: &str,
         only: Preconditions,
-    ) -> Result<(), ApiError> {
+    ) -> Result<(), Failure> {
         let request = Request::new(path).delete(name, &DeleteParams::default().preconditions(only));
         self.send::<IgnoredAny>(step, request, TIMEOUT).await.map(drop)
     }
@@ -147,7 +154,7 @@ impl Api<'_> {
         step: Step,
         request: Built,
         silence: Duration,
-    ) -> Result<T, ApiError> {
+    ) -> Result<T, Failure> {
         self.decode(step, &self.exchange(step, request, silence).await?)
     }
 
@@ -156,14 +163,14 @@ impl Api<'_> {
         self,
         step: Step,
         response: &http::Response<Bytes>,
-    ) -> Result<T, ApiError> {
+    ) -> Result<T, Failure> {
         if !response.status().is_success() {
             return Err(self.refused(step, response));
         }
         serde_json::from_slice(response.body()).map_err(|error| {
             let cause = format!("the answer from {} makes no sense: {error}", self.cluster.url());
             let remedy = format!("check the server in {}", self.cluster.origin);
-            ApiError { status: None, failure: Failure::transient(step, cause, remedy) }
+            Failure::transient(step, cause, remedy)
         })
     }
 
@@ -173,7 +180,7 @@ impl Api<'_> {
         step: Step,
         request: Built,
         silence: Duration,
-    ) -> Result<http::Response<Bytes>, ApiError> {
+    ) -> Result<http::Response<Bytes>, Failure> {
         let request = request.map_err(|error| self.unreachable(step, &causes(&error)))?;
         let throttle = &self.cluster.throttle;
         let mut resends = 0..=MAX_RESENDS;
@@ -207,7 +214,7 @@ impl Api<'_> {
         step: Step,
         request: http::Request<Vec<u8>>,
         silence: Duration,
-    ) -> Result<http::Response<Bytes>, ApiError> {
+    ) -> Result<http::Response<Bytes>, Failure> {
         let client = self.cluster.client();
         let started = Instant::now();
         let head = timeout(silence, client.send(request.map(Into::into)));
@@ -234,27 +241,26 @@ impl Api<'_> {
                 let seconds = started.elapsed().as_secs();
                 let cause = format!("the answer from {url} was still arriving after {seconds} s");
                 let remedy = "allow more time, or run nearer to the API server";
-                Err(ApiError { status: None, failure: Failure::transient(step, cause, remedy) })
+                Err(Failure::transient(step, cause, remedy))
             }
         }
     }
 
-    fn refused(self, step: Step, response: &http::Response<Bytes>) -> ApiError {
+    fn refused(self, step: Step, response: &http::Response<Bytes>) -> Failure {
         let failure = explain(step, response.status(), response.body(), &self.cluster.origin);
         if failure.retry == Retry::ReloadCredentials {
             self.cluster.reconnect();
         }
-        ApiError { status: Some(response.status()), failure }
+        failure
     }
 
-    fn unreachable(self, step: Step, cause: &str) -> ApiError {
+    fn unreachable(self, step: Step, cause: &str) -> Failure {
         let through = proxy::chosen(&self.cluster.config).map(|proxy| format!(" through {proxy}"));
         let route = format!("{}{}", self.cluster.url(), through.unwrap_or_default());
         let cause = format!("cannot reach the API server at {route}: {cause}");
         let remedy =
             format!("check that it is up, and the server and the CA in {}", self.cluster.origin);
-        let failure = Failure::transient(step, cause, remedy).retried(Retry::ReloadCredentials);
-        ApiError { status: None, failure }
+        Failure::transient(step, cause, remedy).retried(Retry::ReloadCredentials)
     }
 }
 

@@ -6,36 +6,19 @@ use std::time::Duration;
 use http::header::RETRY_AFTER;
 use http::{StatusCode, Uri};
 use parking_lot::Mutex;
-use reconciler_model::{Failure, Retry, Step};
+use reconciler_model::{Failure, FailureKind, Retry, Step};
 use serde::Deserialize;
 use tokio::time::Instant;
 
 /// The API server asks for 32 s at most. A proxy must not be able to keep a Node out for an hour.
 const MAX_DELAY: Duration = Duration::from_secs(60);
 
-/// A failed request. It keeps the HTTP status, for callers that handle particular ones.
-#[derive(Clone)]
-pub(crate) struct ApiError {
-    pub(crate) status: Option<StatusCode>,
-    pub(crate) failure: Failure,
-}
-
-impl From<ApiError> for Failure {
-    fn from(error: ApiError) -> Self {
-        error.failure
-    }
-}
-
-/// Turns one expected status into `None`.
+/// Turns an answer with one of the expected `statuses` into `None`.
 pub(crate) fn unless<T>(
-    status: StatusCode,
-    result: Result<T, ApiError>,
+    statuses: &[u16],
+    result: Result<T, Failure>,
 ) -> Result<Option<T>, Failure> {
-    match result {
-        Ok(value) => Ok(Some(value)),
-        Err(error) if error.status == Some(status) => Ok(None),
-        Err(error) => Err(error.failure),
-    }
+    result.map(Some).or_else(|failure| failure.has_status(statuses).then_some(None).ok_or(failure))
 }
 
 pub(crate) fn explain(step: Step, status: StatusCode, body: &[u8], origin: &str) -> Failure {
@@ -72,21 +55,22 @@ pub(crate) fn explain(step: Step, status: StatusCode, body: &[u8], origin: &str)
             "correct the rejected value, or the admission policy that rejects it".into(),
         ),
     };
-    Failure::transient(step, cause, remedy).retried(retry)
+    let kind = FailureKind::Status(status.as_u16());
+    Failure { kind, retry, ..Failure::transient(step, cause, remedy) }
 }
 
 /// For each path: when `Retry-After` allows the next request, and the answer that said so. The delay
 /// so applies to a caller's own retries too, but not to other objects. A write keeps its permit
 /// while it waits.
 #[derive(Default)]
-pub(crate) struct Throttle(Mutex<HashMap<String, (Instant, ApiError)>>);
+pub(crate) struct Throttle(Mutex<HashMap<String, (Instant, Failure)>>);
 
 impl Throttle {
-    pub(crate) fn of(&self, uri: &Uri) -> Option<(Instant, ApiError)> {
+    pub(crate) fn of(&self, uri: &Uri) -> Option<(Instant, Failure)> {
         self.0.lock().get(uri.path()).filter(|(until, _)| *until > Instant::now()).cloned()
     }
 
-    pub(crate) fn set(&self, uri: &Uri, delay: Duration, error: ApiError) {
+    pub(crate) fn set(&self, uri: &Uri, delay: Duration, error: Failure) {
         let mut paths = self.0.lock();
         let now = Instant::now();
         paths.retain(|_, (until, _)| *until > now);

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use reconciler_model::{Failure, Retry, Step, causes};
 use tokio::time::Instant;
@@ -16,14 +15,14 @@ use tokio::time::Instant;
 use self::error::Throttle;
 use crate::Api;
 use crate::kubeconfig::renewal::{Provider, Renewal};
-use crate::kubeconfig::{self, Expiry, KubeconfigError, Validity};
+use crate::kubeconfig::{self, KubeconfigError, Validity};
 
 /// A Kubernetes cluster. Reuse it, because it holds the connection pool.
 pub struct Cluster {
     /// Where the credentials are from, for errors.
     origin: String,
     pub(crate) config: kube::Config,
-    validity: Validity,
+    pub validity: Validity,
     renewal: Option<Arc<Renewal>>,
     /// Shared with the watches, which outlive any one call.
     client: Arc<Mutex<kube::Client>>,
@@ -99,15 +98,6 @@ impl Cluster {
 
     pub fn url(&self) -> &http::Uri {
         &self.servers[self.failovers() % self.servers.len()]
-    }
-
-    /// When the client certificate becomes valid, if there is one.
-    pub fn not_before(&self) -> Option<Timestamp> {
-        self.validity.not_before
-    }
-
-    pub fn not_after(&self) -> Option<Expiry> {
-        self.validity.not_after
     }
 
     /// Drops all pooled connections, because they tend to die together, and reads key files again.

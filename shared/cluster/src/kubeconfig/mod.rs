@@ -119,9 +119,11 @@ pub(crate) fn client(config: Config) -> Result<kube::Client, KubeconfigError> {
 }
 
 /// When the credentials in the kubeconfig itself can be used.
-pub(crate) struct Validity {
-    pub(crate) not_before: Option<Timestamp>,
-    pub(crate) not_after: Option<Expiry>,
+#[derive(Clone, Copy)]
+pub struct Validity {
+    /// Only a client certificate has a start.
+    pub not_before: Option<Timestamp>,
+    pub not_after: Option<Expiry>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,7 +1,5 @@
-//! Who we are, what we may do, and a service account's token. No request here stores anything.
+//! Who we are, and what we may do. No request here stores anything.
 
-use http::StatusCode;
-use k8s_openapi::api::core::v1::Secret;
 use reconciler_model::rbac::Resource;
 use reconciler_model::{Failure, Step};
 use serde_json::{Value, json};
@@ -16,7 +14,7 @@ impl Api<'_> {
     /// Our user name. `None` before Kubernetes 1.28, which has no API for this.
     pub async fn user(self) -> Result<Option<String>, Failure> {
         let review = self.create::<Value>(Step::Load, IDENTITY, &json!({})).await;
-        let review = unless(StatusCode::NOT_FOUND, review)?.unwrap_or_default();
+        let review = unless(&[404], review)?.unwrap_or_default();
         Ok(review["status"]["userInfo"]["username"].as_str().map(str::to_owned))
     }
 
@@ -38,10 +36,5 @@ impl Api<'_> {
         }}});
         let review: Value = self.create(Step::Load, ACCESS, &review).await?;
         Ok(review["status"]["allowed"] == true)
-    }
-
-    /// The Secret `name`, if it exists. This needs an administrator's credentials.
-    pub async fn secret(self, namespace: &str, name: &str) -> Result<Option<Secret>, Failure> {
-        self.get(Step::Load, &format!("/api/v1/namespaces/{namespace}/secrets"), name).await
     }
 }

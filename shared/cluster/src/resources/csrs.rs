@@ -2,7 +2,7 @@
 
 use kube::api::ListParams;
 use reconciler_model::{Csr, Failure, Step};
-use serde::de::IgnoredAny;
+
 use serde_json::json;
 
 use crate::Api;
@@ -39,7 +39,6 @@ impl Api<'_> {
             "status": {"conditions": conditions},
         });
         let target = (CSRS, csr.metadata.name.as_str(), Some("approval"));
-        self.merge::<IgnoredAny>(Step::WriteDecision, target, &patch).await?;
-        Ok(())
+        self.merge(Step::WriteDecision, target, &patch).await
     }
 }

@@ -1,6 +1,5 @@
 //! Events, which is where `kubectl describe` shows why an object is stuck.
 
-use http::StatusCode;
 use jiff::Timestamp;
 use reconciler_model::{Csr, Failure, Kind, Metadata, Node, Step};
 use serde::Deserialize;
@@ -59,8 +58,7 @@ impl Api<'_> {
             "lastTimestamp": event["lastTimestamp"],
             "count": count.saturating_add(1),
         });
-        self.merge::<IgnoredAny>(Step::WriteEvent, (EVENTS, &name, None), &repeat).await?;
-        Ok(())
+        self.merge(Step::WriteEvent, (EVENTS, &name, None), &repeat).await
     }
 
     /// Records a Normal Event about a write. Each version of the object gets its own, so that a
@@ -79,7 +77,7 @@ impl Api<'_> {
     /// If another process is quicker, its Event says the same.
     async fn create_event(self, event: &Value) -> Result<(), Failure> {
         let created = self.create::<IgnoredAny>(Step::WriteEvent, EVENTS, event).await;
-        unless(StatusCode::CONFLICT, created).map(drop)
+        unless(&[409], created).map(drop)
     }
 }
 

@@ -1,14 +1,13 @@
 //! Our uses of Leases: claims on pod CIDRs, kubelets' heartbeats, the count of deleted Nodes, and an
 //! installation's status.
 
-use http::StatusCode;
 use http::header::DATE;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use kube::api::{ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{ListParams, Patch, PatchParams, Preconditions};
 use kube::core::Request;
 use reconciler_model::keys::{DELETIONS_LEASE, NODE_LEASE_NAMESPACE, STATUS_NAMESPACE};
 use reconciler_model::{Claim, Failure, Metadata, Node, Retry, Step};
@@ -16,7 +15,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::Api;
-use crate::client::api::{COMPONENT, GET_TIMEOUT, OnlyMetadata, TIMEOUT};
+use crate::client::api::{COMPONENT, GET_TIMEOUT, OnlyMetadata};
 use crate::client::error::unless;
 
 /// The label that has the version of the claim's format.
@@ -74,13 +73,12 @@ impl Api<'_> {
             "spec": {"holderIdentity": name},
         });
         match self.create::<IgnoredAny>(Step::Allocate, &leases(namespace), &lease).await {
-            Err(error) if error.status == Some(StatusCode::NOT_FOUND) => Err(Failure::permanent(
+            Err(failure) if failure.has_status(&[404]) => Err(Failure::permanent(
                 Step::Allocate,
                 format!("the namespace {namespace} does not exist"),
                 "create it, or name another with --claim-namespace",
             )),
-            Err(error) if error.status != Some(StatusCode::CONFLICT) => Err(error.into()),
-            _ => Ok(()),
+            created => unless(&[409], created).map(drop),
         }
     }
 
@@ -88,24 +86,14 @@ impl Api<'_> {
     pub async fn release(self, namespace: &str, claim: &Claim) -> Result<(), Failure> {
         let name = Claim::name(claim.range);
         let only = Preconditions { uid: Some(claim.uid.clone()), resource_version: None };
-        match self.delete(Step::Allocate, &leases(namespace), &name, only).await {
-            Err(error)
-                if !matches!(error.status, Some(StatusCode::NOT_FOUND | StatusCode::CONFLICT)) =>
-            {
-                Err(error.into())
-            }
-            _ => Ok(()),
-        }
+        unless(&[404, 409], self.delete(Step::Allocate, &leases(namespace), &name, only).await)
+            .map(drop)
     }
 
     /// Creates a Lease in `namespace` as a dry run, to check that the namespace exists and is not
     /// being deleted. This needs no permission to read namespaces.
     pub async fn dry_run_claim(self, namespace: &str) -> Result<(), Failure> {
-        let params = PostParams { dry_run: true, ..Default::default() };
-        let lease = json!({"metadata": {"generateName": "doctor-"}}).to_string();
-        let request = Request::new(leases(namespace)).create(&params, lease.into());
-        self.send::<IgnoredAny>(Step::Allocate, request, TIMEOUT).await?;
-        Ok(())
+        self.dry_run(&leases(namespace), &json!({"metadata": {"generateName": "doctor-"}})).await
     }
 
     /// When the kubelet of the Node `name` last renewed its Lease, and the API server's time.
@@ -139,8 +127,7 @@ impl Api<'_> {
         };
         let patch = json!({"metadata": {"resourceVersion": version, "annotations": {DELETIONS: deletions}}});
         let lease = (&*leases(STATUS_NAMESPACE), DELETIONS_LEASE, None);
-        self.merge::<IgnoredAny>(Step::Delete, lease, &patch).await?;
-        Ok(())
+        self.merge(Step::Delete, lease, &patch).await
     }
 
     /// A Lease, and the API server's time. The time comes from the `Date` header, which error
@@ -153,7 +140,7 @@ impl Api<'_> {
     ) -> Result<(Option<Lease>, Timestamp), Failure> {
         let request = Request::new(leases(namespace)).get(name, &Default::default());
         let response = self.exchange(step, request, GET_TIMEOUT).await?;
-        let lease = unless(StatusCode::NOT_FOUND, self.decode(step, &response))?;
+        let lease = unless(&[404], self.decode(step, &response))?;
         let date = response.headers().get(DATE);
         let now = date.and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
         let now = now.ok_or_else(|| {
@@ -173,7 +160,7 @@ impl Api<'_> {
             status: lease.annotations().get(STATUS).cloned(),
             config_map: lease.annotations().get(CONFIG_MAP).cloned(),
         };
-        Ok(unless(StatusCode::FORBIDDEN, found)?.map(|found| found.iter().map(convert).collect()))
+        Ok(unless(&[403], found)?.map(|found| found.iter().map(convert).collect()))
     }
 
     /// `alerts` go in the holder's name, because kube-state-metrics exports that, and not a Lease's
@@ -204,8 +191,7 @@ impl Api<'_> {
         let params = PatchParams::apply(COMPONENT).force();
         let request =
             Request::new(leases(STATUS_NAMESPACE)).patch(name, &params, &Patch::Apply(&lease));
-        self.send::<IgnoredAny>(step, request, GET_TIMEOUT).await?;
-        Ok(())
+        self.send::<IgnoredAny>(step, request, GET_TIMEOUT).await.map(drop)
     }
 }
 

@@ -44,7 +44,7 @@ impl Api<'_> {
     pub async fn delete_node(self, node: &Node) -> Result<(), Failure> {
         let Metadata { uid, resource_version, .. } = node.metadata.clone();
         let only = Preconditions { uid: Some(uid), resource_version: Some(resource_version) };
-        Ok(self.delete(Step::Delete, NODES, node.name(), only).await?)
+        self.delete(Step::Delete, NODES, node.name(), only).await
     }
 
     /// Makes one of [`Edit::into_writes`], unless the Node `name` has changed since `version`.
