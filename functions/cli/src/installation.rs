@@ -182,8 +182,7 @@ impl Lookup {
         let Some(first) = known.first() else { return Ok(()) };
         // A talosconfig that cannot be used stops the command anyway.
         let Ok(talos) = inputs.talos().await else { return Ok(()) };
-        let id = talos.cluster_id(deadline).await;
-        let id = id.map_err(|error| talos.failure(&error, "which Talos cluster this is"))?;
+        let id = talos.cluster_id(deadline).await?;
         self.has_same_talos_cluster = id.as_ref().is_some_and(|id| known.contains(id));
         if !self.has_same_talos_cluster {
             let id = id.map_or("no ID".into(), |id| format!("the ID {}", quoted(&id)));

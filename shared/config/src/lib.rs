@@ -15,7 +15,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use reconciler_model::{FactSet, OptionalFact};
+use reconciler_model::OptionalFact;
 
 pub use read::file::schema;
 pub use read::problem::{ConfigError, Problem};
@@ -54,15 +54,5 @@ impl Config {
     pub fn optional_facts(&self) -> BTreeSet<OptionalFact> {
         let is_used = |fact: &OptionalFact| self.rules.iter().any(|rule| rule.uses(*fact));
         OptionalFact::ALL.iter().copied().filter(is_used).collect()
-    }
-
-    /// The facts that planning with this config depends on.
-    pub fn needs(&self) -> FactSet {
-        let identity = self.reconciler.identity;
-        FactSet {
-            nodename: identity != Identity::None,
-            system: identity == Identity::NameOrUuid || !self.rules.is_empty(),
-            ..FactSet::default()
-        }
     }
 }

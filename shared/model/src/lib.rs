@@ -29,5 +29,5 @@ pub use kube::selector::Selector;
 pub use kube::{keys, names};
 pub use machine::ec2::Ec2Instance;
 pub use machine::optional::{FactKind, FactValue, OptionalFact, OptionalFacts};
-pub use machine::{FactSet, LinkAddress, Machine, Network, Platform, System};
+pub use machine::{LinkAddress, Machine, Network, Platform, System};
 pub use report::{Kind, ObjectResult, Outcome, Report};

@@ -40,7 +40,7 @@ pub(super) fn kubeconfig(validity: Validity, now: Timestamp) -> Finding {
 
 pub(super) async fn talos(talos: &Talos, settings: &Settings, deadline: Instant) -> Vec<Finding> {
     let Some(key) = talos.omni_key() else {
-        return vec![talosconfig(talos.not_before(), talos.not_after(), Timestamp::now())];
+        return vec![talosconfig(talos.validity().start, talos.validity().end, Timestamp::now())];
     };
     let route = format!("it goes through Omni to the cluster {}", talos.cluster_name());
     let clock = match talos.omni_time(deadline).await {

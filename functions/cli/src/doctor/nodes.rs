@@ -139,12 +139,10 @@ impl Doctor {
         if self.compares_uuids()
             && reconciler_plan::is_real_uuid(&node.status.node_info.system_uuid)
         {
-            let config = pass.config();
-            visit.uuids_agree =
-                match pass.locate(node, config.reconciler.identity, config.needs()).await {
-                    Ok((machine, _)) => uuids_agree(node, &machine),
-                    Err(failure) => (failure.kind == FailureKind::OtherUuid).then_some(false),
-                };
+            visit.uuids_agree = match pass.locate(node, pass.config().reconciler.identity).await {
+                Ok((machine, _)) => uuids_agree(node, &machine),
+                Err(failure) => (failure.kind == FailureKind::OtherUuid).then_some(false),
+            };
         }
         visit.is_out_of_time = Instant::now() >= pass.deadline;
         visit

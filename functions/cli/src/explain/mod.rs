@@ -12,7 +12,7 @@ use reconciler_core::controllers::cloud_node;
 use reconciler_core::{Pass, no_such_node};
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
-use reconciler_model::{FactSet, Failure, NodeName, Step};
+use reconciler_model::{Failure, NodeName, Step};
 use reconciler_plan::{Explanation, Scope, explain, runs_talos, scope};
 use tokio::time::Instant;
 
@@ -73,7 +73,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     Ok(explanation.error.is_none())
 }
 
-async fn explain_node(mut pass: Pass<'_>, name: &str) -> Explanation {
+async fn explain_node(pass: Pass<'_>, name: &str) -> Explanation {
     let node = match pass.node(name).await.and_then(|node| node.ok_or_else(|| no_such_node(name))) {
         Ok(node) => node,
         Err(failure) => {
@@ -84,19 +84,13 @@ async fn explain_node(mut pass: Pass<'_>, name: &str) -> Explanation {
             };
         }
     };
-    // The firmware's facts are shown even if no rule needs them yet.
-    pass.extra_needs = FactSet { system: true, ..FactSet::default() };
     let config = pass.config();
     let explanation = if runs_talos(&node) {
         let plan = cloud_node::plan(&pass, &node).await.map(|(plan, _)| plan);
         let machine = match pass.machine(&node).await {
             Ok(machine) => Some(machine),
             // What did answer shows what is wrong, also if it is another machine.
-            Err(_) => pass
-                .locate(&node, Identity::None, config.needs())
-                .await
-                .ok()
-                .map(|(machine, _)| machine),
+            Err(_) => pass.locate(&node, Identity::None).await.ok().map(|(machine, _)| machine),
         };
         explain(config, &node, machine.as_deref(), plan)
     } else {

@@ -7,8 +7,7 @@ use reconciler_cluster::Decision;
 use reconciler_config::{Config, Identity};
 use reconciler_model::names::quoted;
 use reconciler_model::{
-    Controller, Csr, FactSet, Failure, FailureKind, Machine, Network, Node, NodeName, Retry,
-    Selector, Step,
+    Controller, Csr, Failure, FailureKind, Machine, Network, Node, NodeName, Retry, Selector, Step,
 };
 use reconciler_plan::csr::{Evidence, Names, inspect};
 use reconciler_plan::{Scope, runs_talos, scope};
@@ -27,12 +26,6 @@ const VERIFY_AGAINST_NODE: &str = "if all nodes are equally trusted, use --csr-v
     with `kubectl certificate approve`";
 const SELECT_NODE: &str = "add the Node to reconciler.nodeSelector, run another approver for it, or \
     approve each request with `kubectl certificate approve`";
-
-/// The facts that verifying a request reads from its machine.
-pub(crate) fn needs(settings: &Settings) -> FactSet {
-    let reads = settings.csr_verify == CsrVerify::Talos;
-    FactSet { nodename: reads, own_names: reads, system: false }
-}
 
 /// Why no request of `node` can be approved, if that is so.
 pub fn obstacle(settings: &Settings, config: &Config, node: &Node) -> Option<Failure> {
@@ -127,9 +120,7 @@ async fn verify(
     }
     if evidence.asks_for_endpoint(names) {
         let ask = pass.clients.talos()?.is_control_plane(node.name(), pass.deadline);
-        let answer = pass.ask_talos(Box::pin(ask)).await?;
-        evidence.is_control_plane =
-            answer.map_err(|error| error.reading("whether it is a control plane"))?;
+        evidence.is_control_plane = pass.ask_talos(Box::pin(ask)).await??;
     }
     evidence.check(names)?;
     Ok((
@@ -149,7 +140,7 @@ async fn machine_of(pass: &Pass<'_>, node: &Node) -> Result<Arc<Machine>, Failur
         without_uuid.status.node_info.system_uuid.clear();
         node = &without_uuid;
     }
-    match pass.locate(node, Identity::Name, needs(pass.settings())).await {
+    match pass.locate(node, Identity::Name).await {
         Ok((machine, _)) => Ok(machine),
         Err(failure) if failure.kind == FailureKind::OtherUuid => Err(failure),
         Err(failure) if failure.step == Step::CheckIdentity && !failure.is_retryable() => {

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use futures::future::try_join_all;
 use reconciler_cluster::NodeCache;
 use reconciler_model::names::quoted;
-use reconciler_model::{Edit, FactSet, Failure, Machine, Node, Retry, Step, keys};
+use reconciler_model::{Edit, Failure, Machine, Node, Retry, Step, keys};
 use reconciler_plan::holders::{self, Holder, id_of};
 use reconciler_plan::{IdSource, Plan};
 use tokio::sync::Mutex;
@@ -167,7 +167,7 @@ async fn answers_elsewhere(
         return Ok(false);
     }
     let identity = pass.config().reconciler.identity;
-    match pass.read_machine(other, &addresses, identity, FactSet::default()).await {
+    match pass.read_machine(other, &addresses, identity).await {
         Ok(_) => Ok(true),
         Err(failure) if failure.step == Step::CheckIdentity && !failure.is_retryable() => Ok(false),
         Err(failure) => pass.is_machine_unreachable(&failure).await.then_some(false).ok_or(failure),

@@ -159,8 +159,8 @@ impl Inputs {
 
     pub async fn talos(&self) -> Result<Arc<Talos>, Failure> {
         let talos = self.talos.current().await?;
-        if talos.not_after() < Timestamp::now() {
-            let expired = TalosconfigError::Expired(talos.not_after());
+        if talos.validity().end < Timestamp::now() {
+            let expired = TalosconfigError::Expired(talos.validity().end);
             return Err(self.talos.failure(talos_diagnostic(expired)));
         }
         if talos.is_omni() {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::OptionFuture;
 use reconciler_config::Identity;
-use reconciler_model::{Controller, FactSet, Failure, FailureKind, Machine, Network, Node, Step};
+use reconciler_model::{Controller, Failure, FailureKind, Machine, Network, Node, Step};
 use reconciler_plan::{
-    check_identity, is_real_uuid, machine_addresses, needs_cluster_ranges, use_cluster_ranges,
+    check_identity, machine_addresses, needs_cluster_ranges, use_cluster_ranges,
 };
 use reconciler_talos::{ReadError, Route};
 use tokio::time::timeout;
@@ -21,7 +21,6 @@ pub(super) struct MachineRead {
     uid: String,
     addresses: Vec<IpAddr>,
     identity: Identity,
-    needs: FactSet,
     result: Result<(Arc<Machine>, Route), Failure>,
 }
 
@@ -29,8 +28,7 @@ impl Pass<'_> {
     /// The machine of `node`, with all that planning needs.
     pub async fn machine(&self, node: &Node) -> Result<Arc<Machine>, Failure> {
         let config = self.config();
-        let (machine, route) =
-            self.locate(node, config.reconciler.identity, config.needs()).await?;
+        let (machine, route) = self.locate(node, config.reconciler.identity).await?;
         let mut machine = Arc::unwrap_or_clone(machine);
         let wanted = config.optional_facts();
         // After a conflict they have been read already, unless the config has changed since.
@@ -57,18 +55,14 @@ impl Pass<'_> {
         &self,
         node: &Node,
         identity: Identity,
-        needs: FactSet,
     ) -> Result<(Arc<Machine>, Route), Failure> {
         let addresses = machine_addresses(self.config(), node)?;
-        let needs = needs | self.extra_needs;
+
         let fits = |last: &&MachineRead| {
             last.uid == node.metadata.uid
                 && last.addresses == addresses
                 && match &last.result {
-                    Ok((machine, _)) => {
-                        last.needs.contains(needs | needs_to_check(identity, node))
-                            && check_identity(identity, node, machine).is_ok()
-                    }
+                    Ok((machine, _)) => check_identity(identity, node, machine).is_ok(),
                     Err(failure) => failure.step == Step::ReadMachine || last.identity == identity,
                 }
         };
@@ -76,10 +70,10 @@ impl Pass<'_> {
         if let Some(last) = last.as_ref().filter(fits) {
             return last.result.clone();
         }
-        let needs = needs | needs_to_check(identity, node);
-        let result = self.read_machine(node, &addresses, identity, needs).await;
+
+        let result = self.read_machine(node, &addresses, identity).await;
         let uid = node.metadata.uid.clone();
-        last.insert(MachineRead { uid, addresses, identity, needs, result }).result.clone()
+        last.insert(MachineRead { uid, addresses, identity, result }).result.clone()
     }
 
     /// As [`Self::locate`], at `addresses`, and with a read that is not shared.
@@ -88,11 +82,10 @@ impl Pass<'_> {
         node: &Node,
         addresses: &[IpAddr],
         identity: Identity,
-        needs: FactSet,
     ) -> Result<(Arc<Machine>, Route), Failure> {
-        let needs = needs | needs_to_check(identity, node);
         let accept = |machine: &Machine| check_identity(identity, node, machine);
-        let read = self.clients.talos()?.locate(node, addresses, needs, accept, self.deadline);
+        let read =
+            self.clients.talos()?.locate(node, addresses, self.has_requests, accept, self.deadline);
         let (machine, route) = self.ask_talos(Box::pin(read)).await??;
         Ok((Arc::new(machine), route))
     }
@@ -136,10 +129,4 @@ impl Pass<'_> {
         permit.answered();
         Ok(result)
     }
-}
-
-fn needs_to_check(identity: Identity, node: &Node) -> FactSet {
-    let checks = identity != Identity::None;
-    let system = checks && is_real_uuid(&node.status.node_info.system_uuid);
-    FactSet { nodename: checks, system, ..FactSet::default() }
 }

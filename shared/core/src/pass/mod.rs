@@ -14,7 +14,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use reconciler_cluster::Api;
 use reconciler_config::Config;
-use reconciler_model::{Csr, FactSet, Failure, Node, Retry, Step};
+use reconciler_model::{Csr, Failure, Node, Retry, Step};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -26,7 +26,7 @@ pub(crate) use self::requests::{StuckRequests, is_stuck};
 use crate::limits::SharedRead;
 use crate::queue::{Priority, Retries, Slot};
 use crate::work::Work;
-use crate::{Clients, Context, Settings};
+use crate::{Clients, Context, CsrVerify, Settings};
 
 /// The most time that is reserved before the deadline, to record an Event about a timeout.
 const MAX_RESERVE: Duration = Duration::from_secs(1);
@@ -44,8 +44,8 @@ pub struct Pass<'a> {
     /// Why this attempt is a retry, if it is one.
     pub(crate) retry: Option<Retry>,
     pub(crate) is_sweep: bool,
-    /// The facts to read besides those that are asked for, so that one read serves all controllers.
-    pub extra_needs: FactSet,
+    /// Whether the one read of the machine must serve certificate requests too.
+    has_requests: bool,
     machine: tokio::sync::Mutex<Option<MachineRead>>,
     slot: Option<&'a Slot<'a>>,
     retries: Retries,
@@ -84,7 +84,8 @@ impl<'a> Pass<'a> {
             since: work.asked_at,
             retry: None,
             is_sweep: work.priority == Priority::Sweep,
-            extra_needs: FactSet::default(),
+            has_requests: (work.lists_requests || !work.requests.is_empty())
+                && context.settings.csr_verify == CsrVerify::Talos,
             machine: None.into(),
             slot: None,
             retries: Retries::new(deadline),

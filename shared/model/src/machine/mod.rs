@@ -5,7 +5,6 @@ pub(crate) mod optional;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::ops::BitOr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -26,7 +25,7 @@ pub struct Machine {
     pub addresses: Vec<LinkAddress>,
     /// Shared addresses that move between machines, whether or not this one holds them now.
     pub vips: Vec<IpAddr>,
-    /// Its host name, alone and with its domain.
+    /// Its host name, alone and with its domain. This and the next are read only for a certificate.
     #[serde(skip)]
     pub hostnames: Vec<String>,
     /// The addresses that Talos gives its kubelet.
@@ -52,35 +51,6 @@ pub struct Network {
     pub mask_size_ipv6: Option<u8>,
     /// `controllerManager.extraArgs`, which can override the ranges and the sizes.
     pub extra_args: BTreeMap<String, Vec<String>>,
-}
-
-/// Which facts to read beyond the platform's and the addresses. One that is not read cannot fail.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct FactSet {
-    /// [`Machine::nodename`].
-    pub nodename: bool,
-    /// [`Machine::system`].
-    pub system: bool,
-    /// [`Machine::hostnames`] and [`Machine::node_ips`].
-    pub own_names: bool,
-}
-
-impl FactSet {
-    pub fn contains(self, other: Self) -> bool {
-        self | other == self
-    }
-}
-
-impl BitOr for FactSet {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self {
-            nodename: self.nodename || other.nodename,
-            system: self.system || other.system,
-            own_names: self.own_names || other.own_names,
-        }
-    }
 }
 
 /// Talos's `PlatformMetadata`.

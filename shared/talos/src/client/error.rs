@@ -1,12 +1,18 @@
 //! Why a call failed, and what to do about it.
 
 use std::error::Error;
-use std::net::IpAddr;
+
 use std::sync::Arc;
 use std::{io, iter};
 
+use jiff::Timestamp;
 use reconciler_model::{Failure, FailureKind, Retry, Step, causes};
 use reconciler_proxy::TunnelError;
+use rustls::CertificateError::{
+    Expired, ExpiredContext, NotValidForName, NotValidForNameContext, NotValidYet,
+    NotValidYetContext,
+};
+use rustls::Error::{AlertReceived, InvalidCertificate};
 use tonic::{Code, Status};
 
 use crate::{Endpoint, Talos};
@@ -111,56 +117,6 @@ impl ReadError {
         matches!(self, Self::Unavailable(_) | Self::Timeout)
     }
 
-    /// The error as the failure of reading the machine at `address`.
-    pub fn at(&self, address: IpAddr) -> Failure {
-        self.reading_machine(&format!("the machine at {address}"))
-    }
-
-    /// The error as the failure of reading `what` from an endpoint.
-    pub fn reading(&self, what: &str) -> Failure {
-        let remedy = match self {
-            Self::Endpoint(..) => {
-                "check that the Talos endpoints can be reached from here, that their certificates \
-                 name them (machine.certSANs), and that the talosconfig is this cluster's"
-            }
-            Self::Denied(_) => {
-                "use control plane machines as endpoints, and a talosconfig with the role os:reader"
-            }
-            Self::Other(_) => "see `talosctl logs apid` on the machine",
-            Self::Unavailable(_) | Self::Timeout => "check the Talos endpoints",
-        };
-        self.to_failure(what, remedy)
-    }
-
-    fn reading_machine(&self, what: &str) -> Failure {
-        if !self.is_unanswered() {
-            return self.reading(what);
-        }
-        let remedy =
-            "check that the machine is up and that the control plane reaches its port 50000";
-        Failure { kind: FailureKind::MachineUnreachable, ..self.to_failure(what, remedy) }
-    }
-
-    fn reading_through_omni(&self, what: &str) -> Failure {
-        let remedy = match self {
-            Self::Endpoint(_, EndpointError::Unauthenticated(_)) => {
-                "Omni does not say why: if `talos-reconciler doctor` finds the key and the clock in \
-                 order, the key was removed or is another Omni's (`omnictl serviceaccount list`)"
-            }
-            Self::Endpoint(..) => {
-                "check that Omni can be reached from here, and that the system or the talosconfig's \
-                 `ca` trusts its certificate"
-            }
-            Self::Denied(_) => "give the Omni service account the role Reader on this cluster",
-            Self::Other(_) => "see Omni's log, and `talosctl logs apid`",
-            Self::Unavailable(_) | Self::Timeout => {
-                "check in Omni that the machine is connected, and is in the cluster that the \
-                 talosconfig names; a new machine can be unknown for a moment"
-            }
-        };
-        self.to_failure(&format!("{what} through Omni"), remedy)
-    }
-
     pub(crate) fn to_failure(&self, what: &str, remedy: &str) -> Failure {
         let retry = match self {
             Self::Endpoint(..) => Retry::ReloadCredentials,
@@ -175,15 +131,81 @@ impl ReadError {
 impl Talos {
     /// `error` as the failure of reading `what` from an endpoint, which may be Omni.
     pub fn failure(&self, error: &ReadError, what: &str) -> Failure {
-        if self.is_omni() { error.reading_through_omni(what) } else { error.reading(what) }
+        if self.is_omni() {
+            return error.to_failure(&format!("{what} through Omni"), omni_remedy(error));
+        }
+        error.to_failure(what, self.remedy(error))
     }
 
     /// `error` as the failure of reading `what` from a Node's machine.
     pub fn machine_failure(&self, error: &ReadError, what: &str) -> Failure {
-        let direct = error.reading_machine(what);
-        if self.is_omni() {
-            return Failure { kind: direct.kind, ..error.reading_through_omni(what) };
+        let mut failure = self.failure(error, what);
+        if error.is_unanswered() {
+            failure.kind = FailureKind::MachineUnreachable;
+            if !self.is_omni() {
+                failure.remedy =
+                    "check that the machine is up and that the control plane reaches its port 50000".into();
+            }
         }
-        direct
+        failure
+    }
+
+    pub(crate) fn remedy(&self, error: &ReadError) -> &'static str {
+        const CLOCKS: &str = "set the clocks right, here and on the machine";
+        const UNREACHABLE: &str = "check that each of the Talos endpoints is up and that no firewall \
+            closes its port to us, or take it out of the endpoints";
+        let error = match error {
+            ReadError::Endpoint(_, error) => error,
+            ReadError::Denied(_) => {
+                return "use control plane machines as endpoints, and a talosconfig with the role \
+                        os:reader: `talosctl config new FILE --roles os:reader`";
+            }
+            ReadError::Other(_) => return "see `talosctl logs apid` on the machine",
+            ReadError::Unavailable(_) | ReadError::Timeout => return UNREACHABLE,
+        };
+        match error {
+            EndpointError::Unauthenticated(_) => {
+                "correct the user and the password in the talosconfig's `auth.basic`"
+            }
+            EndpointError::Proxy(_) => {
+                "check the proxy and its password, or name the endpoint in NO_PROXY"
+            }
+            EndpointError::Tls(InvalidCertificate(
+                NotValidForName | NotValidForNameContext { .. },
+            )) => "add this name or address to machine.certSANs, or use one that is there",
+            EndpointError::Tls(InvalidCertificate(
+                Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },
+            )) => CLOCKS,
+            // The alert that our certificate is not valid yet is often lost.
+            _ if Timestamp::now() < self.validity().start => CLOCKS,
+            EndpointError::Tls(InvalidCertificate(_)) => {
+                "the talosconfig is another cluster's, or older than its CA: make one with \
+                 `talosctl config new FILE --roles os:reader`"
+            }
+            EndpointError::Tls(AlertReceived(_)) | EndpointError::TlsAlert(_) => {
+                "if the machine's clock is right, the talosconfig is another cluster's, or older \
+                 than its CA: make one with `talosctl config new FILE --roles os:reader`"
+            }
+            _ => UNREACHABLE,
+        }
+    }
+}
+
+fn omni_remedy(error: &ReadError) -> &'static str {
+    match error {
+        ReadError::Endpoint(_, EndpointError::Unauthenticated(_)) => {
+            "Omni does not say why: if `talos-reconciler doctor` finds the key and the clock in \
+                 order, the key was removed or is another Omni's (`omnictl serviceaccount list`)"
+        }
+        ReadError::Endpoint(..) => {
+            "check that Omni can be reached from here, and that the system or the talosconfig's \
+                 `ca` trusts its certificate"
+        }
+        ReadError::Denied(_) => "give the Omni service account the role Reader on this cluster",
+        ReadError::Other(_) => "see Omni's log, and `talosctl logs apid`",
+        ReadError::Unavailable(_) | ReadError::Timeout => {
+            "check in Omni that the machine is connected, and is in the cluster that the \
+                 talosconfig names; a new machine can be unknown for a moment"
+        }
     }
 }

@@ -5,6 +5,7 @@ mod endpoint;
 mod error;
 mod resources;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -57,15 +58,9 @@ impl Talos {
         &self.config.cluster
     }
 
-    /// When the client certificate becomes valid. Without a certificate, the earliest possible
-    /// time.
-    pub fn not_before(&self) -> Timestamp {
-        self.config.validity.start
-    }
-
-    /// When the client certificate expires. Without a certificate, the latest possible time.
-    pub fn not_after(&self) -> Timestamp {
-        self.config.validity.end
+    /// When the client certificate is valid. Without a certificate, that is always.
+    pub fn validity(&self) -> &Range<Timestamp> {
+        &self.config.validity
     }
 
     /// Runs `work` and meanwhile connects, which takes the handshake off a cold start's path.

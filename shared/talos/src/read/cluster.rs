@@ -5,14 +5,10 @@ use std::collections::BTreeMap;
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
-use jiff::Timestamp;
+
 use prost::Message;
 use reconciler_model::{Failure, Network, Step};
-use rustls::CertificateError::{
-    Expired, ExpiredContext, NotValidForName, NotValidForNameContext, NotValidYet,
-    NotValidYetContext,
-};
-use rustls::Error::{AlertReceived, InvalidCertificate};
+
 use talos_proto::specs::{
     ArgValues, ClusterInfo, ControllerManagerConfig, KubePrismEndpoints, Nodename,
 };
@@ -21,15 +17,13 @@ use tokio::time::Instant;
 use super::if_known;
 use super::machine::ranges;
 use crate::client::{Channel, EndpointClient, READ_TIMEOUT};
-use crate::{Endpoint, EndpointError, ReadError, Talos};
-
-const UNREACHABLE: &str = "check that the machine is up and that no firewall closes this port to \
-                           us, or take it out of the endpoints";
+use crate::{Endpoint, ReadError, Talos};
 
 impl Talos {
     /// The cluster's ID. From Talos 1.14, a cluster without discovery has none.
-    pub async fn cluster_id(&self, deadline: Instant) -> Result<Option<String>, ReadError> {
-        let info = self.get::<ClusterInfo>(None, deadline).await?;
+    pub async fn cluster_id(&self, deadline: Instant) -> Result<Option<String>, Failure> {
+        let info = self.get::<ClusterInfo>(None, deadline).await;
+        let info = info.map_err(|error| self.failure(&error, "which Talos cluster this is"))?;
         Ok(info.map(|info| info.cluster_id).filter(|id| !id.is_empty()))
     }
 
@@ -50,7 +44,7 @@ impl Talos {
         &self,
         nodename: &str,
         deadline: Instant,
-    ) -> Result<bool, ReadError> {
+    ) -> Result<bool, Failure> {
         // Omni would forward the call to an arbitrary control plane. Also, the cluster's endpoint
         // then belongs to Omni, and not to a machine.
         if self.is_omni() {
@@ -64,7 +58,7 @@ impl Talos {
             match answer {
                 Ok(Some(name)) if name == nodename => return Ok(true),
                 Ok(_) => {}
-                Err(error) => result = Err(error),
+                Err(error) => result = Err(self.failure(&error, "whether it is a control plane")),
             }
         }
         result
@@ -90,55 +84,19 @@ impl Talos {
         answer: Result<Option<String>, ReadError>,
     ) -> Result<String, Failure> {
         let failure = |cause, remedy| Failure::permanent(Step::ReadMachine, cause, remedy);
-        let error = match answer {
-            Ok(Some(version)) => return Ok(version),
+        match answer {
+            Ok(Some(version)) => Ok(version),
             Ok(None) => {
                 let cause = format!("endpoint {endpoint} is a worker, which forwards no request");
-                return Err(failure(cause, "use only control plane machines as endpoints"));
+                Err(failure(cause, "use only control plane machines as endpoints"))
             }
-            Err(error) if self.is_omni() => return Err(self.failure(&error, "a control plane")),
-            Err(error) => error,
-        };
-        let remedy = match &error {
-            ReadError::Endpoint(_, cause) => {
-                return Err(failure(error.to_string(), self.endpoint_remedy(cause)));
+            Err(error) if self.is_omni() => Err(self.failure(&error, "a control plane")),
+            Err(error @ ReadError::Endpoint(..)) => {
+                Err(failure(error.to_string(), self.remedy(&error)))
             }
-            ReadError::Denied(_) => {
-                "the certificate's role may not read: make a talosconfig with `talosctl config \
-                 new FILE --roles os:reader`"
+            Err(error) => {
+                Err(failure(format!("endpoint {endpoint}: {error}"), self.remedy(&error)))
             }
-            ReadError::Other(_) => "see `talosctl logs apid` on the machine",
-            ReadError::Unavailable(_) | ReadError::Timeout => UNREACHABLE,
-        };
-        Err(failure(format!("endpoint {endpoint}: {error}"), remedy))
-    }
-
-    fn endpoint_remedy(&self, error: &EndpointError) -> &'static str {
-        const CLOCKS: &str = "set the clocks right, here and on the machine";
-        match error {
-            EndpointError::Unauthenticated(_) => {
-                "correct the user and the password in the talosconfig's `auth.basic`"
-            }
-            EndpointError::Proxy(_) => {
-                "check the proxy and its password, or name the endpoint in NO_PROXY"
-            }
-            EndpointError::Tls(InvalidCertificate(
-                NotValidForName | NotValidForNameContext { .. },
-            )) => "add this name or address to machine.certSANs, or use one that is there",
-            EndpointError::Tls(InvalidCertificate(
-                Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. },
-            )) => CLOCKS,
-            // The alert that our certificate is not valid yet is often lost.
-            _ if Timestamp::now() < self.not_before() => CLOCKS,
-            EndpointError::Tls(InvalidCertificate(_)) => {
-                "the talosconfig is another cluster's, or older than its CA: make one with \
-                 `talosctl config new FILE --roles os:reader`"
-            }
-            EndpointError::Tls(AlertReceived(_)) | EndpointError::TlsAlert(_) => {
-                "if the machine's clock is right, the talosconfig is another cluster's, or older \
-                 than its CA: make one with `talosctl config new FILE --roles os:reader`"
-            }
-            _ => UNREACHABLE,
         }
     }
 }

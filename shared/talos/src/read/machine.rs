@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use ipnet::IpNet;
-use reconciler_model::{FactSet, Failure, LinkAddress, Machine, Node, Platform, Step, System};
+use reconciler_model::{Failure, LinkAddress, Machine, Node, Platform, Step, System};
 use talos_proto::{Located, specs};
 use tokio::time::{Instant, timeout};
 
@@ -36,7 +36,7 @@ impl Talos {
         &self,
         node: &Node,
         addresses: &[IpAddr],
-        needs: FactSet,
+        for_certificate: bool,
         accept: impl Fn(&Machine) -> Result<(), Failure>,
         deadline: Instant,
     ) -> Result<(Machine, Route), Failure> {
@@ -44,7 +44,7 @@ impl Talos {
         let accept = &accept;
         let attempt = |target: String| async move {
             let what = format!("the machine {}{target}", if is_omni { "" } else { "at " });
-            let machine = self.read(&target, needs, deadline).await;
+            let machine = self.read(&target, for_certificate, deadline).await;
             let machine = machine.map_err(|error| self.machine_failure(&error, &what))?;
             if is_omni {
                 omni::check_address(&machine, addresses)?;
@@ -69,14 +69,13 @@ impl Talos {
     }
 
     /// Reads the machine that the endpoints know by the address or the name `target`.
-    pub async fn read(
+    async fn read(
         &self,
-        target: impl ToString,
-        needs: FactSet,
+        target: &str,
+        for_certificate: bool,
         deadline: Instant,
     ) -> Result<Machine, ReadError> {
-        let target = target.to_string();
-        let result = self.call(|channel| machine(channel, &target, needs), deadline).await;
+        let result = self.call(|channel| machine(channel, target, for_certificate), deadline).await;
         if matches!(result, Err(ReadError::Timeout)) {
             self.observe_hang();
         }
@@ -92,15 +91,17 @@ impl Talos {
     pub async fn probe_machine(
         &self,
         address: IpAddr,
-        needs: FactSet,
         deadline: Instant,
-    ) -> Result<Option<Machine>, ReadError> {
+    ) -> Result<Option<Machine>, Failure> {
+        let failure = |error| self.machine_failure(&error, &format!("the machine at {address}"));
         if self.is_omni() {
-            return Err(ReadError::Other("Omni cannot tell whether a machine is gone".into()));
+            return Err(failure(ReadError::Other(
+                "Omni cannot tell whether a machine is gone".into(),
+            )));
         }
         let target = &address.to_string();
         let ask = |channel: Channel| async move {
-            let read = timeout(READ_TIMEOUT, machine(channel.clone(), target, needs)).await;
+            let read = timeout(READ_TIMEOUT, machine(channel.clone(), target, false)).await;
             match read.inspect_err(|_| self.observe_hang()).unwrap_or(Err(ReadError::Timeout)) {
                 Err(error) if error.is_unanswered() => channel.version().await.map(|_| None),
                 result => result.map(Some),
@@ -117,21 +118,28 @@ impl Talos {
             Err(ReadError::Denied(_)) => 4,
             Err(_) => 3,
         };
-        answers.into_iter().min_by_key(weight).unwrap_or(Err(ReadError::Timeout))
+        answers.into_iter().min_by_key(weight).unwrap_or(Err(ReadError::Timeout)).map_err(failure)
     }
 
-    /// The ID that the kubelet of the machine at `address` reports as `machineID`.
+    /// The machine at `address`, and the ID that its kubelet reports as `machineID`, or an empty one.
     ///
     /// The role `os:reader` may not read `/etc/machine-id`. But Talos makes that file from the node
     /// identity, which a reader may have.
-    pub async fn machine_id(
+    pub async fn machine_with_id(
         &self,
         address: IpAddr,
         deadline: Instant,
-    ) -> Result<Option<String>, ReadError> {
-        let identity =
-            self.get::<specs::NodeIdentity>(Some(&address.to_string()), deadline).await?;
-        Ok(identity.and_then(|identity| machine_id_of(&identity.node_id)))
+    ) -> Result<(Machine, String), Failure> {
+        let target = address.to_string();
+        let identity = self.get::<specs::NodeIdentity>(Some(&target), deadline);
+        let (machine, identity) = tokio::try_join!(self.read(&target, false, deadline), identity)
+            .map_err(|error| {
+            self.machine_failure(&error, &format!("the machine at {address}"))
+        })?;
+        Ok((
+            machine,
+            identity.and_then(|identity| machine_id_of(&identity.node_id)).unwrap_or_default(),
+        ))
     }
 
     /// Counts a timeout as an error. An abandoned call never ends, so it cannot count itself.
@@ -141,16 +149,20 @@ impl Talos {
 }
 
 /// Reads a machine. All calls go out together, so this costs one round trip.
-async fn machine(channel: Channel, target: &str, needs: FactSet) -> Result<Machine, ReadError> {
+async fn machine(
+    channel: Channel,
+    target: &str,
+    for_certificate: bool,
+) -> Result<Machine, ReadError> {
     let node = Some(target);
     // Every call is awaited, so that each is counted and no stream is reset.
     let (platform, addresses, nodename, system, hostname, node_ips, held, configured) = tokio::join!(
         channel.get::<specs::PlatformMetadata>(node),
         channel.list::<specs::AddressStatus>(node),
-        only_if(needs.nodename, channel.get::<specs::Nodename>(node)),
-        only_if(needs.system, channel.get::<specs::SystemInformation>(node)),
-        only_if(needs.own_names, channel.get::<specs::HostnameStatus>(node)),
-        only_if(needs.own_names, channel.get::<specs::NodeIp>(node)),
+        channel.get::<specs::Nodename>(node),
+        channel.get::<specs::SystemInformation>(node),
+        only_if(for_certificate, channel.get::<specs::HostnameStatus>(node)),
+        only_if(for_certificate, channel.get::<specs::NodeIp>(node)),
         channel.list::<specs::AddressSpec>(node),
         channel.get::<specs::NodeIpConfig>(node),
     );

@@ -59,17 +59,13 @@ pub(super) async fn machine_answers(
 
 /// Whether the Node's machine answers at any of its addresses. It fails if we cannot tell.
 async fn probe(pass: &Pass<'_>, node: &Node, identity: Identity) -> Result<bool, Failure> {
-    let config = pass.config();
     let talos = pass.clients.talos()?;
-    let mut needs = config.needs();
-    needs.nodename |= identity == Identity::Name;
     let is_its_own = |machine| may_be_its_machine(identity, node, &machine);
-    let ask = |address| async move {
-        let machine = talos.probe_machine(address, needs, pass.deadline).await;
-        Ok(machine.map_err(|error| error.at(address))?.is_some_and(is_its_own))
+    let ask = async |address| {
+        Ok(talos.probe_machine(address, pass.deadline).await?.is_some_and(is_its_own))
     };
     let answers: Vec<Result<_, Failure>> =
-        join_all(machine_addresses(config, node)?.into_iter().map(ask)).await;
+        join_all(machine_addresses(pass.config(), node)?.into_iter().map(ask)).await;
     if answers.contains(&Ok(true)) {
         return Ok(true);
     }

@@ -138,8 +138,7 @@ async fn warning(
         return None;
     }
     // `cloud-node` shares this read, so a silent machine is waited for only once.
-    let config = pass.config();
-    let failure = pass.locate(node, config.reconciler.identity, config.needs()).await.err()?;
+    let failure = pass.locate(node, pass.config().reconciler.identity).await.err()?;
     let is_another_machine = failure.step == Step::CheckIdentity && !failure.is_retryable();
     if !is_another_machine && !pass.is_machine_unreachable(&failure).await {
         return None;

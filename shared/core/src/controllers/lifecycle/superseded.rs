@@ -1,6 +1,6 @@
 //! The reason `superseded`: the Node's machine now runs under another name.
 
-use reconciler_model::{FactSet, Failure, Node, Selector};
+use reconciler_model::{Failure, Node, Selector};
 use reconciler_plan::lifecycle::{Silence, claimants, confirm};
 use reconciler_plan::machine_addresses;
 
@@ -46,22 +46,14 @@ async fn ask_machine(
     nodes: &[Node],
 ) -> Result<Option<Vec<&'static str>>, Failure> {
     let talos = pass.clients.talos()?;
-    let deadline = pass.deadline;
-    let needs = FactSet { nodename: true, system: true, ..FactSet::default() };
+
     let mut result = Ok(None);
     for address in machine_addresses(pass.config(), new)? {
-        let read = async {
-            tokio::try_join!(
-                talos.read(address, needs, deadline),
-                talos.machine_id(address, deadline)
-            )
-        };
-        match pass.ask_talos(read).await? {
+        match pass.ask_talos(talos.machine_with_id(address, pass.deadline)).await? {
             Ok((machine, id)) => {
-                let id = id.unwrap_or_default();
                 return Ok(confirm(old, silence.since(), new, nodes, &machine, &id));
             }
-            Err(error) => result = Err(error.at(address)),
+            Err(failure) => result = Err(failure),
         }
     }
     result
