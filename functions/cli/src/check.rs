@@ -43,7 +43,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         return print_json(&reconciler_config::schema()).map(|()| true);
     }
     let path = args.file.or(args.config.cloud_config);
-    let file = File(path.context("name the config to check, as FILE or with --cloud-config")?);
+    let file = File::new(path.context("name the config to check, as FILE or with --cloud-config")?);
     let name = file.name();
     let bytes = file.read().await.map_err(|cause| anyhow!("config {name}: {cause}"))?;
     let parse = if args.values { Config::parse_values } else { Config::parse };

@@ -58,7 +58,7 @@ impl InstallationFlag {
     /// A context that has the installation's settings for everything that `flags` do not set. The
     /// lookup uses at most half of the time until `deadline`.
     pub async fn follow(&self, flags: &ReconcilerFlags, deadline: Instant) -> (Context, Lookup) {
-        let mut context = context(flags, flags.settings(None));
+        let mut context = context(flags, flags.settings(Settings::default()));
         let time = deadline.saturating_duration_since(Instant::now()) / 2;
         let deadline = Instant::now() + time.min(LOOKUP_TIMEOUT);
         let mut lookup = match context.settings.check() {
@@ -134,7 +134,7 @@ impl Lookup {
         let Some(installation) = self.chosen()? else { return Ok(()) };
         let installed = installation.settings()?;
         let has_settings = installed.is_some();
-        context.settings = flags.settings(installed);
+        context.settings = flags.settings(installed.unwrap_or_default());
         let config = installation.config(context.inputs.cluster().await?.api(deadline)).await?;
         let origin = config.as_ref().map_or("no config", |config| &config.name);
         tracing::info!("using the installation {}, with {origin}", installation.lease.name);
@@ -263,7 +263,7 @@ impl Installation {
 
 /// The context of a process that is an installation itself, and follows no other.
 pub fn own_context(flags: &ReconcilerFlags) -> Context {
-    let settings = flags.settings(None);
+    let settings = flags.settings(Settings::default());
     flags.warn_of_unused(&settings);
     context(flags, settings)
 }

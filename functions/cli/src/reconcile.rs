@@ -1,20 +1,21 @@
 //! `talos-reconciler reconcile`: the manual run, the backfill and the sweep.
 
 use std::io::IsTerminal;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
-use reconciler_core::{Reconciler, Request, Target};
+use reconciler_core::Reconciler;
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
-use reconciler_model::{Kind, NodeName, Report, Selector};
+use reconciler_model::{Kind, NodeName, Report, Request, Selector, Target};
 use tokio::time::Instant;
 
 use crate::doctor;
 use crate::installation::{self, InstallationFlag};
-use crate::output::progress::Bar;
+
 use crate::output::table::{self, Layout};
-use crate::output::{Format, OutputFlag, print_json, print_lines};
+use crate::output::{Format, OutputFlag, print_json, print_lines, progress};
 
 /// How long --allow-failures may take after the run.
 const RECHECK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -87,6 +88,12 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         context
     };
     context.settings.prune = args.prune;
+    let bar = progress::bar();
+    let shown = bar.clone();
+    context.settings.on_progress = Some(Arc::new(move |done, total| {
+        shown.set_length(total as u64);
+        shown.set_position(done as u64);
+    }));
     let reconciler = Reconciler::new(context);
     if args.dry_run {
         reconciler.load().await?;
@@ -94,8 +101,9 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         installation::start(&reconciler).await?;
     }
 
-    let request = Request { target, dry_run: args.dry_run, deadline };
-    let report = reconciler.run(&request, &Bar::new()).await;
+    let request = Request { target, dry_run: args.dry_run };
+    let report = reconciler.run(&request, deadline).await;
+    bar.finish_and_clear();
     match args.output.format {
         Format::Table if args.quiet => {}
         Format::Table => {

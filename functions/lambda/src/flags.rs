@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use clap::Parser;
 use reconciler_aws::{Aws, Ec2, Queue};
-use reconciler_core::{Context, Reconciler, Source};
+use reconciler_core::{Context, Reconciler, Settings, Source};
 use reconciler_host::args::url;
 use reconciler_host::{Access, Admission, File, LogFlags, ReconcilerFlags, Tokens};
 use url::Url;
@@ -95,7 +95,7 @@ impl Flags {
         };
         let input = |id| secret(id, MIN_FETCH_INTERVAL);
         let tokens = |id, path: Option<PathBuf>| {
-            let file = path.map(|path| Box::new(File(path)) as Box<dyn Source>);
+            let file = path.map(File::boxed);
             secret(id, TOKEN_FETCH_INTERVAL).map(|secret| secret.or(file).map(Tokens::new))
         };
 
@@ -120,7 +120,7 @@ impl Flags {
         let admission = admission.map(|tokens| Admission { tokens, queue: queue.clone() });
         let tokens = tokens(self.token_secret, self.token_file)?;
         let access = Access { tokens, admission, allow_unauthenticated: false };
-        let mut settings = self.reconciler.settings(None);
+        let mut settings = self.reconciler.settings(Settings::default());
         self.reconciler.warn_of_unused(&settings);
         if let Some(namespace) = self.cloudwatch_namespace {
             settings.on_sweep =

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use lambda_runtime::{Context, Diagnostic};
 use reconciler_aws::Queue;
 use reconciler_core::Reconciler;
-use reconciler_host::{Lifetime, Router, WORK_TIME, request_for, routes};
+use reconciler_host::{Lifetime, Router, WORK_TIME, routes};
 use reconciler_model::{Hint, Report};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -81,8 +81,8 @@ impl Function {
                 errors::ensure_done(&report)?;
                 json!(report)
             }
-            Payload::Call(call) => {
-                let report = self.reconciler.run(&request_for(call, deadline), &()).await;
+            Payload::Call(request) => {
+                let report = self.reconciler.run(&request, deadline).await;
                 errors::ensure_done(&report)?;
                 json!(report)
             }

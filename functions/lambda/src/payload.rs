@@ -2,8 +2,8 @@
 //! kind alone, so that a parse error names the real problem.
 
 use aws_lambda_events::sqs::{SqsEvent, SqsMessage};
-use reconciler_events::call::{self, Call};
-use reconciler_events::{Malformed, ec2};
+
+use reconciler_events::{Malformed, call, ec2};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -20,7 +20,7 @@ pub enum Payload {
     Termination(String),
     /// An EventBridge event of another type.
     Ignored,
-    Call(Call),
+    Call(reconciler_model::Request),
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -8,7 +8,7 @@ use lambda_runtime::Diagnostic;
 use reconciler_aws::Queue;
 use reconciler_core::Reconciler;
 use reconciler_events::message::{self, Content};
-use reconciler_host::request_for;
+
 use reconciler_model::Report;
 use tokio::time::Instant;
 
@@ -74,7 +74,7 @@ fn decode(reconciler: &Reconciler, body: &str, id: Option<&str>) -> Option<Conte
 async fn work_on(reconciler: &Reconciler, content: Content, deadline: Instant) -> Report {
     match content {
         Content::Hints(hints) => reconciler.handle(&hints, deadline).await,
-        Content::Call(call) => reconciler.run(&request_for(call, deadline), &()).await,
+        Content::Call(request) => reconciler.run(&request, deadline).await,
     }
 }
 

@@ -23,11 +23,10 @@ mod work;
 
 pub use context::Context;
 pub use inputs::{
-    Clients, Content, Fixed, Inputs, Kubeconfig, RENEW_OMNI_KEY, Reloading, Source, SourceError,
-    Sources,
+    Clients, Content, Fixed, Inputs, RENEW_OMNI_KEY, Reloading, Source, SourceError, Sources,
 };
-pub use pass::{Pass, Warning, no_such_node};
-pub use reconciler::{Progress, Reconciler, Request, Target};
+pub use pass::{Pass, no_such_node};
+pub use reconciler::Reconciler;
 pub use settings::{CsrVerify, Settings};
 pub use sweep::status::{Counts, Status, StatusError};
 pub use work::Enqueued;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::OptionFuture;
 use reconciler_model::{
     AdmittedObject, Controller, Csr, DeletionReason, Failure, Hint, Kind, Node, NodeName, Report,
-    Selector,
+    Request, Selector, Target,
 };
 use reconciler_plan::SweepOrder;
 use tokio::sync::Mutex;
@@ -17,7 +17,7 @@ use crate::controllers::lifecycle;
 use crate::pass::{retrying, warn_waiting_nodes};
 use crate::queue::{Priority, WorkQueue};
 use crate::sweep;
-use crate::work::{Enqueued, Key, NodeWork, Receipt, Stuck, Work};
+use crate::work::{Enqueued, Key, NodeWork, Receipt, Stuck, Work, report_all};
 use crate::{Context, Settings};
 
 /// With a low `--concurrency`, reads must still overlap.
@@ -29,34 +29,6 @@ pub struct Reconciler {
     /// Locked for as long as a sweep runs.
     sweeps: Mutex<SweepOrder>,
 }
-
-/// A run that somebody asked for.
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub target: Target,
-    /// Plan, and write nothing: no Event either.
-    pub dry_run: bool,
-    /// The time by which the run returns its report. No work continues after that.
-    pub deadline: Instant,
-}
-
-#[derive(Clone, Debug)]
-pub enum Target {
-    /// These Nodes, which must exist, and their certificate requests.
-    Named(BTreeSet<NodeName>),
-    /// Every Node that the selector selects, and every pending certificate request.
-    Sweep(Selector),
-}
-
-/// Receives the progress of a run.
-pub trait Progress: Sync {
-    /// `count` more Nodes are waiting.
-    fn found(&self, _count: usize) {}
-    /// One Node is done.
-    fn finished(&self) {}
-}
-
-impl Progress for () {}
 
 impl Reconciler {
     pub fn new(context: Context) -> Self {
@@ -89,30 +61,29 @@ impl Reconciler {
         Err(failure)
     }
 
-    /// Does what `request` asks. A failure is part of the report, and stops no other object.
-    pub async fn run(&self, request: &Request, progress: &dyn Progress) -> Report {
+    /// Does what `request` asks, and no more after `deadline`. A failure is part of the report, and
+    /// stops no other object.
+    pub async fn run(&self, request: &Request, deadline: Instant) -> Report {
         // A dry run has its own queue, so that it is never merged with real work.
         let dry_run = request.dry_run.then(|| Self::new(self.context().dry_run()));
         let Self { queue, sweeps } = dry_run.as_ref().unwrap_or(self);
-        let base = Work::until(request.deadline);
+        let base = Work::until(deadline);
         finished(match &request.target {
-            Target::Sweep(selector) => {
-                Box::pin(sweep::run(queue, sweeps, selector, base, progress)).await
-            }
+            Target::Sweep(selector) => Box::pin(sweep::run(queue, sweeps, selector, base)).await,
             Target::Named(names) => {
                 let lists_requests = self.settings().runs(Controller::CsrApproval);
                 let work = Work { node: NodeWork::Required, lists_requests, ..base };
-                let each = names.iter().map(|name| (Key::Node(name.to_string()), work.clone()));
-                Enqueued::all(queue, each).report_with(request.deadline, progress).await
+                let add = |name: &NodeName| queue.add(Key::Node(name.to_string()), work.clone());
+                report_all(names.iter().map(add).collect(), self.settings(), deadline).await
             }
         })
     }
 
     /// Reconciles the objects that `hints` point at, and returns a report by `deadline`.
     pub async fn handle(&self, hints: &BTreeSet<Hint>, deadline: Instant) -> Report {
+        let sweep = Request { target: Target::Sweep(Selector::default()), dry_run: false };
         let sweep =
-            Request { target: Target::Sweep(Selector::default()), dry_run: false, deadline };
-        let sweep = OptionFuture::from(hints.contains(&Hint::Sweep).then(|| self.run(&sweep, &())));
+            OptionFuture::from(hints.contains(&Hint::Sweep).then(|| self.run(&sweep, deadline)));
         let hinted = self.add(hints, &Work::until(deadline)).report(deadline);
         let (swept, hinted) = tokio::join!(sweep, hinted);
         finished(hinted).and(swept.unwrap_or_default())
@@ -121,7 +92,7 @@ impl Reconciler {
     /// Reconciles the Nodes of the EC2 instance `id`, which an event reports as terminated. The
     /// event is not trusted: the pass asks EC2 itself.
     pub async fn handle_termination(&self, id: &str, deadline: Instant) -> Report {
-        if !self.settings().deletion_reasons().any(|reason| reason == DeletionReason::Terminated) {
+        if !self.settings().deletes(DeletionReason::Terminated) {
             tracing::warn!(
                 "an EC2 event is ignored, because the deletion reason terminated is off"
             );

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use reconciler_model::{Controller, Controllers, DeletionReason, DeletionReasons, Failure, Node};
+use reconciler_model::{
+    Controller, Controllers, DeletionReason, DeletionReasons, Failure, Node, keys,
+};
 use reconciler_plan::{ipam, wake};
 use serde::{Deserialize, Serialize};
+use strum::{EnumString, VariantNames};
 
 use crate::Counts;
 
 /// The fields that are serialised go into the status Lease, under the names of their flags. A
 /// command that is run by hand needs them, or it could allocate pod CIDRs of the wrong size.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Settings {
     #[serde(skip)]
@@ -44,31 +47,43 @@ pub struct Settings {
     /// The `NAMESPACE/NAME` from which the config is mounted.
     #[serde(skip)]
     pub config_map: Option<String>,
+    /// Called while a request runs, with how many of its Nodes are done and how many there are.
+    #[serde(skip)]
+    pub on_progress: Option<Arc<dyn Fn(usize, usize) + Send + Sync>>,
     /// Called after each successful sweep.
     #[serde(skip)]
     pub on_sweep: Option<Arc<dyn Fn(Counts) + Send + Sync>>,
 }
 
 /// What the names in a certificate request are checked against.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    strum::EnumString,
-    strum::VariantNames,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, EnumString, VariantNames)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum CsrVerify {
-    #[default]
     Talos,
     /// The Node, which its kubelet can rewrite.
     Node,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            controllers: Controllers::default(),
+            csr_verify: CsrVerify::Talos,
+            ipam: ipam::Settings { namespace: keys::CLAIM_NAMESPACE.into(), ..Default::default() },
+            max_node_deletions: 5,
+            node_deletion_reasons: DeletionReasons::default(),
+            concurrency: 1,
+            allow_unreachable: false,
+            label_skipped: false,
+            prune: false,
+            write_ban: None,
+            status_lease: None,
+            config_map: None,
+            on_progress: None,
+            on_sweep: None,
+        }
+    }
 }
 
 impl Settings {
@@ -79,6 +94,10 @@ impl Settings {
     /// The reasons for which a Node may be deleted. Without `cloud-node-lifecycle` there are none.
     pub fn deletion_reasons(&self) -> impl Iterator<Item = DeletionReason> {
         self.node_deletion_reasons.iter().filter(|_| self.runs(Controller::Lifecycle))
+    }
+
+    pub fn deletes(&self, reason: DeletionReason) -> bool {
+        self.deletion_reasons().any(|enabled| enabled == reason)
     }
 
     pub fn needs_talos(&self) -> bool {
@@ -113,7 +132,6 @@ impl Settings {
 
 #[cfg(test)]
 mod tests {
-    use reconciler_model::keys;
     use serde_json::json;
 
     use super::*;

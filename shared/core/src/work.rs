@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use reconciler_model::{Csr, Kind, Node, NodeName, ObjectResult, Report, Selector};
+use reconciler_model::{Csr, Kind, Node, NodeName, ObjectResult, Report, Selector, Warning};
 use tokio::time::{Instant, timeout_at};
 use tracing::Span;
 
+use crate::Settings;
 use crate::pass::is_stuck;
-use crate::queue::{Item, MAX_RUNNING, Priority, Ticket, WorkQueue};
-use crate::{Context, Progress, Warning};
+use crate::queue::{Item, MAX_RUNNING, Priority, Ticket};
 
 /// The time limit for a pass that no caller waits for. Each call has its own timeout, so this need
 /// not cut short a pass that is slow because the API server is.
@@ -189,7 +189,7 @@ pub(crate) enum Stuck {
 
 impl Receipt {
     pub(crate) async fn report(self, deadline: Instant) -> Report {
-        let Ok(Some(pass)) = timeout_at(deadline, self.ticket.output()).await else {
+        let Ok(Some(pass)) = timeout_at(deadline, self.ticket.wait()).await else {
             return Report { results: Vec::new(), remaining: 1 };
         };
         let newest = pass.report.results.iter().find(|result| result.kind == Kind::Csr);
@@ -214,23 +214,36 @@ impl Receipt {
 pub struct Enqueued(pub(crate) Vec<Receipt>);
 
 impl Enqueued {
-    /// Adds all of `work` to the queue, for a caller who wants to hear about everything.
-    pub(crate) fn all(queue: &WorkQueue<Context>, work: impl Iterator<Item = (Key, Work)>) -> Self {
-        let receipt = |ticket| Receipt { ticket, wants_node: true, wants_stuck: Stuck::All };
-        Self(work.map(|(key, work)| receipt(queue.add(key, work))).collect())
-    }
-
     /// Waits until `deadline` for the first pass over each object, and reports the results.
     pub async fn report(self, deadline: Instant) -> Report {
-        self.report_with(deadline, &()).await
+        collect(self.0.into_iter(), deadline, |_| ()).await
     }
+}
 
-    pub(crate) async fn report_with(self, deadline: Instant, progress: &dyn Progress) -> Report {
-        progress.found(self.0.len());
-        let reports = self.0.into_iter().map(|receipt| receipt.report(deadline));
-        // Waiting for all at once would take a sweep's memory, and no more than this can be running.
-        let reports = stream::iter(reports).buffer_unordered(MAX_RUNNING);
-        let reports = reports.inspect(|_| progress.finished());
-        reports.fold(Report::default(), |all, one| std::future::ready(all.and(one))).await
-    }
+/// The same for a caller who wants to hear about everything, and about the progress.
+pub(crate) async fn report_all(
+    tickets: Vec<Ticket<Arc<PassResult>>>,
+    settings: &Settings,
+    deadline: Instant,
+) -> Report {
+    let total = tickets.len();
+    let show = |done| settings.on_progress.iter().for_each(|show| show(done, total));
+    let receipt = |ticket| Receipt { ticket, wants_node: true, wants_stuck: Stuck::All };
+    show(0);
+    collect(tickets.into_iter().map(receipt), deadline, show).await
+}
+
+async fn collect(
+    receipts: impl Iterator<Item = Receipt>,
+    deadline: Instant,
+    on_progress: impl Fn(usize),
+) -> Report {
+    let reports = receipts.map(|receipt| receipt.report(deadline));
+    // Waiting for all at once would take a sweep's memory, and no more than this can be running.
+    let reports = stream::iter(reports).buffer_unordered(MAX_RUNNING).enumerate();
+    let add = |all: Report, (index, one)| {
+        on_progress(index + 1);
+        std::future::ready(all.and(one))
+    };
+    reports.fold(Report::default(), add).await
 }

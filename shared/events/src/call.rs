@@ -2,32 +2,30 @@
 
 use std::collections::BTreeSet;
 
-use reconciler_model::NodeName;
+use reconciler_model::{NodeName, Request, Selector, Target};
 use serde::Deserialize;
 
 use crate::{Malformed, bounds, object};
 
 const EXPECTED: &str = r#"{"nodes": ["NAME"]} or {"all": true}, with an optional "dryRun""#;
 
-#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Default, Deserialize)]
 // A misspelt `dryRun` must not turn into a real run.
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Call {
-    /// The Nodes to reconcile. Empty exactly when `all` is set.
+struct Call {
     #[serde(deserialize_with = "bounds::list")]
-    pub nodes: BTreeSet<NodeName>,
-    /// Whether to sweep.
-    pub all: bool,
-    /// Whether to plan without writing.
-    pub dry_run: bool,
+    nodes: BTreeSet<NodeName>,
+    all: bool,
+    dry_run: bool,
 }
 
-pub fn decode(body: &[u8]) -> Result<Call, Malformed> {
-    let call: Call = object(EXPECTED, body)?;
-    match (call.all, call.nodes.is_empty()) {
+pub fn decode(body: &[u8]) -> Result<Request, Malformed> {
+    let Call { nodes, all, dry_run } = object(EXPECTED, body)?;
+    match (all, nodes.is_empty()) {
+        (true, true) => Ok(Request { target: Target::Sweep(Selector::default()), dry_run }),
+        (false, false) => Ok(Request { target: Target::Named(nodes), dry_run }),
         (true, false) => Err(Malformed::new(EXPECTED, "it has both")),
         (false, true) => Err(Malformed::new(EXPECTED, "it names no Node")),
-        _ => Ok(call),
     }
 }
 

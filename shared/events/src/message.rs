@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use reconciler_model::Hint;
+use reconciler_model::{Hint, Request};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::call::{self, Call};
-use crate::{Malformed, NeedsWork, cloudevents, object};
+use crate::{Malformed, NeedsWork, call, cloudevents, object};
 
 const EXPECTED: &str = r#"a structured CloudEvent, {"nodes": ["NAME"]} or {"all": true}"#;
 
@@ -16,7 +15,7 @@ const EXPECTED: &str = r#"a structured CloudEvent, {"nodes": ["NAME"]} or {"all"
 pub enum Content {
     /// A CloudEvent, such as the relay's.
     Hints(BTreeSet<Hint>),
-    Call(Call),
+    Call(Request),
 }
 
 #[derive(Deserialize)]

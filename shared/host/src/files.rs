@@ -13,36 +13,32 @@ use reconciler_core::{Content, Source, SourceError};
 /// Far above any real file, and low enough that a wrong path cannot exhaust memory.
 const MAX_BYTES: u64 = 4 << 20;
 
-/// A file that is read again each time.
-pub struct File(pub PathBuf);
+/// A file that is read again each time. A pipe, such as `<(sops -d FILE)`, can be read only once, so
+/// its content is kept.
+#[derive(Clone)]
+pub struct File {
+    path: PathBuf,
+    piped: Option<Arc<OnceLock<Content>>>,
+}
+
+impl File {
+    pub fn new(path: PathBuf) -> Self {
+        Self { piped: is_pipe(&path).then(Arc::default), path }
+    }
+
+    pub fn boxed(path: PathBuf) -> Box<dyn Source> {
+        Box::new(Self::new(path))
+    }
+}
 
 impl Source for File {
     fn name(&self) -> String {
-        self.0.display().to_string()
+        self.path.display().to_string()
     }
 
     fn read(&self) -> BoxFuture<'_, Content> {
-        ready(read(&self.0)).boxed()
-    }
-}
-
-/// A file that is read once and then kept, as a pipe such as `<(sops -d FILE)` must be.
-#[derive(Clone)]
-pub struct ReadOnce(PathBuf, Arc<OnceLock<Content>>);
-
-impl ReadOnce {
-    pub fn new(path: PathBuf) -> Self {
-        Self(path, Arc::default())
-    }
-}
-
-impl Source for ReadOnce {
-    fn name(&self) -> String {
-        self.0.display().to_string()
-    }
-
-    fn read(&self) -> BoxFuture<'_, Content> {
-        ready(self.1.get_or_init(|| read(&self.0)).clone()).boxed()
+        let read = || read(&self.path);
+        ready(self.piped.as_ref().map_or_else(read, |kept| kept.get_or_init(read).clone())).boxed()
     }
 }
 
@@ -58,10 +54,6 @@ impl Source for Files {
         let contents: Result<Vec<_>, _> = self.0.iter().map(|path| read(path)).collect();
         ready(contents.map(|contents| contents.concat())).boxed()
     }
-}
-
-pub(crate) fn file_or_pipe(path: PathBuf) -> Box<dyn Source> {
-    if is_pipe(&path) { Box::new(ReadOnce::new(path)) } else { Box::new(File(path)) }
 }
 
 pub(crate) fn is_pipe(path: &Path) -> bool {

@@ -57,7 +57,7 @@ impl Controller {
 }
 
 /// The value of `--controllers`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Controllers {
     enabled: BTreeSet<Controller>,
     /// Names in the list that do nothing, for the caller to warn about.
@@ -87,6 +87,12 @@ impl Controllers {
 
     pub fn remove(&mut self, controller: Controller) {
         self.enabled.remove(&controller);
+    }
+}
+
+impl Default for Controllers {
+    fn default() -> Self {
+        Self { enabled: [Controller::CloudNode].into(), ignored: Vec::new() }
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use jiff::SignedDuration;
 use serde::{Deserialize, Deserializer};
 use serde_with::SerializeDisplay;
 use strum::{EnumString, IntoStaticStr, VariantArray};
@@ -13,6 +14,9 @@ use crate::{Ec2Instance, Node, keys};
 
 /// The word for a list without any reason.
 const NONE: &str = "none";
+const NOT_A_DURATION: &str =
+    "write a duration in hours, minutes or seconds, such as 15m, 1h30m or 48h";
+const TOO_SHORT: &str = "write a duration of at least 1m, or remove the label to keep the Node";
 
 /// A kind of proof that a Node is left over. The reasons are tried in this order.
 #[derive(
@@ -80,10 +84,6 @@ impl DeletionReasons {
         Self([DeletionReason::Preempted].into())
     }
 
-    pub fn is_default(&self) -> bool {
-        *self == Self::default()
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = DeletionReason> {
         self.0.iter().copied()
     }
@@ -130,6 +130,14 @@ impl FromStr for DeletionReasons {
         let find = |name: &str| name.parse().map_err(|_| UnknownDeletionReason(name.into()));
         list.split(',').map(str::trim).map(find).collect::<Result<_, _>>().map(Self)
     }
+}
+
+/// Reads the label that says for how long a disposable Node may be gone. The error is its remedy.
+pub fn parse_delete_after(text: &str) -> Result<SignedDuration, &'static str> {
+    let duration = text.parse().map_err(|_| NOT_A_DURATION)?;
+    // Kubernetes needs nearly this long to call a Node unreachable. Anything shorter is more likely a
+    // wrong unit, or a zero that was meant as "never".
+    if duration < SignedDuration::from_mins(1) { Err(TOO_SHORT) } else { Ok(duration) }
 }
 
 #[cfg(test)]
@@ -187,6 +195,32 @@ mod tests {
             control_plane.metadata.labels.insert(keys::CONTROL_PLANE[0].into(), String::new());
             kept.metadata.annotations.insert(keys::KEEP.into(), String::new());
             assert!(!reason.applies_to(&control_plane) && !reason.applies_to(&kept), "{reason:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_duration_of_a_minute_or_more_is_accepted() {
+        for (text, seconds) in [
+            ("15m", Ok(900)),
+            ("1h30m", Ok(5400)),
+            ("1.5h", Ok(5400)),
+            ("60s", Ok(60)),
+            ("1000000000h", Ok(3_600_000_000_000)),
+            ("59s", Err(TOO_SHORT)),
+            ("15ms", Err(TOO_SHORT)),
+            ("0s", Err(TOO_SHORT)),
+            ("-15m", Err(TOO_SHORT)),
+            ("", Err(NOT_A_DURATION)),
+            ("0", Err(NOT_A_DURATION)),
+            ("15", Err(NOT_A_DURATION)),
+            ("15M", Err(NOT_A_DURATION)),
+            ("2d", Err(NOT_A_DURATION)),
+            ("1mo", Err(NOT_A_DURATION)),
+            ("true", Err(NOT_A_DURATION)),
+            ("99999999999999999999h", Err(NOT_A_DURATION)),
+        ] {
+            let parsed = parse_delete_after(text).map(|time| time.as_secs());
+            assert_eq!(parsed, seconds, "{text}");
         }
     }
 }

@@ -1,8 +1,12 @@
 //! Why an object could not be reconciled, and what to do about it.
 
 use std::error::Error;
+use std::fmt;
 
 use serde::{Serialize, Serializer};
+
+/// How many names a message gives. A cloned machine image can give a whole cluster one ID.
+const MAX_NAMES: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 #[error("{}: {cause}; {remedy}", step.as_str())]
@@ -130,6 +134,30 @@ impl Step {
             | Self::WriteDecision
             | Self::WriteEvent => "WriteFailed",
         }
+    }
+}
+
+/// A problem with some Nodes that an operator must fix. `doctor` shows it as a finding. A pass adds
+/// it to each Node's result, and records an Event.
+#[derive(Debug)]
+pub struct Warning {
+    /// The Event's reason.
+    pub reason: &'static str,
+    /// The name of `doctor`'s check.
+    pub check: &'static str,
+    pub detail: String,
+    pub nodes: Vec<String>,
+    pub remedy: String,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (named, others) = self.nodes.split_at(self.nodes.len().min(MAX_NAMES));
+        write!(f, "{} ({}", self.detail, named.join(", "))?;
+        if !others.is_empty() {
+            write!(f, " and {} more", others.len())?;
+        }
+        write!(f, "): {}", self.remedy)
     }
 }
 

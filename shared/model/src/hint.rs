@@ -1,8 +1,10 @@
-//! Hints: the only information that is taken from an event.
+//! What a reconciler is asked to do: a hint from an event, or a caller's request.
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::NodeName;
+use crate::{NodeName, Selector};
 
 /// An object that may need work. An event can be late, duplicated or forged, so a hint only says
 /// where to look.
@@ -36,4 +38,20 @@ pub enum AdmittedObject {
     Node { name: NodeName, uid: String },
     #[serde(rename = "CertificateSigningRequest")]
     Csr { name: NodeName, uid: String },
+}
+
+/// A run that somebody asked for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Request {
+    pub target: Target,
+    /// Plan, and write nothing: no Event either.
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Target {
+    /// These Nodes, which must exist, and their certificate requests.
+    Named(BTreeSet<NodeName>),
+    /// Every Node that the selector selects, and every pending certificate request.
+    Sweep(Selector),
 }

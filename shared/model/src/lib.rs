@@ -16,13 +16,13 @@ pub mod rbac;
 mod report;
 
 pub use controller::{Controller, Controllers, ControllersError, UNIMPLEMENTED_CONTROLLERS};
-pub use deletion::{DeletionReason, DeletionReasons};
+pub use deletion::{DeletionReason, DeletionReasons, parse_delete_after};
 pub use edit::{Change, Edit, Entries};
-pub use failure::{Failure, FailureKind, Retry, Step, causes};
-pub use hint::{AdmittedObject, Hint};
+pub use failure::{Failure, FailureKind, Retry, Step, Warning, causes};
+pub use hint::{AdmittedObject, Hint, Request, Target};
 pub use kube::claim::Claim;
 pub use kube::csr::{Csr, CsrSpec};
-pub use kube::delete_after::{DeleteAfter, InvalidDeleteAfter};
+
 pub use kube::names::NodeName;
 pub use kube::node::{AddressKind, Metadata, Node, NodeAddress, Taint};
 pub use kube::selector::Selector;

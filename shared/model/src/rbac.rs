@@ -7,7 +7,8 @@ use crate::keys::{DELETIONS_LEASE, NODE_LEASE_NAMESPACE, STATUS_NAMESPACE};
 use crate::{Controller, Controllers, Csr};
 
 /// The kind of role in which a permission is granted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum RoleScope {
     Cluster,
     /// A Role in `default`, where Events about Nodes and certificate requests go.
@@ -23,6 +24,11 @@ pub enum RoleScope {
 }
 
 impl RoleScope {
+    /// The end of the Role's name. The ClusterRole has none.
+    pub fn suffix(self) -> Option<&'static str> {
+        (self != Self::Cluster).then(|| self.into())
+    }
+
     /// The namespace of the Role. `claims` is the value of `--claim-namespace`.
     pub fn namespace(self, claims: &str) -> Option<&str> {
         match self {

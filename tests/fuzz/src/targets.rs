@@ -11,7 +11,8 @@ use jiff::Timestamp;
 use reconciler_config::Config;
 use reconciler_events::message::{self, Content};
 use reconciler_model::{
-    CsrSpec, Failure, Hint, LinkAddress, Machine, Node, NodeName, Selector, decode, keys, names,
+    CsrSpec, Failure, Hint, LinkAddress, Machine, Node, NodeName, Request, Selector, Target,
+    decode, keys, names,
 };
 use reconciler_plan::{PlanOptions, plan};
 use reconciler_talos::{Endpoint, Overrides, Saved, Talos, Talosconfig};
@@ -24,10 +25,7 @@ pub fn audit(body: &[u8]) -> bool {
 
 /// A direct call.
 pub fn call(body: &[u8]) -> bool {
-    accepted(reconciler_events::call::decode(body), |call| {
-        assert_eq!(call.all, call.nodes.is_empty());
-        call.nodes.iter().for_each(check_name);
-    })
+    accepted(reconciler_events::call::decode(body), check_request)
 }
 
 /// A CloudEvent: a line with its content type, one with its `ce-type`, and then its body.
@@ -48,7 +46,7 @@ pub fn cloud_event(input: &[u8]) -> bool {
 pub fn message(body: &[u8]) -> bool {
     accepted(message::content(body, &Node::is_uninitialized), |message| match message {
         Content::Hints(hints) => check_hints(hints),
-        Content::Call(call) => call.nodes.iter().for_each(check_name),
+        Content::Call(request) => check_request(request),
     })
 }
 
@@ -144,6 +142,13 @@ fn check_plan(config: &Config, machine: &Machine) -> Result<(), Failure> {
 /// Checks a value with `check`. A refusal goes to logs and replies, so it must be short.
 fn accepted<T>(result: Result<T, impl Display>, check: impl FnOnce(T)) -> bool {
     result.map(check).map_err(|error| assert!(error.to_string().len() < 2048)).is_ok()
+}
+
+fn check_request(request: Request) {
+    if let Target::Named(names) = request.target {
+        assert!(!names.is_empty());
+        names.iter().for_each(check_name);
+    }
 }
 
 fn check_hints(hints: BTreeSet<Hint>) {

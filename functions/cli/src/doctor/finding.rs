@@ -1,7 +1,6 @@
 //! What `doctor` found.
 
-use reconciler_core::Warning;
-use reconciler_model::Failure;
+use reconciler_model::{Failure, Warning};
 use serde::Serialize;
 
 /// The result of one check. The constructors make sure that every problem has a remedy.

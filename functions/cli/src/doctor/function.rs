@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use reconciler_host::ReadOnce;
+use reconciler_host::File;
 use reconciler_model::names::quoted;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -20,8 +20,8 @@ const NO_NODE: &str = "doctor.invalid";
 
 pub struct Remote {
     pub url: FunctionUrl,
-    pub token_file: Option<ReadOnce>,
-    pub ca_file: Option<ReadOnce>,
+    pub token_file: Option<File>,
+    pub ca_file: Option<File>,
     pub limit: Duration,
 }
 

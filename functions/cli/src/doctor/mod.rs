@@ -16,9 +16,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use reconciler_host::ReadOnce;
-use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
+use reconciler_host::{File, ReconcilerFlags};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -90,8 +89,8 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let Diagnosis { mut findings, sample } = doctor.examine().await;
     match url {
         Some(url) => {
-            let token_file = args.token_file.map(ReadOnce::new);
-            let ca_file = args.ca_file.map(ReadOnce::new);
+            let token_file = args.token_file.map(File::new);
+            let ca_file = args.ca_file.map(File::new);
             findings.extend(Remote { url, token_file, ca_file, limit }.examine(sample).await);
         }
         None => findings.push(Finding::skipped("function", "no --url was given")),

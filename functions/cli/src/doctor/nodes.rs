@@ -254,7 +254,7 @@ fn check_plans(visits: &[Visit<'_>]) -> Vec<Finding> {
 /// Asks EC2 about one Node, so that a missing permission shows before it matters.
 async fn check_ec2(pass: &Pass<'_>, nodes: &[&Node]) -> Option<Finding> {
     const CHECK: &str = "ec2";
-    pass.settings().deletion_reasons().find(|reason| *reason == DeletionReason::Terminated)?;
+    pass.settings().deletes(DeletionReason::Terminated).then_some(())?;
     let instances = nodes.iter().filter_map(|node| Some((node, Ec2Instance::of(node)?)));
     let Some((node, instance)) = instances.min_by_key(|(node, _)| node.is_unreachable()) else {
         return Some(Finding::skipped(CHECK, "no Node's providerID names an EC2 instance"));

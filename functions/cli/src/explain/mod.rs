@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use reconciler_config::Identity;
 use reconciler_core::controllers::cloud_node;
-use reconciler_core::{Pass, no_such_node};
+use reconciler_core::{Pass, Settings, no_such_node};
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
 use reconciler_model::{Failure, NodeName, Step};
@@ -63,7 +63,8 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         explain_node(Pass::new(&context, context.clients().await?, deadline), args.node.as_str())
             .await
     } else {
-        let context = installation::context(&args.reconciler, args.reconciler.settings(None));
+        let context =
+            installation::context(&args.reconciler, args.reconciler.settings(Settings::default()));
         saved::explain(&*context.inputs.config().await?, &args.node, &args.facts, &args.node_ip)?
     };
     match args.output.format {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use reconciler_core::{Reloading, Source};
-use reconciler_host::{WORK_TIME, tokens_in};
+use reconciler_core::Reloading;
+use reconciler_host::{File, WORK_TIME, tokens_in};
 use reconciler_model::names::quoted;
 use reconciler_model::{Failure, Step, causes};
 use reqwest::header::CONTENT_TYPE;
@@ -40,8 +40,8 @@ impl FunctionClient {
     /// Reads the files, so that a mistake in them shows at once.
     pub async fn new(
         url: Url,
-        token_file: Option<impl Source + 'static>,
-        ca_file: Option<impl Source + 'static>,
+        token_file: Option<File>,
+        ca_file: Option<File>,
     ) -> Result<Self, Failure> {
         let token = token_file.map(|file| {
             Reloading::new("token file", Box::new(file), |bytes| {

@@ -90,8 +90,11 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     reconciler.context().inputs.cluster().await?;
     let destination = match (args.to, args.to_sqs) {
         (Some(url), _) => {
-            let client =
-                FunctionClient::new(url, args.token_file.map(File), args.ca_file.map(File));
+            let client = FunctionClient::new(
+                url,
+                args.token_file.map(File::new),
+                args.ca_file.map(File::new),
+            );
             Some(Destination::Function(Box::new(client.await?)))
         }
         (None, Some(url)) => {

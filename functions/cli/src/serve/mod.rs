@@ -62,7 +62,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
         );
     }
     let reconciler = Arc::new(Reconciler::new(installation::own_context(&args.reconciler)));
-    let tokens = |path: Option<PathBuf>| path.map(|path| Tokens::new(Box::new(File(path))));
+    let tokens = |path: Option<PathBuf>| path.map(File::boxed).map(Tokens::new);
     let access = Access {
         tokens: tokens(args.token_file),
         admission: tokens(args.admission_token_file)

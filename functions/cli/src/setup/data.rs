@@ -9,7 +9,6 @@ use reconciler_model::{
 };
 use serde_json::{Value, json};
 
-use super::rbac::role_suffix;
 use crate::{reconcile, relay};
 
 pub fn json() -> Value {
@@ -38,7 +37,7 @@ fn controller(controller: Controller) -> Value {
 fn rules(rules: Rules<'_>) -> Vec<Value> {
     let rules = rules.into_iter().map(|(resource, verbs)| {
         json!({
-            "role": role_suffix(resource.scope).unwrap_or_default(),
+            "role": resource.scope.suffix().unwrap_or_default(),
             "namespace": resource.scope.namespace("claimNamespace.name").unwrap_or_default(),
             "group": resource.group,
             "resource": resource.resource,

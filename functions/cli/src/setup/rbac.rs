@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use clap::builder::NonEmptyStringValueParser;
 use reconciler_host::args::object_name;
 use reconciler_host::{ClaimsFlag, ControllersFlag};
-use reconciler_model::rbac::{self, RoleScope};
+use reconciler_model::keys::CLAIM_NAMESPACE;
+use reconciler_model::rbac;
 use serde_json::{Value, json};
 
 use super::Printout;
@@ -55,10 +56,10 @@ pub fn objects(args: &Args) -> Printout {
         subjects.push(service_account(&args.account, &mut printout));
     }
 
-    let claims = &args.claims.claim_namespace;
+    let claims = args.claims.claim_namespace.as_deref().unwrap_or(CLAIM_NAMESPACE);
     // `kubectl delete -f` deletes everything that is printed, so never print a shared namespace.
     let owns_claims = claims != "default" && claims != namespace && !claims.starts_with("kube-");
-    for ((suffix, namespace), rules) in roles(args) {
+    for ((suffix, namespace), rules) in roles(args, claims) {
         if owns_claims && namespace == Some(claims) {
             printout.add("v1", "Namespace", json!({"metadata": {"name": claims}}));
         }
@@ -100,20 +101,11 @@ fn grant(printout: &mut Printout, subjects: &[Value], metadata: &Value, rules: &
     printout.add(RBAC_V1, binding, bound);
 }
 
-/// The end of the name of the Role for `scope`. `None` is the ClusterRole.
-pub fn role_suffix(scope: RoleScope) -> Option<&'static str> {
-    match scope {
-        RoleScope::Cluster => None,
-        RoleScope::Events => Some("events"),
-        RoleScope::Claims => Some("claims"),
-        RoleScope::NodeLeases => Some("node-leases"),
-        RoleScope::Deletions => Some("deletions"),
-        RoleScope::Status => Some("status"),
-    }
-}
-
 /// The rules of each role, by its suffix and its namespace. The ClusterRole has neither.
-fn roles(args: &Args) -> BTreeMap<(Option<&str>, Option<&str>), Vec<Value>> {
+fn roles<'a>(
+    args: &Args,
+    claims: &'a str,
+) -> BTreeMap<(Option<&'a str>, Option<&'a str>), Vec<Value>> {
     let controllers = args.controllers.get();
     let to_work = if args.relay { rbac::to_watch_and_reconcile } else { rbac::to_reconcile };
     let to_report = rbac::to_report(&args.status_lease);
@@ -128,8 +120,8 @@ fn roles(args: &Args) -> BTreeMap<(Option<&str>, Option<&str>), Vec<Value>> {
         if let Some(name) = resource.name {
             rule["resourceNames"] = json!([name]);
         }
-        let namespace = resource.scope.namespace(&args.claims.claim_namespace);
-        roles.entry((role_suffix(resource.scope), namespace)).or_default().push(rule);
+        let namespace = resource.scope.namespace(claims);
+        roles.entry((resource.scope.suffix(), namespace)).or_default().push(rule);
     }
     roles
 }

@@ -1,7 +1,7 @@
 //! What a rule sets, and which keys and values it may set.
 
 use reconciler_model::names::{check_key, check_value, quoted};
-use reconciler_model::{DeleteAfter, OptionalFact, keys};
+use reconciler_model::{OptionalFact, keys, parse_delete_after};
 use strum::{EnumString, VariantNames};
 
 use crate::Facts;
@@ -105,7 +105,7 @@ impl OutputTarget {
     /// `text` as this target's value.
     fn accept(&self, text: &str) -> Result<String, Diagnostic> {
         if matches!(self, Self::Label(key) if key == keys::DELETE_AFTER) {
-            text.parse::<DeleteAfter>().map_err(|why| self.invalid(text, &why.to_string()))?;
+            parse_delete_after(text).map_err(|why| self.invalid(text, why))?;
         }
         self.accept_syntax(text)
     }

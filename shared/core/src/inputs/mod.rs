@@ -1,11 +1,10 @@
 //! The config and the Kubernetes and Talos clients. Each is rebuilt when its file or secret
 //! changes.
 
-mod config;
 mod reload;
-mod source;
 
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use futures::future::OptionFuture;
 use jiff::Timestamp;
@@ -14,9 +13,7 @@ use reconciler_config::Config;
 use reconciler_model::{Failure, Step, decode};
 use reconciler_talos::{Observer, OmniKey, Overrides, Talos, Talosconfig, TalosconfigError};
 
-use self::config::ConfigInput;
-pub use self::reload::Reloading;
-pub use self::source::{Content, Fixed, Source, SourceError};
+pub use self::reload::{Content, Fixed, Reloading, Source, SourceError};
 
 const CREATE_OMNI_KEY: &str =
     "make one with `omnictl serviceaccount create NAME --use-user-role=false --role Reader`";
@@ -25,7 +22,7 @@ pub const RENEW_OMNI_KEY: &str = "make a new one with `omnictl serviceaccount re
 /// Where a reconciler's config and credentials come from.
 pub struct Sources {
     pub config: Option<Box<dyn Source>>,
-    pub kubeconfig: Kubeconfig,
+    pub kubeconfig: Reloading<Cluster>,
     pub talosconfig: Box<dyn Source>,
     /// What replaces the talosconfig's own context and endpoints.
     pub overrides: Overrides,
@@ -33,25 +30,12 @@ pub struct Sources {
     pub omni_key: Option<Box<dyn Source>>,
 }
 
-/// The credentials for Kubernetes.
-pub enum Kubeconfig {
-    Reloading(Reloading<Cluster>),
-    /// The pod's service account, whose token kube reloads by itself.
-    InCluster(LazyLock<Result<Arc<Cluster>, Failure>>),
-}
-
-impl Kubeconfig {
+impl Reloading<Cluster> {
+    /// The current cluster, with credentials that are ready to use.
     pub async fn open(&self) -> Result<Arc<Cluster>, Failure> {
-        let cluster = match self {
-            Self::Reloading(cluster) => cluster.current().await?,
-            Self::InCluster(cluster) => LazyLock::force(cluster).clone()?,
-        };
+        let cluster = self.current().await?;
         cluster.authenticate().await?;
         Ok(cluster)
-    }
-
-    fn reloading(&self) -> Option<&Reloading<Cluster>> {
-        if let Self::Reloading(cluster) = self { Some(cluster) } else { None }
     }
 }
 
@@ -90,8 +74,8 @@ impl Clients {
 }
 
 pub struct Inputs {
-    config: OnceLock<ConfigInput>,
-    kubeconfig: Kubeconfig,
+    config: OnceLock<Reloading<Config>>,
+    kubeconfig: Reloading<Cluster>,
     talos: Reloading<Talos>,
     omni_key: Option<Reloading<OmniKey>>,
 }
@@ -99,7 +83,7 @@ pub struct Inputs {
 impl Inputs {
     pub(crate) fn new(sources: Sources, observer: Observer) -> Self {
         Self {
-            config: sources.config.map(ConfigInput::new).map(OnceLock::from).unwrap_or_default(),
+            config: sources.config.map(reloading_config).map(OnceLock::from).unwrap_or_default(),
             kubeconfig: sources.kubeconfig,
             talos: reloading_talos(sources.talosconfig, sources.overrides, observer),
             omni_key: sources.omni_key.map(reloading_omni_key),
@@ -120,22 +104,21 @@ impl Inputs {
 
     /// Has the credentials fetched again, whatever their sources have cached.
     pub(crate) async fn refresh(&self, needs_talos: bool) {
-        let cluster = OptionFuture::from(self.kubeconfig.reloading().map(Reloading::refresh));
         let talos = OptionFuture::from(needs_talos.then(|| self.talos.refresh()));
         let omni_key = OptionFuture::from(self.omni_key.as_ref().map(Reloading::refresh));
-        tokio::join!(cluster, talos, omni_key);
+        tokio::join!(self.kubeconfig.refresh(), talos, omni_key);
     }
 
     /// Marks the credentials as possibly stale, after they were rejected or their server was
     /// unreachable.
     pub(crate) fn invalidate(&self) {
-        self.kubeconfig.reloading().into_iter().for_each(Reloading::invalidate);
+        self.kubeconfig.invalidate();
         self.talos.invalidate();
         self.omni_key.iter().for_each(Reloading::invalidate);
     }
 
     pub async fn config(&self) -> Result<Arc<Config>, Failure> {
-        let current = OptionFuture::from(self.config.get().map(|input| input.config.current()));
+        let current = OptionFuture::from(self.config.get().map(Reloading::current));
         current.await.unwrap_or_else(|| Ok(Arc::default()))
     }
 
@@ -145,7 +128,7 @@ impl Inputs {
 
     /// Gives a config to inputs that have none.
     pub fn set_config(&self, source: Box<dyn Source>) {
-        self.config.get_or_init(|| ConfigInput::new(source));
+        self.config.get_or_init(|| reloading_config(source));
     }
 
     /// The config's source, and the SHA-256 of its last valid content.
@@ -183,6 +166,26 @@ impl Inputs {
         check_expiry(&key).map_err(|diagnostic| reloading.failure(diagnostic))?;
         Ok(key)
     }
+}
+
+fn reloading_config(source: Box<dyn Source>) -> Reloading<Config> {
+    let name = source.name();
+    let had_content = AtomicBool::new(false);
+    Reloading::new("config", source, move |bytes| {
+        let config =
+            Config::parse(bytes).map_err(|error| (error.to_string(), "correct the file"))?;
+        // `>` empties a file before it writes, and a Node released then would lack its taints.
+        if had_content.fetch_or(config.is_given, Relaxed) && !config.is_given {
+            return Err((
+                "it has become empty".into(),
+                "to have no rules, write `transformations: []`",
+            ));
+        }
+        for warning in &config.warnings {
+            tracing::warn!("config {name}: {warning}");
+        }
+        Ok(config)
+    })
 }
 
 fn reloading_talos(

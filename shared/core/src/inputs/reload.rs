@@ -1,12 +1,61 @@
-//! A parsed file or secret that is reloaded when it changes.
+//! Files and secrets, which are parsed again when they change.
 
+use std::error::Error;
 use std::fmt::Display;
 use std::sync::Arc;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use reconciler_model::{Failure, Retry, Step, causes};
+use sha2::{Digest, Sha256};
 
-use super::Source;
+pub type Content = Result<Vec<u8>, SourceError>;
+
+/// Why a [`Source`] cannot be read. Sources cache it, so it can be cloned.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct SourceError(Arc<dyn Error + Send + Sync>);
+
+impl SourceError {
+    pub fn new(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        Self(error.into().into())
+    }
+}
+
+/// A document that may be replaced while we run.
+pub trait Source: Send + Sync {
+    /// What to call it in errors: a path, or a secret's name.
+    fn name(&self) -> String;
+
+    /// Reads the content. This is called for every object, so an expensive source should cache it.
+    fn read(&self) -> BoxFuture<'_, Content>;
+
+    /// Tells the source that its content was rejected, so a cached copy may be out of date.
+    fn invalidate(&self) {}
+
+    /// Like [`Source::invalidate`], but the next read is guaranteed to bypass the cache. It is for a
+    /// caller that will not retry.
+    fn refresh(&self) -> BoxFuture<'_, ()> {
+        async { self.invalidate() }.boxed()
+    }
+}
+
+/// Content that never changes, such as a variable's.
+pub struct Fixed {
+    pub name: String,
+    pub content: Content,
+}
+
+impl Source for Fixed {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn read(&self) -> BoxFuture<'_, Content> {
+        std::future::ready(self.content.clone()).boxed()
+    }
+}
 
 /// Why a document cannot be used, and what to do about it.
 type Diagnostic = (String, &'static str);
@@ -29,6 +78,8 @@ struct State<T> {
     /// the source was unreadable.
     seen: Option<Vec<u8>>,
     good: Option<Arc<T>>,
+    /// The SHA-256 of the content from which `good` was parsed.
+    digest: Option<String>,
 }
 
 impl<T> Reloading<T> {
@@ -41,7 +92,7 @@ impl<T> Reloading<T> {
     ) -> Self {
         let parse =
             move |bytes: &[u8]| parse(bytes).map_err(|(cause, remedy)| (cause.to_string(), remedy));
-        let state = Mutex::new(State { seen: None, good: None });
+        let state = Mutex::new(State { seen: None, good: None, digest: None });
         Self { what, source, parse: Box::new(parse), state }
     }
 
@@ -65,6 +116,8 @@ impl<T> Reloading<T> {
                     let name = self.source.name();
                     tracing::info!("{} {name} has changed, and is in use", self.what);
                 }
+                state.digest =
+                    state.seen.as_ref().map(|bytes| format!("{:x}", Sha256::digest(bytes)));
                 Ok(state.good.insert(Arc::new(value)).clone())
             }
             (Err(diagnostic), Some(good)) => {
@@ -77,6 +130,11 @@ impl<T> Reloading<T> {
                 Err(self.failure(diagnostic))
             }
         }
+    }
+
+    /// The source's name, and the SHA-256 of its last good content.
+    pub(crate) fn in_use(&self) -> Option<(String, String)> {
+        Some((self.source.name(), self.state.lock().digest.clone()?))
     }
 
     pub fn invalidate(&self) {

@@ -1,6 +1,5 @@
 //! The Events that a pass records. A failure to record one is only logged.
 
-use std::fmt;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -16,31 +15,6 @@ const EVENT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Events about a failure to start must not delay its report for long.
 const STARTUP_EVENTS_TIMEOUT: Duration = Duration::from_secs(5);
 const STARTUP_EVENTS_AT_ONCE: usize = 8;
-/// How many names a message gives. A cloned machine image can give a whole cluster one ID.
-const MAX_NAMES: usize = 5;
-
-/// A problem with some Nodes that an operator must fix. `doctor` shows it as a finding. A pass adds
-/// it to each Node's result, and records an Event.
-pub struct Warning {
-    /// The Event's reason.
-    pub reason: &'static str,
-    /// The name of `doctor`'s check.
-    pub check: &'static str,
-    pub detail: String,
-    pub nodes: Vec<String>,
-    pub remedy: String,
-}
-
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (named, others) = self.nodes.split_at(self.nodes.len().min(MAX_NAMES));
-        write!(f, "{} ({}", self.detail, named.join(", "))?;
-        if !others.is_empty() {
-            write!(f, " and {} more", others.len())?;
-        }
-        write!(f, "): {}", self.remedy)
-    }
-}
 
 impl Pass<'_> {
     pub(crate) async fn warn(&self, subject: Subject<'_>, reason: &str, message: &str) {

@@ -18,7 +18,6 @@ use reconciler_model::{Csr, Failure, Node, Retry, Step};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout_at};
 
-pub use self::events::Warning;
 pub(crate) use self::events::warn_waiting_nodes;
 use self::machine::MachineRead;
 pub use self::node::no_such_node;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use reconciler_model::Controller::{CloudNode, Ipam, Lifecycle};
 use reconciler_model::{
-    Change, Edit, Failure, Kind, Node, ObjectResult, Outcome, Report, Step, keys,
+    Change, Edit, Failure, Kind, Node, ObjectResult, Outcome, Report, Step, Warning, keys,
 };
 use reconciler_plan::{Plan, Scope, scope, wake};
 
+use super::Pass;
 use super::worker::NodeRead;
-use super::{Pass, Warning};
 use crate::controllers::{cloud_node, csr_approval, ipam, lifecycle, provider_id};
 use crate::work::{NodeWork, Work};
 

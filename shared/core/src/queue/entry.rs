@@ -1,8 +1,9 @@
 //! The state of one key.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::SetOnce;
 use tokio::time::Instant;
 
 use super::Backoff;
@@ -47,31 +48,22 @@ pub struct Requeue<I> {
     pub cools_down: bool,
 }
 
-/// A handle with which to wait for the output of one pass.
-#[derive(Clone)]
-pub struct Ticket<Output>(watch::Receiver<Option<Output>>);
-
-impl<Output: Clone> Ticket<Output> {
-    /// The output, or `None` if the pass panicked.
-    pub(crate) async fn output(mut self) -> Option<Output> {
-        self.0.wait_for(Option::is_some).await.ok()?.clone()
-    }
-}
-
-pub(super) type Waiters<Output> = watch::Sender<Option<Output>>;
+/// Gets the output of one pass, or `None` if the pass panicked.
+pub type Ticket<Output> = Arc<SetOnce<Option<Output>>>;
 
 /// The number makes it unique.
 pub(super) type Place = (Priority, (Instant, u64));
 
+/// A sweep makes thousands at once, in a table that has room for up to twice as many. So all that is
+/// large is boxed.
 pub(super) struct Entry<I, Output> {
     /// Its place among the keys that are due.
     pub(super) place: Option<Place>,
     /// The time for which a timer was last set.
     pub(super) timer: Option<Instant>,
     /// What has been added since the last pass began.
-    added: Option<(I, Waiters<Output>)>,
-    /// What the last pass left to do. Boxed like the pauses, because a sweep has thousands of
-    /// entries and few of them fail.
+    added: Option<(Box<I>, Ticket<Output>)>,
+    /// What the last pass left to do.
     retry: Option<Box<I>>,
     backoff: Option<Box<Pause>>,
     cooldown: Option<Box<Pause>>,
@@ -99,25 +91,23 @@ impl<I, Output> Default for Entry<I, Output> {
 
 impl<I: Item, Output> Entry<I, Output> {
     pub(super) fn add(&mut self, item: I) -> Ticket<Output> {
-        let (item, waiters) = match self.added.take() {
-            Some((older, waiters)) => (older.merge(item), waiters),
-            None => (item, watch::Sender::new(None)),
+        let (item, ticket) = match self.added.take() {
+            Some((older, ticket)) => (older.merge(item), ticket),
+            None => (item, Ticket::default()),
         };
-        let ticket = Ticket(waiters.subscribe());
-        self.added = Some((item, waiters));
-        ticket
+        self.added.insert((Box::new(item), ticket)).1.clone()
     }
 
     pub(super) fn waiting_items(&mut self) -> impl Iterator<Item = &mut I> {
-        self.added.iter_mut().map(|(item, _)| item).chain(self.retry.as_deref_mut())
+        self.added.iter_mut().map(|(item, _)| &mut **item).chain(self.retry.as_deref_mut())
     }
 
-    pub(super) fn start(&mut self) -> Option<(I, Waiters<Output>)> {
+    pub(super) fn start(&mut self) -> Option<(I, Ticket<Output>)> {
         self.place = None;
         let pass = match (self.retry.take(), self.added.take()) {
-            (Some(retry), Some((item, waiters))) => (retry.merge(item), waiters),
-            (Some(retry), None) => (*retry, watch::Sender::new(None)),
-            (None, added) => added?,
+            (Some(retry), Some((item, ticket))) => (retry.merge(*item), ticket),
+            (Some(retry), None) => (*retry, Ticket::default()),
+            (None, added) => added.map(|(item, ticket)| (*item, ticket))?,
         };
         self.is_running = true;
         Some(pass)
@@ -140,7 +130,7 @@ impl<I: Item, Output> Entry<I, Output> {
     }
 
     pub(super) fn priority_if_due(&self, is_draining: bool) -> Option<Priority> {
-        let added = self.added.as_ref().map(|(item, _)| item);
+        let added = self.added.as_ref().map(|(item, _)| &**item);
         let added = added.filter(|item| !item.is_change_notice() || is_over(&self.cooldown));
         let retry = self.retry.as_deref().filter(|_| !is_draining && is_over(&self.backoff));
         added.or(retry).map(I::priority)

@@ -22,7 +22,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 pub use self::backoff::{Backoff, Retries};
-use self::entry::{Entry, Place, Waiters};
+use self::entry::{Entry, Place};
 pub use self::entry::{Item, Priority, Requeue, Ticket};
 
 /// Bounds the memory of passes that are parked.
@@ -148,18 +148,18 @@ impl<W: Worker> WorkQueue<W> {
             && state.running < if next.key().0 < Priority::Routine { MAX_RUNNING } else { MAX_RUNNING / 2 }
         {
             let key = next.remove();
-            let Some((item, waiters)) = state.entries.get_mut(&key).and_then(Entry::start) else {
+            let Some((item, ticket)) = state.entries.get_mut(&key).and_then(Entry::start) else {
                 continue;
             };
             state.running += 1;
             state.busy += 1;
-            tokio::spawn(self.handle().run(key, item, waiters));
+            tokio::spawn(self.handle().run(key, item, ticket));
         }
         self.0.is_idle.send_replace(state.running == 0);
     }
 
-    async fn run(self, key: W::Key, item: W::Item, waiters: Waiters<W::Output>) {
-        let mut running = Running { queue: &self, key: &key, requeue: None };
+    async fn run(self, key: W::Key, item: W::Item, ticket: Ticket<W::Output>) {
+        let mut running = Running { queue: &self, key: &key, ticket: &ticket, requeue: None };
         let count_as_busy = |change| {
             let mut state = self.0.state.lock();
             state.busy = state.busy.saturating_add_signed(change);
@@ -168,7 +168,7 @@ impl<W: Worker> WorkQueue<W> {
         let slot = Slot { count_as_busy: &count_as_busy, parks: Mutex::new(0) };
         let (output, requeue) = W::work(&self, &slot, &key, item).await;
         running.requeue = Some(requeue);
-        waiters.send_replace(Some(output));
+        _ = ticket.set(Some(output));
     }
 
     fn handle(&self) -> Self {
@@ -180,11 +180,13 @@ impl<W: Worker> WorkQueue<W> {
 struct Running<'a, W: Worker> {
     queue: &'a WorkQueue<W>,
     key: &'a W::Key,
+    ticket: &'a Ticket<W::Output>,
     requeue: Option<Requeue<W::Item>>,
 }
 
 impl<W: Worker> Drop for Running<'_, W> {
     fn drop(&mut self) {
+        _ = self.ticket.set(None);
         let mut state = self.queue.0.state.lock();
         if let Some(entry) = state.entries.get_mut(self.key) {
             entry.finish(self.requeue.take().unwrap_or(Requeue { retry: None, cools_down: false }));

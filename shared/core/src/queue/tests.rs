@@ -68,7 +68,7 @@ fn add(queue: &Queue, key: &str, number: u32) -> Ticket<Vec<u32>> {
 /// Adds a key, and gives the time until its pass has ended.
 async fn time_for(queue: &Queue, key: &str, number: u32) -> Duration {
     let added = Instant::now();
-    add(queue, key, number).output().await.unwrap();
+    assert!(add(queue, key, number).wait().await.is_some());
     added.elapsed()
 }
 
@@ -84,9 +84,9 @@ async fn items_added_during_a_pass_cause_one_more_after_it() {
     let first = add(&queue, "a", 1);
     sleep(SECOND / 2).await;
     let later = [2, 3, 4].map(|number| add(&queue, "a", number));
-    assert_eq!(first.output().await.unwrap(), [1]);
+    assert_eq!(first.wait().await.clone().unwrap(), [1]);
     for ticket in later {
-        assert_eq!(ticket.output().await.unwrap(), [2, 3, 4]);
+        assert_eq!(ticket.wait().await.clone().unwrap(), [2, 3, 4]);
     }
     sleep(SECOND).await;
     assert_eq!(starts(&queue, "a"), [began, began + SECOND]);
@@ -125,7 +125,7 @@ async fn retries_back_off_and_a_new_item_ends_the_pause() {
     assert!(pauses[0] < 2 * SECOND && pauses[pauses.len() - 1] > 8 * SECOND, "{pauses:?}");
 
     let added = Instant::now();
-    assert_eq!(add(&queue, "failing", 2).output().await.unwrap(), [1, 2]);
+    assert_eq!(add(&queue, "failing", 2).wait().await.clone().unwrap(), [1, 2]);
     assert!(added.elapsed() <= 2 * SECOND);
 }
 
@@ -171,6 +171,6 @@ async fn a_drain_finishes_what_was_added_and_counts_the_retries_that_it_leaves()
 #[tokio::test(start_paused = true)]
 async fn a_pass_that_panics_does_not_block_its_key() {
     let queue = queue();
-    assert_eq!(add(&queue, "a", PANICS).output().await, None);
+    assert_eq!(add(&queue, "a", PANICS).wait().await.clone(), None);
     assert_eq!(time_for(&queue, "a", 1).await, SECOND);
 }

@@ -5,16 +5,16 @@ pub(crate) mod status;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use reconciler_model::{Controller, Csr, Failure, Kind, Node, Report, Selector, Step};
+use reconciler_model::{Controller, Csr, Failure, Kind, Node, Report, Selector, Step, Warning};
 use reconciler_plan::SweepOrder;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
+use crate::Context;
 use crate::controllers::conflicts;
 use crate::pass::{retrying, working_deadline};
-use crate::queue::{Priority, WorkQueue};
-use crate::work::{Enqueued, Key, NodeWork, Work};
-use crate::{Context, Progress, Warning};
+use crate::queue::{Priority, Ticket, WorkQueue};
+use crate::work::{Key, NodeWork, PassResult, Work, report_all};
 
 /// Reconciles every Node that `selector` selects, and every pending certificate request.
 pub(crate) async fn run(
@@ -22,7 +22,6 @@ pub(crate) async fn run(
     order: &Mutex<SweepOrder>,
     selector: &Selector,
     base: Work,
-    progress: &dyn Progress,
 ) -> Report {
     let context = queue.worker();
     let base = Work { selector: Some(Arc::new(selector.clone())), ..base };
@@ -43,8 +42,8 @@ pub(crate) async fn run(
         let csrs = csrs.map_err(|failure| fail(Kind::CsrList, failure)).unwrap_or_default();
 
         order.sort(&mut nodes, &csrs.iter().filter_map(|csr| csr.requester()).collect());
-        let enqueued = Enqueued::all(queue, work_for(nodes, &csrs, conflicts, &base));
-        report = report.and(enqueued.report_with(base.deadline, progress).await);
+        let tickets = enqueue(queue, nodes, &csrs, conflicts, &base);
+        report = report.and(report_all(tickets, &context.settings, base.deadline).await);
         order.served(&report);
         if has_listed_nodes {
             report.and(release_stale_claims(context, &base).await)
@@ -80,13 +79,14 @@ async fn list_csrs(context: &Context, base: &Work) -> Result<Arc<[Arc<Csr>]>, Fa
     retrying(context, base, |pass| Box::pin(pass.pending_csrs())).await
 }
 
-/// The work for each Node, and then for the requesters that are not among them.
-fn work_for(
+/// Adds the work for each Node, and then for the requesters that are not among them.
+fn enqueue(
+    queue: &WorkQueue<Context>,
     nodes: Vec<Node>,
     csrs: &[Arc<Csr>],
     conflicts: Vec<Warning>,
     base: &Work,
-) -> impl Iterator<Item = (Key, Work)> {
+) -> Vec<Ticket<Arc<PassResult>>> {
     let base = Work { priority: Priority::Sweep, ..base.clone() };
     // Its order is random, so the same stuck requests do not use up the time in every sweep.
     let mut others = HashMap::new();
@@ -100,12 +100,13 @@ fn work_for(
             work.conflicts.push(conflict.clone());
         }
     }
-    let listed = Vec::from_iter(nodes.into_iter().map(|node| {
+    let mut tickets = Vec::from_iter(nodes.into_iter().map(|node| {
         let key = Key::Node(node.name().into());
         let work = others.remove(&key).unwrap_or_else(|| base.clone());
-        (key, Work { node: NodeWork::Always, listed: Some(Arc::new(node)), ..work })
+        queue.add(key, Work { node: NodeWork::Always, listed: Some(Arc::new(node)), ..work })
     }));
-    listed.into_iter().chain(others)
+    tickets.extend(others.into_iter().map(|(key, work)| queue.add(key, work)));
+    tickets
 }
 
 /// Frees the claims on pod CIDRs that crashes, races and deleted Nodes have left, if there is time.

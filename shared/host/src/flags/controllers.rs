@@ -1,11 +1,10 @@
 //! The flags that enable and configure the controllers. Flags that upstream has keep their names.
 
-use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
-use clap::parser::ValueSource;
+
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, Error, FromArgMatches, value_parser};
 use ipnet::IpNet;
 use reconciler_core::{CsrVerify, Settings};
@@ -16,12 +15,11 @@ use strum::VariantNames;
 
 use crate::args::label;
 
+// A flag that is not given must leave an installation's setting in place, so clap fills in no
+// default for those. A test compares their help with `Settings::default`.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Controllers")]
 pub(crate) struct ControllerFlags {
-    #[command(flatten)]
-    given: Given,
-
     #[command(flatten)]
     pub(super) controllers: ControllersFlag,
 
@@ -30,10 +28,9 @@ pub(crate) struct ControllerFlags {
     concurrency: u16,
 
     /// How to verify the names in a certificate request: `talos` asks the machine, and `node`
-    /// trusts the Node object
-    #[arg(long, value_name = "MODE", default_value = "talos",
-        value_parser = one_of::<CsrVerify>())]
-    csr_verify: CsrVerify,
+    /// trusts the Node object [default: talos]
+    #[arg(long, value_name = "MODE", value_parser = one_of::<CsrVerify>())]
+    csr_verify: Option<CsrVerify>,
 
     /// Allocate pod CIDRs to Nodes. Also needs node-ipam-controller in --controllers
     #[arg(long)]
@@ -60,65 +57,64 @@ pub(crate) struct ControllerFlags {
     node_cidr_mask_size_ipv6: Option<u8>,
 
     /// Where pod CIDRs come from. RangeAllocator divides the cluster's CIDRs. CloudAllocator takes
-    /// the IPv6 CIDR from each machine's own public subnet
-    #[arg(long, value_name = "TYPE", default_value = "RangeAllocator",
-        value_parser = one_of::<Allocator>())]
-    cidr_allocator_type: Allocator,
+    /// the IPv6 CIDR from each machine's own public subnet [default: RangeAllocator]
+    #[arg(long, value_name = "TYPE", value_parser = one_of::<Allocator>())]
+    cidr_allocator_type: Option<Allocator>,
 
     #[command(flatten)]
     claims: ClaimsFlag,
 
-    #[arg(long, value_name = "LIST", default_value_t, help = deletion_reasons_help())]
-    node_deletion_reasons: DeletionReasons,
+    #[arg(long, value_name = "LIST", help = deletion_reasons_help())]
+    node_deletion_reasons: Option<DeletionReasons>,
 
-    /// How many Nodes cloud-node-lifecycle may delete from the cluster in any five minutes
-    #[arg(long, value_name = "N", default_value_t = 5)]
-    max_node_deletions: u32,
+    /// How many Nodes cloud-node-lifecycle may delete from the cluster in any five minutes [default: 5]
+    #[arg(long, value_name = "N")]
+    max_node_deletions: Option<u32>,
 }
 
 #[derive(Args, Clone, Debug)]
 pub struct ClaimsFlag {
     /// The namespace of the Leases that reserve pod CIDRs. Every instance must use the same one
-    #[arg(long, value_name = "NAME", default_value = "talos-reconciler", value_parser = label)]
-    pub claim_namespace: String,
+    /// [default: talos-reconciler]
+    #[arg(long, value_name = "NAME", value_parser = label)]
+    pub claim_namespace: Option<String>,
 }
 
 /// Parsed from one comma-separated value, so that repeating the flag replaces the list.
 type Ranges = Vec<IpNet>;
 
 impl ControllerFlags {
-    pub(super) fn settings(&self, installed: Option<Settings>) -> Settings {
-        let own = self.own_settings();
-        let Some(installed) = installed else { return own };
-        let given = &self.given;
-        let ours = own.ipam;
-        let theirs = installed.ipam;
+    /// `base`, with each setting replaced for which a flag is given.
+    pub(super) fn over(&self, base: Settings) -> Settings {
+        let flags = self.clone();
+        let mut controllers = flags.controllers.0;
+        // Upstream also requires both. With only one, kube-controller-manager may still be
+        // allocating.
+        if let Some(controllers) = controllers.as_mut().filter(|_| !flags.allocate_node_cidrs) {
+            controllers.remove(Controller::Ipam);
+        }
         // `--node-cidr-mask-size` cannot be combined with the sizes for each family.
-        let gave_one_size = ours.size.is_some();
-        let gave_family_size = ours.size_ipv4.or(ours.size_ipv6).is_some();
+        let size = flags.node_cidr_mask_size;
+        let size_ipv4 = flags.node_cidr_mask_size_ipv4;
+        let size_ipv6 = flags.node_cidr_mask_size_ipv6;
         Settings {
-            controllers: given.pick("controllers", own.controllers, installed.controllers),
-            csr_verify: given.pick("csr_verify", own.csr_verify, installed.csr_verify),
+            controllers: controllers.unwrap_or(base.controllers),
+            concurrency: flags.concurrency.into(),
+            csr_verify: flags.csr_verify.unwrap_or(base.csr_verify),
             ipam: ipam::Settings {
-                allocator: given.pick("cidr_allocator_type", ours.allocator, theirs.allocator),
-                pods: given.pick("cluster_cidr", ours.pods, theirs.pods),
-                services: given.pick("service_cluster_ip_range", ours.services, theirs.services),
-                size: ours.size.or(theirs.size.filter(|_| !gave_family_size)),
-                size_ipv4: ours.size_ipv4.or(theirs.size_ipv4.filter(|_| !gave_one_size)),
-                size_ipv6: ours.size_ipv6.or(theirs.size_ipv6.filter(|_| !gave_one_size)),
-                namespace: given.pick("claim_namespace", ours.namespace, theirs.namespace),
+                allocator: flags.cidr_allocator_type.unwrap_or(base.ipam.allocator),
+                pods: flags.cluster_cidr.unwrap_or(base.ipam.pods),
+                services: flags.service_cluster_ip_range.unwrap_or(base.ipam.services),
+                size: size.or(base.ipam.size.filter(|_| size_ipv4.or(size_ipv6).is_none())),
+                size_ipv4: size_ipv4.or(base.ipam.size_ipv4.filter(|_| size.is_none())),
+                size_ipv6: size_ipv6.or(base.ipam.size_ipv6.filter(|_| size.is_none())),
+                namespace: flags.claims.claim_namespace.unwrap_or(base.ipam.namespace),
             },
-            max_node_deletions: given.pick(
-                "max_node_deletions",
-                own.max_node_deletions,
-                installed.max_node_deletions,
-            ),
-            node_deletion_reasons: given.pick(
-                "node_deletion_reasons",
-                own.node_deletion_reasons,
-                installed.node_deletion_reasons,
-            ),
-            ..own
+            max_node_deletions: flags.max_node_deletions.unwrap_or(base.max_node_deletions),
+            node_deletion_reasons: flags
+                .node_deletion_reasons
+                .unwrap_or(base.node_deletion_reasons),
+            ..base
         }
     }
 
@@ -131,36 +127,11 @@ impl ControllerFlags {
                 "--allocate-node-cidrs does nothing without node-ipam-controller in --controllers"
             );
         }
-        if !self.node_deletion_reasons.is_default() && !settings.runs(Controller::Lifecycle) {
+        let reasons = self.node_deletion_reasons.clone().unwrap_or_default();
+        if reasons != DeletionReasons::default() && !settings.runs(Controller::Lifecycle) {
             tracing::warn!(
                 "--node-deletion-reasons does nothing without cloud-node-lifecycle in --controllers"
             );
-        }
-    }
-
-    fn own_settings(&self) -> Settings {
-        let mut controllers = self.controllers.0.clone();
-        // Upstream also requires both. With only one, kube-controller-manager may still be
-        // allocating.
-        if !self.allocate_node_cidrs {
-            controllers.remove(Controller::Ipam);
-        }
-        Settings {
-            controllers,
-            concurrency: self.concurrency.into(),
-            csr_verify: self.csr_verify,
-            ipam: ipam::Settings {
-                allocator: self.cidr_allocator_type,
-                pods: self.cluster_cidr.clone().unwrap_or_default(),
-                services: self.service_cluster_ip_range.clone().unwrap_or_default(),
-                size: self.node_cidr_mask_size,
-                size_ipv4: self.node_cidr_mask_size_ipv4,
-                size_ipv6: self.node_cidr_mask_size_ipv6,
-                namespace: self.claims.claim_namespace.clone(),
-            },
-            max_node_deletions: self.max_node_deletions,
-            node_deletion_reasons: self.node_deletion_reasons.clone(),
-            ..Settings::default()
         }
     }
 }
@@ -169,7 +140,10 @@ fn deletion_reasons_help() -> String {
     let mut names = Vec::from_iter(DeletionReason::ALL.iter().map(|reason| reason.name()));
     let last = names.pop().unwrap_or_default();
     let others = names.join(", ");
-    format!("Why cloud-node-lifecycle may delete a Node: any of {others} and {last}, or none")
+    let default = DeletionReasons::default();
+    format!(
+        "Why cloud-node-lifecycle may delete a Node: any of {others} and {last}, or none [default: {default}]"
+    )
 }
 
 fn one_of<T>() -> impl TypedValueParser<Value = T>
@@ -190,15 +164,16 @@ fn ranges(list: &str) -> Result<Ranges, InvalidRange> {
 
 /// As in Kubernetes, repeats of `--controllers` add up, so all its values are parsed together.
 #[derive(Clone, Debug)]
-pub struct ControllersFlag(Controllers);
+pub struct ControllersFlag(Option<Controllers>);
 
 impl ControllersFlag {
     /// The enabled controllers. Logs a warning for each name that is accepted but ignored.
     pub fn get(&self) -> Controllers {
-        for name in &self.0.ignored {
+        let controllers = self.0.clone().unwrap_or_default();
+        for name in &controllers.ignored {
             tracing::warn!("the controller {name} does nothing: it is not implemented for Talos");
         }
-        self.0.clone()
+        controllers
     }
 }
 
@@ -206,12 +181,11 @@ impl Args for ControllersFlag {
     fn augment_args(command: Command) -> Command {
         let help = format!(
             "The controllers to run, separated by commas: {}. `*` means cloud-node, and `-NAME` \
-             disables a controller",
+             disables a controller [default: cloud-node]",
             Controller::names()
         );
         let flag = Arg::new("controllers").long("controllers").value_name("LIST").help(help);
-        let flag = flag.default_value("cloud-node").allow_hyphen_values(true);
-        command.arg(flag.action(ArgAction::Append))
+        command.arg(flag.allow_hyphen_values(true).action(ArgAction::Append))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -221,46 +195,11 @@ impl Args for ControllersFlag {
 
 impl FromArgMatches for ControllersFlag {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
-        let lists = matches.get_many::<String>("controllers").into_iter().flatten();
+        let lists = matches.get_many::<String>("controllers");
         let refusal =
             |problem| Error::raw(ErrorKind::ValueValidation, format!("--controllers: {problem}\n"));
-        Vec::from_iter(lists.cloned()).join(",").parse().map(Self).map_err(refusal)
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
-        *self = Self::from_arg_matches(matches)?;
-        Ok(())
-    }
-}
-
-/// The flags that the user set. The values cannot show this, because a user may give a flag its
-/// default value. Flatten this before the flags that it tracks, because parsing a flag removes it
-/// from clap's matches.
-#[derive(Clone, Debug)]
-struct Given(BTreeSet<String>);
-
-impl Given {
-    /// Returns `own` if the user set the flag with this field name, or its variable. Otherwise
-    /// returns `other`.
-    fn pick<T>(&self, field: &str, own: T, other: T) -> T {
-        if self.0.contains(field) { own } else { other }
-    }
-}
-
-impl Args for Given {
-    fn augment_args(command: Command) -> Command {
-        command
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        command
-    }
-}
-
-impl FromArgMatches for Given {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
-        let is_given = |id: &String| matches.value_source(id) != Some(ValueSource::DefaultValue);
-        Ok(Self(matches.ids().map(ToString::to_string).filter(is_given).collect()))
+        let list = lists.map(|lists| Vec::from_iter(lists.cloned()).join(","));
+        list.map(|list| list.parse()).transpose().map(Self).map_err(refusal)
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
@@ -272,6 +211,23 @@ impl FromArgMatches for Given {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_default_in_the_help_is_the_real_one() {
+        let defaults = Settings::default();
+        let mut by_flag = serde_json::json!(defaults);
+        by_flag["controllers"] = defaults.controllers.to_string().into();
+        let command = ControllerFlags::augment_args(Command::new("x"));
+        for (name, value) in by_flag.as_object().unwrap() {
+            let flag = command.get_arguments().find(|flag| flag.get_long() == Some(name)).unwrap();
+            let shown = format!("[default: {}]", value.to_string().trim_matches('"'));
+            let comes_from_talos = value.is_null() || value.is_array();
+            assert!(
+                comes_from_talos || flag.get_help().unwrap().to_string().ends_with(&shown),
+                "{name}"
+            );
+        }
+    }
 
     #[test]
     fn repeats_add_up() {

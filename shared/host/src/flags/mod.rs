@@ -5,18 +5,17 @@ pub mod parse;
 
 use std::env;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock};
 
 use clap::Args;
 use reconciler_cluster::Cluster;
 use reconciler_cluster::kubeconfig::{self, KubeconfigError, RENEW_IN_OMNI};
-use reconciler_core::{Fixed, Kubeconfig, Reloading, Settings, Source, Sources};
-use reconciler_model::{Failure, Step, causes};
+use reconciler_core::{Fixed, Reloading, Settings, Source, Sources};
+use reconciler_model::causes;
 use reconciler_talos::Overrides;
 
 use self::controllers::ControllerFlags;
 use self::parse::{label, object_name};
-use crate::files::{Files, file_or_pipe, is_pipe};
+use crate::files::{File, Files, is_pipe};
 
 /// Where Talos mounts the Secret of a `talos.dev` ServiceAccount.
 const POD_TALOSCONFIG: &str = "/var/run/secrets/talos.dev/config";
@@ -91,21 +90,23 @@ pub struct KubeconfigFlag {
 }
 
 impl ReconcilerFlags {
-    /// The settings that the flags give. Where none is given, that of the `installed` reconciler
-    /// counts.
-    pub fn settings(&self, installed: Option<Settings>) -> Settings {
+    /// `base`, which is the defaults or an installation's settings, with the flags over it.
+    pub fn settings(&self, base: Settings) -> Settings {
         Settings {
             allow_unreachable: self.allow_unreachable,
             label_skipped: self.label_skipped,
             status_lease: self.status_lease.clone(),
             config_map: self.cloud_config_map.clone(),
-            ..self.controllers.settings(installed)
+            ..self.controllers.over(base)
         }
     }
 
     /// The settings of a process that only watches, and so does not need `--allocate-node-cidrs`.
     pub fn settings_for_watching(&self) -> Settings {
-        Settings { controllers: self.controllers.controllers.get(), ..self.settings(None) }
+        Settings {
+            controllers: self.controllers.controllers.get(),
+            ..self.settings(Settings::default())
+        }
     }
 
     /// Logs a warning for each flag that has no effect under `settings`.
@@ -123,10 +124,10 @@ impl ReconcilerFlags {
     pub fn sources(&self) -> Sources {
         let endpoints = self.talos_endpoints.clone().or_else(|| env::var("TALOS_ENDPOINTS").ok());
         Sources {
-            config: self.config.cloud_config.clone().map(file_or_pipe),
+            config: self.config.cloud_config.clone().map(File::boxed),
             kubeconfig: self.kubeconfig.find(),
-            omni_key: self.omni_key_file.clone().map(file_or_pipe).or_else(omni_key_in_env),
-            talosconfig: file_or_pipe(self.talosconfig.clone().unwrap_or_else(find_talosconfig)),
+            omni_key: self.omni_key_file.clone().map(File::boxed).or_else(omni_key_in_env),
+            talosconfig: File::boxed(self.talosconfig.clone().unwrap_or_else(find_talosconfig)),
             overrides: Overrides {
                 context: self.talos_context.clone(),
                 endpoints: endpoints.unwrap_or_default().split(',').map(str::to_owned).collect(),
@@ -137,9 +138,9 @@ impl ReconcilerFlags {
 
 impl KubeconfigFlag {
     /// Finds the kubeconfig in the same places as kubectl.
-    pub fn find(&self) -> Kubeconfig {
+    pub fn find(&self) -> Reloading<Cluster> {
         let paths = match (self.kubeconfig.clone(), path_in("KUBECONFIG")) {
-            (Some(path), _) if is_pipe(&path) => return self.read_from(file_or_pipe(path)),
+            (Some(path), _) if is_pipe(&path) => return self.read_from(File::boxed(path)),
             (Some(path), _) => vec![path],
             (None, Some(list)) => {
                 let (found, missing): (Vec<_>, _) =
@@ -151,7 +152,7 @@ impl KubeconfigFlag {
                 // A pod's service account has no contexts, so using it would silently ignore
                 // `--context`.
                 if !usual.exists() && is_in_pod() && self.context.is_none() {
-                    return Kubeconfig::InCluster(LazyLock::new(pod_cluster));
+                    return service_account();
                 }
                 vec![usual]
             }
@@ -160,15 +161,19 @@ impl KubeconfigFlag {
     }
 
     /// The kubeconfig in one self-contained document.
-    pub fn read_from(&self, source: Box<dyn Source>) -> Kubeconfig {
+    pub fn read_from(&self, source: Box<dyn Source>) -> Reloading<Cluster> {
         self.reloading(source, None)
     }
 
     /// Files are read by their `paths`, because they are merged and may name other files.
-    fn reloading(&self, source: Box<dyn Source>, paths: Option<Vec<PathBuf>>) -> Kubeconfig {
+    fn reloading(
+        &self,
+        source: Box<dyn Source>,
+        paths: Option<Vec<PathBuf>>,
+    ) -> Reloading<Cluster> {
         let origin = format!("kubeconfig {}", source.name());
         let context = self.context.clone();
-        Kubeconfig::Reloading(Reloading::new("kubeconfig", source, move |bytes| {
+        Reloading::new("kubeconfig", source, move |bytes| {
             let cluster = match &paths {
                 Some(paths) => kubeconfig::from_files(&origin, paths, context.as_deref()),
                 None => kubeconfig::from_bytes(&origin, bytes, context.as_deref()),
@@ -180,15 +185,16 @@ impl KubeconfigFlag {
                 };
                 (causes(&error), remedy)
             })
-        }))
+        })
     }
 }
 
-fn pod_cluster() -> Result<Arc<Cluster>, Failure> {
-    const ORIGIN: &str = "the pod's service account";
-    kubeconfig::in_cluster(ORIGIN).map(Arc::new).map_err(|error| {
-        let cause = format!("{ORIGIN}: {}", causes(&error));
-        Failure::permanent(Step::Load, cause, "mount its token, or give --kubeconfig")
+/// It has no content that could change, because kube reloads the token by itself.
+fn service_account() -> Reloading<Cluster> {
+    let source = Fixed { name: "service account".into(), content: Ok(Vec::new()) };
+    Reloading::new("the pod's", Box::new(source), |_| {
+        let cluster = kubeconfig::in_cluster("the pod's service account");
+        cluster.map_err(|error| (causes(&error), "mount its token, or give --kubeconfig"))
     })
 }
 

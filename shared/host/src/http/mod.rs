@@ -16,11 +16,10 @@ use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Router};
 use http::{HeaderMap, StatusCode, Uri};
 use parking_lot::Mutex;
-use reconciler_core::{Reconciler, Request, Target};
-use reconciler_events::audit;
-use reconciler_events::call::{self, Call};
+use reconciler_core::Reconciler;
 use reconciler_events::cloudevents::{self, Delivery};
-use reconciler_model::{Hint, Selector};
+use reconciler_events::{audit, call};
+use reconciler_model::{Hint, Target};
 use tokio::time::Instant;
 use tower::limit::GlobalConcurrencyLimitLayer;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
@@ -139,12 +138,6 @@ where
     reply
 }
 
-pub fn request_for(call: Call, deadline: Instant) -> Request {
-    let target =
-        if call.all { Target::Sweep(Selector::default()) } else { Target::Named(call.nodes) };
-    Request { target, dry_run: call.dry_run, deadline }
-}
-
 async fn audit(
     State(this): Shared,
     Extension(Deadline(deadline)): Extension<Deadline>,
@@ -194,11 +187,13 @@ async fn reconcile(
     body: Body,
 ) -> Result<Reply, Reply> {
     let body = this.bodies.read(body, deadline).await?;
-    let call = call::decode(&body.0).map_err(reply::malformed)?;
-    let _reserved = this.bodies.reserve_objects(body, call.nodes.len())?;
-    let is_sweep = call.all;
-    let request = request_for(call, deadline);
-    Ok(reply::report(&this.timed(is_sweep, this.reconciler.run(&request, &())).await))
+    let request = call::decode(&body.0).map_err(reply::malformed)?;
+    let (is_sweep, count) = match &request.target {
+        Target::Named(names) => (false, names.len()),
+        Target::Sweep(_) => (true, 0),
+    };
+    let _reserved = this.bodies.reserve_objects(body, count)?;
+    Ok(reply::report(&this.timed(is_sweep, this.reconciler.run(&request, deadline)).await))
 }
 
 async fn review(

@@ -57,6 +57,8 @@ pub const RECORD_DIGEST: &str = "node-restriction.kubernetes.io/talos-reconciler
 /// The annotation that holds the providerID that a Node is about to get, in version 1 of that form.
 pub const PROVIDER_ID_CLAIM: &str = "talos-reconciler/provider-id-claim.v1";
 
+/// The namespace of the claims on pod CIDRs, unless a flag names another.
+pub const CLAIM_NAMESPACE: &str = "talos-reconciler";
 /// The namespace of the Leases that kubelets renew.
 pub const NODE_LEASE_NAMESPACE: &str = "kube-node-lease";
 /// The namespace of status Leases. The CLI trusts their content, so it must be a namespace in which

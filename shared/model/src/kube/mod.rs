@@ -2,7 +2,7 @@
 
 pub(crate) mod claim;
 pub(crate) mod csr;
-pub(crate) mod delete_after;
+
 pub mod keys;
 pub mod names;
 pub(crate) mod node;

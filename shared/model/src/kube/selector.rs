@@ -7,13 +7,13 @@ use std::str::FromStr;
 use crate::names::{check_key, check_value, quoted};
 
 /// A parsed label selector. The empty one selects everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Selector {
     text: String,
     requirements: Vec<(String, Test)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Test {
     In(Vec<String>),
     NotIn(Vec<String>),

@@ -4,7 +4,7 @@
 //! stays out of the cluster until somebody restarts it. So in any doubt the Node is kept.
 
 mod budget;
-mod disposable;
+pub mod disposable;
 mod superseded;
 
 use jiff::{SignedDuration, Timestamp};
@@ -12,7 +12,7 @@ use reconciler_config::Identity;
 use reconciler_model::{Machine, Node};
 
 pub use self::budget::{DELETION_TIME, RecentDeletions};
-pub use self::disposable::{gone_since, is_overdue};
+
 pub use self::superseded::{claimants, confirm};
 use crate::identity::check_name;
 
@@ -25,6 +25,17 @@ const MIN_STATUS_AGE: SignedDuration = SignedDuration::from_secs(20);
 const MIN_LEASE_AGE: SignedDuration = SignedDuration::from_secs(40);
 /// Most reboots and upgrades are over sooner.
 const LONG_SILENCE: SignedDuration = SignedDuration::from_mins(5);
+
+/// What a reason has found out about a Node.
+pub enum Evidence {
+    None,
+    /// Something that proves nothing, but helps an operator to decide.
+    Inconclusive(String),
+    /// The machine is gone.
+    Gone(String),
+    /// The machine runs under another name.
+    Renamed(String),
+}
 
 /// The time for which a kubelet has sent no heartbeat.
 #[derive(Clone, Copy, Debug)]

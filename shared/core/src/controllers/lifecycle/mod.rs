@@ -8,35 +8,24 @@
 //! for all reasons.
 
 mod budget;
-mod disposable;
+
 mod guards;
 mod superseded;
 mod terminated;
 
-use reconciler_model::{DeletionReason, Failure, Node, Step, keys};
-use reconciler_plan::lifecycle::{Silence, may_be_gone};
+use reconciler_model::{DeletionReason, Failure, Node, Step, Warning, keys};
+use reconciler_plan::lifecycle::{Evidence, Silence, disposable, may_be_gone};
 
 pub(crate) use self::budget::{DeletionBudget, delete};
-pub use self::disposable::invalid_label;
+
 pub(crate) use self::terminated::silent_nodes_of;
 pub use self::terminated::{ec2_state, other_instance};
-use crate::{Pass, Warning};
+use crate::{Pass, Settings};
 
 pub(crate) enum Judgement {
     Keep(Option<Warning>),
     /// With the proof.
     Delete(String),
-}
-
-/// What a reason has found out about a Node.
-enum Evidence {
-    None,
-    /// Something that proves nothing, but helps an operator to decide.
-    Inconclusive(String),
-    /// The machine is gone.
-    Gone(String),
-    /// The machine runs under another name.
-    Renamed(String),
 }
 
 async fn evidence(
@@ -119,6 +108,11 @@ pub async fn looks_gone(pass: &Pass<'_>, node: &Node) -> Result<Option<Warning>,
         });
     }
     Ok(warning(pass, node, silence, notes).await)
+}
+
+/// A healthy Node gets this warning too, so that the label is corrected before it is needed.
+pub fn invalid_label(settings: &Settings, node: &Node) -> Option<Warning> {
+    settings.deletes(DeletionReason::Disposable).then(|| disposable::invalid_label(node))?
 }
 
 /// The reasons that are turned on and could apply to `node`.
