@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use reconciler_aws::Ec2;
+use reconciler_aws::Aws;
 use reconciler_cluster::{Api, StatusLease};
 use reconciler_core::queue::Retries;
 use reconciler_core::{Context, Fixed, Inputs, Reconciler, Settings, Status, StatusError};
@@ -270,7 +270,7 @@ pub fn own_context(flags: &ReconcilerFlags) -> Context {
 
 /// It finds AWS credentials wherever AWS's own tools do.
 pub fn context(flags: &ReconcilerFlags, settings: Settings) -> Context {
-    Context::new(flags.sources(), settings, Ec2::with_default_chain())
+    Context::new(flags.sources(), settings, Aws::with_default_chain().into())
 }
 
 /// Loads a reconciler that is about to write. On a terminal, it also prints which Kubernetes and

@@ -8,7 +8,7 @@ use anyhow::bail;
 use reconciler_core::Reconciler;
 use reconciler_host::ReconcilerFlags;
 use reconciler_host::args::duration;
-use reconciler_model::{Kind, NodeName, Report, Request, Selector, Target};
+use reconciler_model::{NodeName, Report, Request, Selector, Target};
 use tokio::time::Instant;
 
 use crate::doctor;
@@ -119,8 +119,7 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
 /// Whether the failures in `report` are those of single objects. An object's own failure does not
 /// tell, since a refusal may come from RBAC or from a policy about that Node. So this asks again.
 async fn is_working(reconciler: &Reconciler, report: &Report) -> bool {
-    let is_list = |kind| !matches!(kind, Kind::Node | Kind::Csr);
-    if report.results.iter().any(|result| is_list(result.kind)) {
+    if report.results.iter().any(|result| result.kind.is_list()) {
         return false;
     }
     let deadline = Instant::now() + RECHECK_TIMEOUT;

@@ -1,7 +1,7 @@
 //! The errors of an invocation. Users match on the error types, so their names must not change.
 
 use lambda_runtime::Diagnostic;
-use reconciler_model::{Kind, Outcome, Report, Step};
+use reconciler_model::{Outcome, Report, Step};
 use serde_json::json;
 
 /// Keeps a message well within what Lambda passes on.
@@ -31,8 +31,7 @@ pub fn ensure_loaded(report: &Report) -> Result<(), Diagnostic> {
 /// Fails if a sweep could not find its objects.
 pub fn ensure_listed(report: &Report) -> Result<(), Diagnostic> {
     ensure_loaded(report)?;
-    let is_list = |kind| matches!(kind, Kind::NodeList | Kind::CsrList | Kind::LeaseList);
-    let lists = report.results.iter().filter(|result| is_list(result.kind));
+    let lists = report.results.iter().filter(|result| result.kind.is_list());
     let mut failures = lists.filter_map(|result| result.error.as_ref());
     failures.next().map_or(Ok(()), |failure| Err(error("ListFailed", failure)))
 }

@@ -1,11 +1,10 @@
 //! The function's settings: those of `serve`, and secrets in place of files.
 
-use std::cell::LazyCell;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Parser;
-use reconciler_aws::{Aws, Ec2, Queue};
+use reconciler_aws::{Aws, Queue};
 use reconciler_core::{Context, Reconciler, Settings, Source};
 use reconciler_host::args::url;
 use reconciler_host::{Access, Admission, File, LogFlags, ReconcilerFlags, Tokens};
@@ -86,12 +85,11 @@ fn first_paragraph(error: &clap::Error) -> String {
 impl Flags {
     /// Builds the reconciler, its access rules and its queue. Nothing is read yet.
     pub async fn build(self) -> Result<(Reconciler, Access, Option<Queue>), SettingsError> {
+        let aws = Arc::new(Aws::from_env());
         // With files alone, nothing of AWS is needed.
-        let aws = LazyCell::new(|| Aws::from_env().map(Arc::new));
         let secret = |id: Option<String>, interval| {
-            let secret =
-                |id| Ok(Box::new(Secret::new(aws.clone()?, id, interval)) as Box<dyn Source>);
-            id.map(secret).transpose().map_err(SettingsError::Aws)
+            let secret = |id| Box::new(Secret::new(aws.clone(), id, interval)) as Box<dyn Source>;
+            id.map(|id| Aws::check_env().map(|()| secret(id))).transpose()
         };
         let input = |id| secret(id, MIN_FETCH_INTERVAL);
         let tokens = |id, path: Option<PathBuf>| {
@@ -108,7 +106,7 @@ impl Flags {
         sources.omni_key = input(self.omni_key_secret)?.or(sources.omni_key);
 
         let queue = match self.queue_url {
-            Some(url) => Some(Queue::new(aws.clone()?, url).await?),
+            Some(url) => Some(Queue::new(aws.clone(), url).await?),
             None => None,
         };
         let mut admission = tokens(self.admission_token_secret, self.admission_token_file)?;
@@ -126,6 +124,6 @@ impl Flags {
             settings.on_sweep =
                 Some(Arc::new(move |counts| cloudwatch::publish(&namespace, counts)));
         }
-        Ok((Reconciler::new(Context::new(sources, settings, Ec2::from_env())), access, queue))
+        Ok((Reconciler::new(Context::new(sources, settings, aws)), access, queue))
     }
 }

@@ -27,10 +27,14 @@ pub struct Aws {
 }
 
 impl Aws {
-    /// A client with the keys that Lambda, or the user, has put in the environment. It fails if
-    /// there are none.
-    pub fn from_env() -> Result<Self, Error> {
-        Environment::credentials().map(|_| Self::new(Environment))
+    /// A client with the keys that Lambda, or the user, has put in the environment.
+    pub fn from_env() -> Self {
+        Self::new(Environment)
+    }
+
+    /// Fails if the environment has no keys.
+    pub fn check_env() -> Result<(), Error> {
+        Environment::credentials().map(drop)
     }
 
     pub(crate) fn new(provider: impl Provider + 'static) -> Self {

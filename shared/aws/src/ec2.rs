@@ -10,7 +10,6 @@ use reqwest::StatusCode;
 use roxmltree::{Document, Node};
 use url::form_urlencoded::Serializer;
 
-use crate::credentials::Environment;
 use crate::endpoint::{Service, Target};
 use crate::{Aws, CallError, Error};
 
@@ -19,9 +18,6 @@ const EC2: Service =
 const API_VERSION: &str = "2016-11-15";
 const UNKNOWN_INSTANCE_CODES: [&str; 2] =
     ["InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed"];
-
-/// A client for EC2. It looks for credentials only when it is first used.
-pub struct Ec2(Aws);
 
 #[derive(Debug)]
 struct Page<T> {
@@ -35,20 +31,10 @@ struct Instance {
     state: String,
 }
 
-impl Ec2 {
-    /// A client with the keys that Lambda, or the user, has put in the environment.
-    pub fn from_env() -> Self {
-        Self(Aws::new(Environment))
-    }
-
-    #[cfg(feature = "sdk")]
-    pub fn with_default_chain() -> Self {
-        Self(Aws::with_default_chain())
-    }
-
+impl Aws {
     /// The name of the instance's state, such as `stopped`. `None` means that EC2 does not know the
     /// instance: it is in another account, is very new, or was terminated a while ago.
-    pub async fn state(&self, instance: Ec2Instance<'_>) -> Result<Option<String>, Error> {
+    pub async fn instance_state(&self, instance: Ec2Instance<'_>) -> Result<Option<String>, Error> {
         let query = [("InstanceId.1", instance.id())];
         match self.list("DescribeInstances", instance.region(), &query, instances).await {
             Ok(listed) => {
@@ -101,7 +87,7 @@ impl Ec2 {
                 .extend_pairs(token.map(|token| ("NextToken", token)))
                 .finish();
             let decode = |status, body: &str| page(action, status, body, &read);
-            let page = self.0.post(&target, None, &form, decode).await?;
+            let page = self.post(&target, None, &form, decode).await?;
             items.extend(page.items);
             token = page.next_token;
             if token.is_none() {

@@ -14,6 +14,6 @@ mod secrets;
 mod sqs;
 
 pub use client::Aws;
-pub use ec2::Ec2;
+
 pub use error::{CallError, Error};
 pub use sqs::{Message, Queue};

@@ -12,12 +12,12 @@
 mod context;
 pub mod controllers;
 mod inputs;
-mod limits;
 mod metrics;
 mod pass;
 pub mod queue;
 mod reconciler;
 mod settings;
+mod shared_read;
 mod sweep;
 mod work;
 

@@ -105,7 +105,7 @@ impl Settings {
             Controller::CloudNode | Controller::Lifecycle => true,
             Controller::CsrApproval => self.csr_verify == CsrVerify::Talos,
             Controller::Ipam => {
-                self.ipam.allocator == ipam::Allocator::Cloud || self.ipam.needs_talos()
+                self.ipam.allocator == ipam::Allocator::CloudAllocator || self.ipam.needs_talos()
             }
         })
     }

@@ -1,9 +1,11 @@
 //! Why an object could not be reconciled, and what to do about it.
 
 use std::error::Error;
-use std::fmt;
+use std::{fmt, io};
 
 use serde::{Serialize, Serializer};
+
+use crate::names::abridged;
 
 /// How many names a message gives. A cloned machine image can give a whole cluster one ID.
 const MAX_NAMES: usize = 5;
@@ -152,12 +154,7 @@ pub struct Warning {
 
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (named, others) = self.nodes.split_at(self.nodes.len().min(MAX_NAMES));
-        write!(f, "{} ({}", self.detail, named.join(", "))?;
-        if !others.is_empty() {
-            write!(f, " and {} more", others.len())?;
-        }
-        write!(f, "): {}", self.remedy)
+        write!(f, "{} ({}): {}", self.detail, abridged(&self.nodes, MAX_NAMES), self.remedy)
     }
 }
 
@@ -171,4 +168,13 @@ pub fn causes(error: &dyn Error) -> String {
         }
     }
     line.replace('\n', " ")
+}
+
+/// The first `T` among `error` and its sources.
+pub fn find_cause<'a, T: Error + 'static>(error: &'a (dyn Error + 'static)) -> Option<&'a T> {
+    error.downcast_ref().or_else(|| match error.downcast_ref::<io::Error>() {
+        // Its `source` would skip the error that it wraps.
+        Some(error) => find_cause(error.get_ref()?),
+        None => find_cause(error.source()?),
+    })
 }

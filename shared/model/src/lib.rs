@@ -18,7 +18,7 @@ mod report;
 pub use controller::{Controller, Controllers, ControllersError, UNIMPLEMENTED_CONTROLLERS};
 pub use deletion::{DeletionReason, DeletionReasons, parse_delete_after};
 pub use edit::{Change, Edit, Entries};
-pub use failure::{Failure, FailureKind, Retry, Step, Warning, causes};
+pub use failure::{Failure, FailureKind, Retry, Step, Warning, causes, find_cause};
 pub use hint::{AdmittedObject, Hint, Request, Target};
 pub use kube::claim::Claim;
 pub use kube::csr::{Csr, CsrSpec};

@@ -134,6 +134,10 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub fn is_list(self) -> bool {
+        !matches!(self, Self::Node | Self::Csr)
+    }
+
     pub fn as_str(self) -> &'static str {
         self.into()
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use reconciler_host::File;
+use reconciler_model::find_cause;
 use reconciler_model::names::quoted;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -96,7 +97,7 @@ impl Remote {
             timeout(self.limit, function.request(call.map(|body| ("application/json", body))))
                 .await;
         answer.unwrap_or(Err(RequestError::Timeout)).map_err(|cause| {
-            let remedy = if cause.is_bad_certificate() {
+            let remedy = if let Some(rustls::Error::InvalidCertificate(_)) = find_cause(&cause) {
                 "give its CA certificate with --ca-file, and use a host name that its certificate lists"
             } else {
                 "check that the URL is right and reachable from here, and see the function's log"

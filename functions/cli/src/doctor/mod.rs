@@ -18,6 +18,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use reconciler_host::args::duration;
 use reconciler_host::{File, ReconcilerFlags};
+use reconciler_model::names::abridged;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -107,7 +108,11 @@ fn table(findings: &[Finding]) -> Vec<String> {
     let mut lines = Vec::new();
     let mut counts = BTreeMap::new();
     for Finding { check, status, detail, objects, remedy, .. } in findings {
-        lines.push(format!("{status:7}  {check:width$}  {detail}{}", names(objects)));
+        let colon = if objects.is_empty() { "" } else { ": " };
+        lines.push(format!(
+            "{status:7}  {check:width$}  {detail}{colon}{}",
+            abridged(objects, MAX_NAMES)
+        ));
         if let Some(remedy) = remedy {
             lines.push(format!("{:7}  {:width$}  remedy: {remedy}", "", ""));
         }
@@ -116,12 +121,4 @@ fn table(findings: &[Finding]) -> Vec<String> {
     let counts = counts.iter().map(|(status, count)| format!("{count} {status}"));
     lines.push(counts.collect::<Vec<_>>().join(", "));
     lines
-}
-
-fn names(objects: &[String]) -> String {
-    match objects.split_at(objects.len().min(MAX_NAMES)) {
-        ([], _) => String::new(),
-        (shown, []) => format!(": {}", shown.join(", ")),
-        (shown, more) => format!(": {} and {} more", shown.join(", "), more.len()),
-    }
 }

@@ -1,15 +1,13 @@
 //! A client for the HTTP function.
 
-use std::error::Error;
-use std::iter::successors;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
 use reconciler_core::Reloading;
 use reconciler_host::{File, WORK_TIME, tokens_in};
 use reconciler_model::names::quoted;
-use reconciler_model::{Failure, Step, causes};
+use reconciler_model::{Failure, causes};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, StatusCode, Url};
@@ -28,12 +26,7 @@ const MAX_BYTES: usize = 1 << 20;
 pub struct FunctionClient {
     url: Url,
     token: Option<Reloading<String>>,
-    trust: Trust,
-}
-
-enum Trust {
-    System(Arc<Client>),
-    File(Reloading<Client>),
+    client: Reloading<Client>,
 }
 
 impl FunctionClient {
@@ -49,32 +42,29 @@ impl FunctionClient {
                 first.map_err(|cause| (cause, "write one of the function's tokens in it"))
             })
         });
-        let trust = match ca_file {
-            Some(file) => Trust::File(Reloading::new("CA file", Box::new(file), |pem| {
+        let client = match ca_file {
+            Some(file) => Reloading::new("CA file", Box::new(file), |pem| {
                 let remedy = "give the CA of the function's certificate";
                 let roots =
                     Certificate::from_pem_bundle(pem).ok().filter(|roots| !roots.is_empty());
                 let roots = roots.ok_or(("it holds no PEM certificate".to_owned(), remedy))?;
                 client(Some(roots)).map_err(|error| (causes(&error), remedy))
-            })),
+            }),
             None => {
-                let client = client((url.scheme() == "http").then(Vec::new));
+                let roots = (url.scheme() == "http").then(Vec::new);
                 let remedy = "install the system's CA certificates, or give --ca-file";
-                let client = client
-                    .map_err(|error| Failure::permanent(Step::Load, causes(&error), remedy))?;
-                Trust::System(client.into())
+                Reloading::once("the system's", "CA certificates", move || {
+                    client(roots.clone()).map_err(|error| (causes(&error), remedy))
+                })
             }
         };
-        let function = Self { url, token, trust };
+        let function = Self { url, token, client };
         function.current().await?;
         Ok(function)
     }
 
     async fn current(&self) -> Result<(Arc<Client>, Option<Arc<String>>), Failure> {
-        let client = match &self.trust {
-            Trust::System(client) => client.clone(),
-            Trust::File(live) => live.current().await?,
-        };
+        let client = self.client.current().await?;
         let Some(token) = &self.token else { return Ok((client, None)) };
         Ok((client, Some(token.current().await?)))
     }
@@ -140,20 +130,6 @@ pub enum RequestError {
     Send(#[source] reqwest::Error),
     #[error("no answer in time")]
     Timeout,
-}
-
-impl RequestError {
-    /// Whether we refused the server's certificate.
-    pub fn is_bad_certificate(&self) -> bool {
-        let mut chain =
-            successors(self.source(), |error| match error.downcast_ref::<io::Error>() {
-                // The `source` of an `io::Error` skips the error that it wraps.
-                Some(error) => error.get_ref().map(|inner| inner as &(dyn Error + 'static)),
-                None => (*error).source(),
-            });
-        chain
-            .any(|error| matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
-    }
 }
 
 /// A client that trusts `roots` alone, or else the system's.

@@ -1,16 +1,15 @@
 //! A relay that sends its hints to another process.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use anyhow::ensure;
 use reconciler_aws::Queue;
 use reconciler_core::Reconciler;
 use reconciler_core::queue::{Item, Priority, Requeue, Slot, WorkQueue, Worker};
 use reconciler_events::cloudevents;
-use reconciler_model::{Hint, NodeName};
+use reconciler_model::{Csr, Hint, Node, NodeName};
 
-use super::watch::{Change, Object, watch};
+use super::watch::{Change, watch};
 use super::{DRAIN_TIME, FunctionClient};
 
 /// A delivery stays open for as long as its machine hangs. One instance of `serve` accepts 512
@@ -37,30 +36,30 @@ pub async fn run(
     to: Destination,
     stop: impl Future<Output = ()>,
 ) -> usize {
-    tracing::info!(%to, "relaying");
+    match &to {
+        Destination::Function(client) => tracing::info!(to = %client, "relaying"),
+        Destination::Queue(_) => tracing::info!(to = %"SQS", "relaying"),
+    }
     let queue = WorkQueue::new(to, MAX_DELIVERIES);
-    let on_change = |Change { object, needs_work, .. }| match object {
-        Object::Node(node) => {
-            let Ok(key) = node.name().parse().map(Some) else { return };
-            if !needs_work {
-                return queue.amend(&key, |pending| pending.node_needs_work = false);
-            }
-            let priority =
-                if node.is_uninitialized() { Priority::NewNode } else { Priority::Routine };
-            queue.add(key, Pending { priority, node_needs_work: true, requests: BTreeSet::new() });
+    let on_node = |Change { object: node, needs_work, .. }: Change<Node>| {
+        let Ok(key) = node.name().parse().map(Some) else { return };
+        if !needs_work {
+            return queue.amend(&key, |pending| pending.node_needs_work = false);
         }
-        Object::Csr(csr) => {
-            let key = csr.requester().and_then(|name| name.parse().ok());
-            let name = csr.metadata.name;
-            if !needs_work {
-                return queue.amend(&key, |pending| _ = pending.requests.remove(&name));
-            }
-            let priority = Priority::NewRequest;
-            queue.add(key, Pending { priority, node_needs_work: false, requests: [name].into() });
+        let priority = if node.is_uninitialized() { Priority::NewNode } else { Priority::Routine };
+        queue.add(key, Pending { priority, node_needs_work: true, requests: BTreeSet::new() });
+    };
+    let on_csr = |Change { object: csr, needs_work, .. }: Change<Csr>| {
+        let key = csr.requester().and_then(|name| name.parse().ok());
+        let name = csr.metadata.name;
+        if !needs_work {
+            return queue.amend(&key, |pending| _ = pending.requests.remove(&name));
         }
+        let priority = Priority::NewRequest;
+        queue.add(key, Pending { priority, node_needs_work: false, requests: [name].into() });
     };
     tokio::select! {
-        () = watch(reconciler, on_change) => {}
+        () = watch(reconciler, on_node, on_csr) => {}
         () = stop => {}
     }
     queue.drain(DRAIN_TIME).await
@@ -79,15 +78,6 @@ impl Destination {
             Self::Queue(queue) => queue.send(&event).await?,
         }
         Ok(())
-    }
-}
-
-impl fmt::Display for Destination {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Function(client) => client.fmt(f),
-            Self::Queue(_) => f.write_str("SQS"),
-        }
     }
 }
 

@@ -8,7 +8,7 @@
 
 mod client;
 mod forward;
-mod on_demand;
+mod in_place;
 mod watch;
 
 use std::path::PathBuf;
@@ -20,18 +20,16 @@ use reconciler_aws::{Aws, Queue};
 use reconciler_core::Reconciler;
 use reconciler_host::args::{duration, object_name, url};
 use reconciler_host::{File, ReconcilerFlags};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use url::Url;
 
 pub use self::client::{Answer, FunctionClient, RequestError};
 use self::forward::Destination;
-use self::watch::{Change, Object, watch};
+
 use crate::{installation, serve, signal};
 
 /// How long a stop waits for the work under way.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
-/// An object is retried until it needs no more work. Ten years stands in for no limit.
-const RETRY_TIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -75,14 +73,11 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
     let _logs = reconciler_host::NonBlockingLogs::start()?;
     let signal = signal::stop()?;
     let forwards = args.to.is_some() || args.to_sqs.is_some();
-    let reconciler = if forwards {
-        Reconciler::new(installation::context(
-            &args.reconciler,
-            args.reconciler.settings_for_watching(),
-        ))
+    let reconciler = Reconciler::new(if forwards {
+        installation::context(&args.reconciler, args.reconciler.settings_for_watching())
     } else {
-        Reconciler::new(installation::own_context(&args.reconciler))
-    };
+        installation::own_context(&args.reconciler)
+    });
     ensure!(
         reconciler.settings().controllers.iter().next().is_some(),
         "no controller is enabled, so there is nothing to watch; add --allocate-node-cidrs"
@@ -116,32 +111,12 @@ pub async fn run(args: Args) -> anyhow::Result<bool> {
             () = sleep(args.time.unwrap_or(Duration::MAX)) => {}
         }
     };
-    let undelivered = match (destination, args.scale_to_zero) {
-        (Some(destination), _) => forward::run(&reconciler, destination, stop).await,
-        (None, Some(deployment)) => {
-            on_demand::run(&reconciler, &deployment, args.idle_timeout, stop).await
+    let undelivered = match destination {
+        Some(destination) => forward::run(&reconciler, destination, stop).await,
+        None => {
+            in_place::run(&reconciler, args.scale_to_zero.as_deref(), args.idle_timeout, stop).await
         }
-        (None, None) => run_in_place(&reconciler, stop).await,
     };
     tracing::info!(undelivered, "stopping");
     Ok(true)
-}
-
-/// Reconciles in this process until `stop`, and returns how many objects are left.
-async fn run_in_place(reconciler: &Reconciler, stop: impl Future<Output = ()>) -> usize {
-    tracing::info!(to = %"this process", "relaying");
-    let on_change = |change| enqueue(reconciler, change);
-    tokio::select! {
-        () = watch(reconciler, on_change) => {}
-        () = stop => {}
-    }
-    reconciler.drain(DRAIN_TIME).await
-}
-
-fn enqueue(reconciler: &Reconciler, Change { object, needs_work, is_news }: Change) {
-    let retry_until = Instant::now() + RETRY_TIME;
-    match object {
-        Object::Node(node) => reconciler.saw_node(node, needs_work, is_news, retry_until),
-        Object::Csr(csr) => reconciler.saw_request(csr, needs_work, retry_until),
-    }
 }

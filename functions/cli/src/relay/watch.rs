@@ -16,23 +16,22 @@ use tokio::time::{sleep, timeout};
 const HEAD_START: Duration = Duration::from_secs(5);
 
 /// A change to an object that needs work, or that needed it until now.
-pub struct Change {
-    pub object: Object,
+pub struct Change<T> {
+    pub object: T,
     pub needs_work: bool,
     /// Whether `needs_work` is what changed.
     pub is_news: bool,
 }
 
-pub enum Object {
-    Node(Node),
-    Csr(Csr),
-}
-
 /// Watches what the controllers work on, without end.
-pub async fn watch(reconciler: &Reconciler, on_change: impl Fn(Change)) {
+pub async fn watch(
+    reconciler: &Reconciler,
+    on_node: impl Fn(Change<Node>),
+    on_csr: impl Fn(Change<Csr>),
+) {
     let settings = reconciler.settings();
-    let on_node = changes(|node| settings.may_need_work(node), Object::Node, &on_change);
-    let on_csr = changes(Csr::is_pending, Object::Csr, &on_change);
+    let on_node = changes(|node| settings.may_need_work(node), on_node);
+    let on_csr = changes(Csr::is_pending, on_csr);
     let watches_nodes = settings.controllers.work_on_nodes();
     let has_nodes = Notify::new();
     let nodes = follow(reconciler, watches_nodes, |event| {
@@ -50,8 +49,7 @@ pub async fn watch(reconciler: &Reconciler, on_change: impl Fn(Change)) {
 
 fn changes<T: Collection>(
     needs_work: impl Fn(&T) -> bool,
-    into_object: fn(T) -> Object,
-    on_change: impl Fn(Change),
+    on_change: impl Fn(Change<T>),
 ) -> impl Fn(WatchEvent<T>) {
     let unsettled = Mutex::new(HashSet::new());
     move |event| {
@@ -65,7 +63,7 @@ fn changes<T: Collection>(
             false => unsettled.lock().remove(name),
         };
         if needs_work || is_news {
-            on_change(Change { object: into_object(object), needs_work, is_news });
+            on_change(Change { object, needs_work, is_news });
         }
     }
 }
@@ -82,9 +80,8 @@ async fn follow<T: Collection + Default>(
     let mut watch = Watch::default();
     let mut backoff = fresh();
     loop {
-        match async { watch.next(&*reconciler.context().inputs.cluster().await?, &seen).await }
-            .await
-        {
+        let cluster = reconciler.context().inputs.cluster().await;
+        match async { watch.next(&*cluster?, &seen).await }.await {
             Ok(()) => backoff = fresh(),
             Err(failure) => {
                 tracing::warn!(path = T::PATH, "cannot watch, and will try again: {failure}");
@@ -101,8 +98,8 @@ mod tests {
     #[test]
     fn new_and_finished_work_is_news_and_a_heartbeat_is_not() {
         let seen = Mutex::new(Vec::new());
-        let note = |change: Change| seen.lock().push((change.needs_work, change.is_news));
-        let on_node = changes(|node: &Node| node.spec.provider_id.is_empty(), Object::Node, note);
+        let note = |change: Change<Node>| seen.lock().push((change.needs_work, change.is_news));
+        let on_node = changes(|node: &Node| node.spec.provider_id.is_empty(), note);
         for provider_id in ["old", "", "", "new", "new"] {
             let mut node = Node::default();
             node.spec.provider_id = provider_id.into();

@@ -4,11 +4,11 @@
 //! rustls's misleading ones for certificates that kubectl accepts.
 
 use std::error::Error;
-use std::{io, iter};
+use std::io;
 
 use kube::client::{AuthError, RustlsTlsError};
 use kube::config::AuthInfo;
-use reconciler_model::causes;
+use reconciler_model::{causes, find_cause};
 use rustls::{AlertDescription, CertificateError};
 use tower::BoxError;
 use x509_parser::oid_registry::OID_NIST_EC_P521;
@@ -139,13 +139,11 @@ pub(super) fn of_request(error: BoxError, authorities: &[Vec<u8>]) -> BoxError {
 }
 
 fn explain_handshake(error: &(dyn Error + 'static), authorities: &[Vec<u8>]) -> Option<String> {
-    let error =
-        iter::successors(Some(error), |error| inner(*error)).find_map(|cause| cause.downcast_ref());
     let authorities =
         authorities.iter().filter_map(|der| Some(parse_x509_certificate(der).ok()?.1));
     let authorities = Vec::from_iter(authorities);
     let is_leaf = |ca: &X509Certificate<'_>| !ca.is_ca() && ca.issuer() != ca.subject();
-    match error? {
+    match find_cause(error)? {
         rustls::Error::AlertReceived(AlertDescription::HandshakeFailure) => {
             Some(format!("the server's key may be P-521, which is not supported: {SUPPORTED_KEYS}"))
         }
@@ -167,14 +165,6 @@ fn explain_handshake(error: &(dyn Error + 'static), authorities: &[Vec<u8>]) -> 
             Some(format!("the CA's key is P-521, which is not supported: {SUPPORTED_KEYS}"))
         }
         _ => None,
-    }
-}
-
-/// Like `source`, but it does not skip the error that an `io::Error` wraps.
-fn inner<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
-    match error.downcast_ref::<io::Error>() {
-        Some(error) => Some(error.get_ref()?),
-        None => error.source(),
     }
 }
 

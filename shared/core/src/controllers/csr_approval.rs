@@ -81,7 +81,7 @@ pub(crate) async fn decide(
     }
     let names = match inspect(&csr.spec, requester.as_str()) {
         Ok(names) => names,
-        Err(denial) => return Ok((Some(Decision::Denied), denial.to_string())),
+        Err(denial) => return Ok((Some(Decision::Denied), denial)),
     };
     let node = node.ok_or_else(|| {
         let cause = format!("its requester, the Node {requester}, does not exist");

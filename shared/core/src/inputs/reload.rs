@@ -96,6 +96,17 @@ impl<T> Reloading<T> {
         Self { what, source, parse: Box::new(parse), state }
     }
 
+    /// A value with no document that could change. It is made when it is first needed.
+    pub fn once(
+        what: &'static str,
+        name: &str,
+        make: impl Fn() -> Result<T, Diagnostic> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(what, Box::new(Fixed { name: name.into(), content: Ok(Vec::new()) }), move |_| {
+            make()
+        })
+    }
+
     /// The value that the source has now, or else the last good one.
     pub async fn current(&self) -> Result<Arc<T>, Failure> {
         let read = self.source.read().await;

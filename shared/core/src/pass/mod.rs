@@ -22,8 +22,8 @@ pub(crate) use self::events::warn_waiting_nodes;
 use self::machine::MachineRead;
 pub use self::node::no_such_node;
 pub(crate) use self::requests::{StuckRequests, is_stuck};
-use crate::limits::SharedRead;
 use crate::queue::{Priority, Retries, Slot};
+use crate::shared_read::SharedRead;
 use crate::work::Work;
 use crate::{Clients, Context, CsrVerify, Settings};
 

@@ -189,10 +189,9 @@ impl KubeconfigFlag {
     }
 }
 
-/// It has no content that could change, because kube reloads the token by itself.
+/// kube reloads the token by itself.
 fn service_account() -> Reloading<Cluster> {
-    let source = Fixed { name: "service account".into(), content: Ok(Vec::new()) };
-    Reloading::new("the pod's", Box::new(source), |_| {
+    Reloading::once("the pod's", "service account", || {
         let cluster = kubeconfig::in_cluster("the pod's service account");
         cluster.map_err(|error| (causes(&error), "mount its token, or give --kubeconfig"))
     })

@@ -55,6 +55,14 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
+/// The first `max` of `names`, and how many more there are.
+pub fn abridged(names: &[String], max: usize) -> String {
+    match names.split_at_checked(max) {
+        Some((shown, more @ [_, ..])) => format!("{} and {} more", shown.join(", "), more.len()),
+        _ => names.join(", "),
+    }
+}
+
 /// Whether `name` is a DNS subdomain, as most object names must be.
 pub fn is_subdomain(name: &str) -> bool {
     let edge = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();

@@ -32,23 +32,13 @@ pub struct Names {
     pub ips: Vec<IpAddr>,
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub struct Denial(String);
-
-impl From<&str> for Denial {
-    fn from(reason: &str) -> Self {
-        Self(reason.into())
-    }
-}
-
 /// The names that a request by the node `requester` asks for, or the reason to deny it.
-pub fn inspect(spec: &CsrSpec, requester: &str) -> Result<Names, Denial> {
+pub fn inspect(spec: &CsrSpec, requester: &str) -> Result<Names, String> {
     check_usages(&spec.usages)?;
     if let Some(seconds) =
         spec.expiration_seconds.filter(|seconds| *seconds > MAX_EXPIRATION_SECONDS)
     {
-        return Err(Denial(format!("its lifetime of {seconds} s is longer than 367 days")));
+        return Err(format!("its lifetime of {seconds} s is longer than 367 days"));
     }
     let der = der(&spec.request).ok_or("it is not exactly one PEM certificate request")?;
     let Ok(([], request)) = X509CertificationRequest::from_der(&der) else {
@@ -60,9 +50,7 @@ pub fn inspect(spec: &CsrSpec, requester: &str) -> Result<Names, Denial> {
 
     let subject = &request.certification_request_info.subject;
     if !is_only(subject.iter_common_name(), &format!("system:node:{requester}")) {
-        return Err(Denial(format!(
-            "its common name is not its requester, system:node:{requester}"
-        )));
+        return Err(format!("its common name is not its requester, system:node:{requester}"));
     }
     if !is_only(subject.iter_organization(), "system:nodes") {
         return Err("its organisation is not system:nodes alone".into());
@@ -77,13 +65,13 @@ pub fn inspect(spec: &CsrSpec, requester: &str) -> Result<Names, Denial> {
     }
 }
 
-fn check_usages(usages: &[String]) -> Result<(), Denial> {
+fn check_usages(usages: &[String]) -> Result<(), String> {
     let is_allowed = |usage: &str| NEEDED_USAGES.contains(&usage) || usage == OPTIONAL_USAGE;
     if let Some(extra) = usages.iter().find(|usage| !is_allowed(usage)) {
-        return Err(Denial(format!("it asks for the usage {}", quoted(extra))));
+        return Err(format!("it asks for the usage {}", quoted(extra)));
     }
     match NEEDED_USAGES.into_iter().find(|needed| !usages.iter().any(|usage| usage == needed)) {
-        Some(missing) => Err(Denial(format!("it lacks the usage {missing:?}"))),
+        Some(missing) => Err(format!("it lacks the usage {missing:?}")),
         None => Ok(()),
     }
 }
@@ -102,7 +90,7 @@ fn is_only<'a>(
     values.map(|value| value.as_str().ok()).eq([Some(expected)])
 }
 
-fn names(extensions: &[X509Extension<'_>]) -> Result<Names, Denial> {
+fn names(extensions: &[X509Extension<'_>]) -> Result<Names, String> {
     let mut names = None;
     for extension in extensions {
         let matters =
@@ -139,10 +127,10 @@ fn names(extensions: &[X509Extension<'_>]) -> Result<Names, Denial> {
     Ok(names)
 }
 
-fn dns_name(given: &str) -> Result<String, Denial> {
+fn dns_name(given: &str) -> Result<String, String> {
     let name = dns::normalize(given);
     match dns::forbidden(&name) {
-        Some(problem) => Err(Denial(format!("the name {} {problem}", quoted(given)))),
+        Some(problem) => Err(format!("the name {} {problem}", quoted(given))),
         None => Ok(name),
     }
 }

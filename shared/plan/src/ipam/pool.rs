@@ -218,7 +218,7 @@ mod tests {
         };
         let pools = pools(
             &config("reconciler: {externalIP: {excludeLinks: [wg0]}}"),
-            &Settings { allocator: Allocator::Cloud, ..Settings::default() },
+            &Settings { allocator: Allocator::CloudAllocator, ..Settings::default() },
             &network,
             Some((&machine("metal", addresses), &[])),
         )?;

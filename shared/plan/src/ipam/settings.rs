@@ -5,6 +5,7 @@ use ipnet::IpNet;
 use reconciler_model::names::quoted;
 use reconciler_model::{Failure, Machine, Network, Step};
 use serde::{Deserialize, Serialize};
+use strum::{EnumString, VariantNames};
 
 /// Upstream's sizes. Kubernetes's own for IPv6 is 64.
 const DEFAULT_SIZES: (u8, u8) = (24, 80);
@@ -17,48 +18,30 @@ const MASK_SIZE: &str = "node-cidr-mask-size";
 
 /// Where IPv6 ranges come from.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    strum::EnumString,
-    strum::VariantNames,
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, EnumString, VariantNames,
 )]
 pub enum Allocator {
     /// The cluster's range.
     #[default]
-    #[serde(rename = "RangeAllocator")]
-    #[strum(serialize = "RangeAllocator")]
-    Range,
+    RangeAllocator,
     /// The machine's own public subnet, and the cluster's range if it has none.
-    #[serde(rename = "CloudAllocator")]
-    #[strum(serialize = "CloudAllocator")]
-    Cloud,
+    CloudAllocator,
 }
 
-/// The flags of `node-ipam-controller`.
+/// The flags of `node-ipam-controller`. What is empty or `None` is taken from Talos.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
-    /// Where IPv6 ranges come from.
     #[serde(rename = "cidr-allocator-type")]
     pub allocator: Allocator,
-    /// The ranges for pods. Empty means what Talos says.
     #[serde(rename = "cluster-cidr")]
     pub pods: Vec<IpNet>,
-    /// The ranges for Services. Empty means what Talos says.
     #[serde(rename = "service-cluster-ip-range")]
     pub services: Vec<IpNet>,
     /// The prefix length for a Node in a cluster of one family.
     #[serde(rename = "node-cidr-mask-size")]
     pub size: Option<u8>,
-    /// The prefix length for a Node's IPv4 range.
     #[serde(rename = "node-cidr-mask-size-ipv4")]
     pub size_ipv4: Option<u8>,
-    /// The prefix length for a Node's IPv6 range.
     #[serde(rename = "node-cidr-mask-size-ipv6")]
     pub size_ipv6: Option<u8>,
     #[serde(rename = "claim-namespace")]
@@ -147,7 +130,8 @@ impl Settings {
             let default = if range.addr().is_ipv4() { DEFAULT_SIZES.0 } else { DEFAULT_SIZES.1 };
             let size = self.size_for(range).unwrap_or(default);
             // Machines that have their own subnets need the cluster's range only as a placeholder.
-            let may_stay_uncut = self.allocator == Allocator::Cloud && range.addr().is_ipv6();
+            let may_stay_uncut =
+                self.allocator == Allocator::CloudAllocator && range.addr().is_ipv6();
             if size > range.max_prefix_len() || (size < range.prefix_len() && !may_stay_uncut) {
                 let cause = format!("the pod range {range} cannot be cut into /{size} ranges");
                 return failure(cause, "correct --cluster-cidr or --node-cidr-mask-size");

@@ -36,7 +36,7 @@ impl<'a> Labels<'a> {
         record: Option<&'a Record>,
         frozen: Option<&Record>,
     ) -> Self {
-        let set: BTreeMap<_, _> = effects.labels();
+        let set: BTreeMap<_, _> = effects.values(OutputTarget::Label);
         let recorded = record.into_iter().flat_map(|record| &record.labels);
         let undecided = recorded.filter(|key| effects.is_undecided(OutputTarget::Label, key));
         let owned: BTreeSet<_> = set.keys().chain(undecided).cloned().collect();

@@ -76,7 +76,7 @@ pub fn plan(
     let talos_labels = TalosLabels::of(node);
     let left_to_talos = labels.leave_to_talos(|key| talos_labels.owns(key, &found));
     let taints = Taints::new(node, effects, owned, enforces(Enforce::Taints));
-    let ruled_annotations = effects.annotations();
+    let ruled_annotations = effects.values(OutputTarget::Annotation);
     let recorded = owned.into_iter().flat_map(|record| &record.annotations);
     let (undecided, stale): (Vec<_>, Vec<_>) =
         recorded.partition(|key| effects.is_undecided(OutputTarget::Annotation, key));
@@ -97,7 +97,12 @@ pub fn plan(
         // them over.
         let is_new = node.is_uninitialized() && matches!(found, StoredRecord::Nothing);
         if let Some(earlier) = trusted.or(is_new.then_some(&Record::default())) {
-            record.leave_to_others(node, earlier, &effects.labels(), &ruled_annotations);
+            record.leave_to_others(
+                node,
+                earlier,
+                &effects.values(OutputTarget::Label),
+                &ruled_annotations,
+            );
         }
         record.others_labels.extend(left_to_talos.iter().cloned());
         record.write(&mut labels.wanted, &mut annotations);

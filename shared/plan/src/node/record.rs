@@ -13,28 +13,22 @@ use sha2::{Digest, Sha256};
 const VERSION: u64 = 1;
 
 /// What we may remove once no rule sets it.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "BTreeSet::is_empty")])]
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Record {
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) labels: BTreeSet<String>,
     /// Labels that came from `platformMetadata`. They are removed only if topology is enforced.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) topology: BTreeSet<String>,
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) annotations: BTreeSet<String>,
     /// Each is `key=value:Effect`, because a taint with another value is somebody else's.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) taints: BTreeSet<String>,
     /// Taints that a rule gives and that somebody else set. Without this list the record could
     /// become empty, and the next pass would then take the taints over.
-    #[serde(rename = "othersTaints", skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) others_taints: BTreeSet<String>,
     /// Labels that a rule gives and that somebody else set.
-    #[serde(rename = "othersLabels", skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) others_labels: BTreeSet<String>,
     /// Annotations that a rule gives and that somebody else set.
-    #[serde(rename = "othersAnnotations", skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) others_annotations: BTreeSet<String>,
 }
 
@@ -55,14 +49,10 @@ impl Record {
         labels: &BTreeMap<String, String>,
         annotations: &BTreeMap<String, String>,
     ) {
-        let found =
-            |ruled: &BTreeMap<String, String>, held: &BTreeMap<String, String>| -> BTreeSet<_> {
-                ruled
-                    .iter()
-                    .filter(|(key, value)| held.get(*key) == Some(value))
-                    .map(|(key, _)| key.clone())
-                    .collect()
-            };
+        let found = |ruled: &BTreeMap<String, String>, held: &BTreeMap<String, String>| {
+            let same = ruled.iter().filter(|(key, value)| held.get(*key) == Some(value));
+            BTreeSet::from_iter(same.map(|(key, _)| key.clone()))
+        };
         self.others_labels =
             &found(labels, &node.metadata.labels) - &(&earlier.labels | &earlier.topology);
         self.others_annotations =

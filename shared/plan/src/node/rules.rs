@@ -94,31 +94,24 @@ impl<'a> Effects<'a> {
         setting.is_some_and(|setting| setting.output.startup)
     }
 
-    pub(crate) fn labels(&self) -> BTreeMap<String, String> {
-        self.keyed(|target| if let OutputTarget::Label(key) = target { Some(key) } else { None })
-    }
-
-    pub(crate) fn annotations(&self) -> BTreeMap<String, String> {
-        self.keyed(
-            |target| if let OutputTarget::Annotation(key) = target { Some(key) } else { None },
-        )
-    }
-
     pub(crate) fn taints(&self) -> Vec<Taint> {
-        let taints = self
-            .keyed(|target| if let OutputTarget::Taint(key) = target { Some(key) } else { None });
         let taint = |(key, text): (String, String)| {
             let (value, effect) = text.split_once(':').unwrap_or(("", &text));
             Taint { key, value: value.into(), effect: effect.into(), ..Taint::default() }
         };
-        taints.into_iter().map(taint).collect()
+        self.values(OutputTarget::Taint).into_iter().map(taint).collect()
     }
 
-    fn keyed(&self, key: fn(&OutputTarget) -> Option<&String>) -> BTreeMap<String, String> {
-        let settings = self.settings.iter();
-        settings
-            .filter_map(|(target, setting)| Some((key(target)?.clone(), setting.value.clone())))
-            .collect()
+    /// The values of one `kind`, such as [`OutputTarget::Label`], by key.
+    pub(crate) fn values(&self, kind: fn(String) -> OutputTarget) -> BTreeMap<String, String> {
+        use OutputTarget::{Annotation, Label, Taint};
+        let of_kind = |(target, setting): (&&OutputTarget, &Setting<'_>)| match target {
+            Label(key) | Annotation(key) | Taint(key) if **target == kind(key.clone()) => {
+                Some((key.clone(), setting.value.clone()))
+            }
+            _ => None,
+        };
+        self.settings.iter().filter_map(of_kind).collect()
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::error::Error;
 
+use std::io;
 use std::sync::Arc;
-use std::{io, iter};
 
 use jiff::Timestamp;
-use reconciler_model::{Failure, FailureKind, Retry, Step, causes};
+use reconciler_model::{Failure, FailureKind, Retry, Step, causes, find_cause};
 use reconciler_proxy::TunnelError;
 use rustls::CertificateError::{
     Expired, ExpiredContext, NotValidForName, NotValidForNameContext, NotValidYet,
@@ -65,13 +65,13 @@ fn details(error: &TransportError) -> String {
 
 impl EndpointError {
     pub(crate) fn classify(error: impl Error + Send + Sync + 'static) -> Self {
-        let chain = || iter::successors(error.source(), |cause| (*cause).source());
-        let io_errors = || chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-        if chain().any(|cause| cause.is::<TunnelError>()) {
+        if find_cause::<TunnelError>(&error).is_some() {
             Self::Proxy(Arc::new(error))
-        } else if let Some(tls) = io_errors().find_map(|io| io.get_ref()?.downcast_ref()) {
-            Self::Tls(rustls::Error::clone(tls))
-        } else if io_errors().any(|io| io.kind() == io::ErrorKind::InvalidData) {
+        } else if let Some(tls) = find_cause::<rustls::Error>(&error) {
+            Self::Tls(tls.clone())
+        } else if find_cause::<io::Error>(&error)
+            .is_some_and(|io| io.kind() == io::ErrorKind::InvalidData)
+        {
             // h2 keeps only the kind and the text of an I/O error.
             Self::TlsAlert(Arc::new(error))
         } else {

@@ -49,7 +49,7 @@ pub async fn other_instance(
     instance: Ec2Instance<'_>,
 ) -> Result<Option<String>, Failure> {
     for address in machine_addresses(pass.config(), node)? {
-        let call = pass.context.ec2.instances_at(address, instance.region());
+        let call = pass.context.aws.instances_at(address, instance.region());
         let holders = ask(pass, instance, call).await?;
         if let Some(other) = holders.into_iter().find(|holder| holder != instance.id()) {
             return Ok(Some(other));
@@ -62,7 +62,7 @@ pub async fn ec2_state(
     pass: &Pass<'_>,
     instance: Ec2Instance<'_>,
 ) -> Result<Option<String>, Failure> {
-    ask(pass, instance, pass.context.ec2.state(instance)).await
+    ask(pass, instance, pass.context.aws.instance_state(instance)).await
 }
 
 /// Makes a `call` about `instance`, within the limit and the deadline.

@@ -1,5 +1,5 @@
-//! Allocates pod CIDRs in three steps: choose a range, claim it, and read again to verify the
-//! claim. [`Ledger`] explains why that is safe.
+//! `node-ipam-controller` allocates pod CIDRs in three steps: choose a range, claim it, and read again
+//! to verify the claim. [`Ledger`] explains why that is safe.
 //!
 //! A process has one allocator. Its Nodes choose from one ledger, so they never collide with each
 //! other. All Nodes that claim while one read is running share the next read.
@@ -10,8 +10,9 @@ use std::time::Duration;
 use futures::future::{OptionFuture, try_join_all};
 use ipnet::IpNet;
 use reconciler_cluster::NodeCache;
-use reconciler_model::{Claim, Failure, Node, Retry, Step};
-use reconciler_plan::ipam::{Choice, Holder, Ledger, Pool, Start};
+use reconciler_model::{Claim, Failure, Network, Node, Retry, Step};
+use reconciler_plan::ipam::{self, Choice, Holder, Ledger, Pool, Start, capacity_warning, pools};
+use reconciler_plan::{Plan, runs_talos};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
@@ -21,6 +22,25 @@ use crate::Pass;
 const MAX_RELEASES: usize = 16;
 /// For how long after a lost claim another process is taken to be allocating too.
 const CONTENTION_TIME: Duration = Duration::from_mins(1);
+
+/// Claims ranges for `node`, and adds them to `plan`. They can depend on its new addresses.
+pub(crate) async fn allocate(pass: &Pass<'_>, node: &Node, plan: &mut Plan) -> Result<(), Failure> {
+    let flags = &pass.settings().ipam;
+    let machine = match flags.allocator {
+        ipam::Allocator::CloudAllocator if runs_talos(node) => Some(pass.machine(node).await?),
+        _ => None,
+    };
+    let talos = if flags.needs_talos() { pass.network().await? } else { Network::default() };
+    let (settings, network) = flags.complete(&talos)?;
+    let addresses = plan.edit.addresses.as_deref().unwrap_or(&node.status.addresses);
+    let machine = machine.as_deref().map(|machine| (machine, addresses));
+    let pools = pools(pass.config(), &settings, &network, machine)?;
+
+    let ranges = pass.context.caches.pod_cidrs.allocate(pass, node, &pools).await?;
+    plan.warnings.extend(node.status.max_pods.and_then(|max| capacity_warning(&ranges, max)));
+    plan.edit.pod_cidrs = Some(ranges);
+    Ok(())
+}
 
 #[derive(Default)]
 pub(crate) struct Allocator {
@@ -57,7 +77,7 @@ type Locked<'a> = MutexGuard<'a, Option<AllocationCache>>;
 
 impl Allocator {
     /// The ranges for `node`, claimed and safe to write.
-    pub(super) async fn allocate(
+    async fn allocate(
         &self,
         pass: &Pass<'_>,
         node: &Node,
