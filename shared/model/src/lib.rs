@@ -24,7 +24,7 @@ pub use kube::claim::Claim;
 pub use kube::csr::{Csr, CsrSpec};
 
 pub use kube::names::NodeName;
-pub use kube::node::{AddressKind, Metadata, Node, NodeAddress, Taint};
+pub use kube::node::{AddressKind, Metadata, Node, NodeAddress, StringMap, Taint};
 pub use kube::selector::Selector;
 pub use kube::{keys, names};
 pub use machine::ec2::Ec2Instance;

@@ -1,7 +1,7 @@
 //! One function for each parser. It says whether the input was accepted, and panics if the parser
 //! does, or if what the parser gives is not safe to use.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -77,7 +77,7 @@ pub fn endpoint(bytes: &[u8]) -> bool {
 /// A label selector. What is sent to the API server reads back as the same.
 pub fn selector(bytes: &[u8]) -> bool {
     accepted(String::from_utf8_lossy(bytes).parse(), |selector: Selector| {
-        selector.matches(&BTreeMap::from([("a".into(), "1".into())]));
+        selector.matches(&FromIterator::from_iter([("a".into(), "1".into())]));
         assert_eq!(selector.to_string().parse(), Ok(selector));
     })
 }

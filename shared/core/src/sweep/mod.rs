@@ -100,11 +100,14 @@ fn enqueue(
             work.conflicts.push(conflict.clone());
         }
     }
-    let mut tickets = Vec::from_iter(nodes.into_iter().map(|node| {
+    // `collect` would keep the Nodes' much larger allocation for the tickets.
+    let mut tickets = Vec::with_capacity(nodes.len());
+    for node in nodes {
         let key = Key::Node(node.name().into());
         let work = others.remove(&key).unwrap_or_else(|| base.clone());
-        queue.add(key, Work { node: NodeWork::Always, listed: Some(Arc::new(node)), ..work })
-    }));
+        let work = Work { node: NodeWork::Always, listed: Some(Arc::new(node)), ..work };
+        tickets.push(queue.add(key, work));
+    }
     tickets.extend(others.into_iter().map(|(key, work)| queue.add(key, work)));
     tickets
 }

@@ -3,13 +3,15 @@
 //! A whole Node is mostly images, conditions and managed fields. Skipping those while parsing is
 //! what lets a sweep hold thousands of Nodes in a small function.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::keys;
+
+/// Labels or annotations, as a sorted list. In B-trees they would be two thirds of a Node's memory.
+pub type StringMap = litemap::LiteMap<String, String>;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
@@ -28,8 +30,8 @@ pub struct Metadata {
     pub resource_version: String,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
+    pub labels: StringMap,
+    pub annotations: StringMap,
 }
 
 impl Metadata {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use crate::StringMap;
 use crate::names::{check_key, check_value, quoted};
 
 /// A parsed label selector. The empty one selects everything.
@@ -32,7 +33,7 @@ pub struct InvalidSelector {
 
 impl Selector {
     /// Whether an object with these labels is selected.
-    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+    pub fn matches(&self, labels: &StringMap) -> bool {
         self.requirements.iter().all(|(key, test)| {
             let value = labels.get(key);
             let number = || value.and_then(|value| value.parse::<i64>().ok());
@@ -56,14 +57,16 @@ impl Selector {
             by_key.entry(key).or_default().requirements.push(requirement.clone());
         }
         let is_contradicted = |(key, part): &(&str, Self)| {
-            let passes = |value: &String| part.matches(&[(key.to_string(), value.clone())].into());
+            let passes = |value: &String| {
+                part.matches(&StringMap::from_iter([(key.to_string(), value.clone())]))
+            };
             // A label's value cannot start with a minus.
             let mut above = -1;
             let mut below = i128::MAX;
             for (_, test) in &part.requirements {
                 match test {
                     Test::In(set) if set.len() <= MAX_VALUES => return !set.iter().any(passes),
-                    Test::Absent => return !part.matches(&BTreeMap::new()),
+                    Test::Absent => return !part.matches(&StringMap::new()),
                     Test::Above(bound) => above = above.max(i128::from(*bound)),
                     Test::Below(bound) => below = below.min(i128::from(*bound)),
                     _ => {}

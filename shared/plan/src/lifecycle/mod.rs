@@ -100,7 +100,9 @@ mod tests {
         let mut node = node("10.0.0.1");
         node.metadata.creation_timestamp = Some(Timestamp::UNIX_EPOCH);
         node.metadata.labels =
-            [(keys::PLATFORM.into(), "gcp".into()), (keys::LIFECYCLE.into(), "spot".into())].into();
+            [(keys::PLATFORM.into(), "gcp".into()), (keys::LIFECYCLE.into(), "spot".into())]
+                .into_iter()
+                .collect();
         node.spec.provider_id = "gce://a/b/c".into();
         node.spec.taints[0].key = keys::LOST[1].into();
         node.spec.taints[0].effect = "NoExecute".into();

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use reconciler_model::{Machine, Node, keys};
+use reconciler_model::{Machine, Node, StringMap, keys};
 
 use crate::identity::{compare_uuids, is_real_uuid};
 use crate::scope::provided_ips;
@@ -12,7 +12,7 @@ pub struct Holder(Box<Node>);
 
 impl From<Node> for Holder {
     fn from(mut node: Node) -> Self {
-        node.metadata.labels.clear();
+        node.metadata.labels = StringMap::new();
         let annotations = &mut node.metadata.annotations;
         annotations
             .retain(|key, _| [keys::PROVIDED_NODE_IP, keys::PROVIDER_ID_CLAIM].contains(&&**key));

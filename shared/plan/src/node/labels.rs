@@ -172,7 +172,7 @@ mod tests {
         let machine = in_zone("a");
         let ruled = settled(&yaml, &new, &machine);
         assert_eq!(zones(&ruled), [Some("own"), Some("a")]);
-        assert_eq!(ruled.metadata.labels[keys::PLATFORM], "own");
+        assert_eq!(ruled.metadata.labels.get(keys::PLATFORM).unwrap(), "own");
         assert_eq!(settled(NO_RULE_MATCHES, &ruled, &machine), settled("", &new, &machine));
     }
 
@@ -245,7 +245,7 @@ mod tests {
             let yaml = format!("transformations: [labels: {{{key}: ruled}}]");
             let ruled = settled(&yaml, &node("10.0.0.1"), &in_zone(""));
             assert_eq!(
-                settled(NO_RULE_MATCHES, &ruled, &in_zone("")).metadata.labels[key],
+                settled(NO_RULE_MATCHES, &ruled, &in_zone("")).metadata.labels.get(key).unwrap(),
                 "ruled"
             );
         }

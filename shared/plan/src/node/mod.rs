@@ -10,10 +10,8 @@ mod rules;
 mod taints;
 mod talos_labels;
 
-use std::collections::BTreeMap;
-
 use reconciler_config::{Config, Enforce, OutputTarget};
-use reconciler_model::{Change, Edit, Entries, Failure, Machine, Node, Step, keys};
+use reconciler_model::{Change, Edit, Entries, Failure, Machine, Node, Step, StringMap, keys};
 
 use self::labels::Labels;
 use self::provider_id::IdSource;
@@ -141,7 +139,7 @@ pub fn plan(
     })
 }
 
-fn differing(mut wanted: Entries, held: &BTreeMap<String, String>) -> Entries {
+fn differing(mut wanted: Entries, held: &StringMap) -> Entries {
     wanted.retain(|key, value| held.get(key) != value.as_ref());
     wanted
 }

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use reconciler_model::{Entries, Node, keys};
+use reconciler_model::{Entries, Node, StringMap, keys};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -49,7 +49,7 @@ impl Record {
         labels: &BTreeMap<String, String>,
         annotations: &BTreeMap<String, String>,
     ) {
-        let found = |ruled: &BTreeMap<String, String>, held: &BTreeMap<String, String>| {
+        let found = |ruled: &BTreeMap<String, String>, held: &StringMap| {
             let same = ruled.iter().filter(|(key, value)| held.get(*key) == Some(value));
             BTreeSet::from_iter(same.map(|(key, _)| key.clone()))
         };
@@ -182,7 +182,10 @@ mod tests {
             assert!(planned(ONE, &forged, &machine("metal", &[])).unwrap().warnings.len() == 1);
             let rebuilt = under(ONE, &forged).metadata;
             assert!(rebuilt.labels.contains_key("theirs") && rebuilt.labels.contains_key("b"));
-            assert_eq!(rebuilt.annotations[keys::RECORD], r#"{"version":1,"labels":["a"]}"#);
+            assert_eq!(
+                rebuilt.annotations.get(keys::RECORD).unwrap(),
+                r#"{"version":1,"labels":["a"]}"#
+            );
             assert_eq!(under("", &forged), forged);
         }
     }

@@ -134,7 +134,8 @@ mod tests {
         let mut machine = machine("nocloud", &[]);
         machine.platform.zone = "a".into();
         let node = settled(yaml, &node("10.0.0.1"), &machine);
-        let labels = ["a", keys::ZONE[0], keys::LIFECYCLE].map(|key| &*node.metadata.labels[key]);
+        let labels =
+            ["a", keys::ZONE[0], keys::LIFECYCLE].map(|key| node.metadata.labels.get(key).unwrap());
         assert_eq!(labels, ["saw-a", "b", "spot"]);
         assert_eq!(
             Vec::from_iter(node.spec.taints.iter().map(Taint::to_string)),

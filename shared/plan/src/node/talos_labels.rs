@@ -103,24 +103,24 @@ mod tests {
         let plan = planned(&rule(RACK), &node, &machine("metal", &[])).unwrap();
         assert!(plan.edit.is_empty() && plan.warnings[0].contains("machine.nodeLabels"));
         assert_eq!(plan.drift[0].to.as_deref(), Some("ours"));
-        assert_eq!(under("{}", &node).metadata.labels[RACK], "theirs");
+        assert_eq!(under("{}", &node).metadata.labels.get(RACK).unwrap(), "theirs");
     }
 
     #[test]
     fn a_label_that_we_set_first_is_taken_back_and_off_the_list() {
         let forged = claimed(under(&rule(RACK), &node("10.0.0.1")), RACK);
         let mended = under(&rule(RACK), &forged).metadata;
-        assert_eq!(mended.labels[RACK], "ours");
-        assert_eq!(mended.annotations[keys::TALOS_OWNED_LABELS], "[]");
+        assert_eq!(mended.labels.get(RACK).unwrap(), "ours");
+        assert_eq!(mended.annotations.get(keys::TALOS_OWNED_LABELS).unwrap(), "[]");
         assert!(!under("{}", &forged).metadata.labels.contains_key(RACK));
     }
 
     #[test]
     fn only_a_control_plane_can_own_a_restricted_label() {
         let mut node = claimed(node("10.0.0.1"), TRUSTED);
-        assert_eq!(under(&rule(TRUSTED), &node).metadata.labels[TRUSTED], "ours");
+        assert_eq!(under(&rule(TRUSTED), &node).metadata.labels.get(TRUSTED).unwrap(), "ours");
         node.metadata.labels.insert(keys::CONTROL_PLANE[0].into(), String::new());
-        assert_eq!(under(&rule(TRUSTED), &node).metadata.labels[TRUSTED], "theirs");
+        assert_eq!(under(&rule(TRUSTED), &node).metadata.labels.get(TRUSTED).unwrap(), "theirs");
     }
 
     #[test]
@@ -130,8 +130,8 @@ mod tests {
         let enforce = |node: &Node| settled("reconciler: {enforce: [topology]}", node, &machine);
         let zone = keys::ZONE[0];
         let first = enforce(&enforce(&claimed(node("10.0.0.1"), zone)));
-        assert_eq!(first.metadata.labels[zone], "theirs");
+        assert_eq!(first.metadata.labels.get(zone).unwrap(), "theirs");
         let late = enforce(&claimed(enforce(&node("10.0.0.1")), zone));
-        assert_eq!(late.metadata.labels[zone], "ours");
+        assert_eq!(late.metadata.labels.get(zone).unwrap(), "ours");
     }
 }
