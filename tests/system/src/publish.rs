@@ -68,6 +68,9 @@ pub async fn a_failed_run_leaves_no_tag_and_can_be_run_again(site: &mut Site) ->
     publisher.publish(&registry).await?.exited(0)?;
     ensure!(publisher.tags(&registry).await? == 3);
 
+    let unsigned = publisher.run(&format!("$PUBLISH {registry} --from $DIST")).await?.exited(2)?;
+    ensure!(unsigned.stderr.contains("to sign it"), "{unsigned:?}");
+
     let image = format!("{registry}/talos-reconciler:{VERSION}");
     let other = publisher.stdout(&format!("crane mutate {image} --label other=build")).await?;
     let refusal = publisher.publish(&registry).await?.exited(2)?;
