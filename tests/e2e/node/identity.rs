@@ -55,3 +55,23 @@ async fn none_believes_whichever_machine_answers() -> Result<()> {
     let world = world_with("none").await?;
     world.expect(&renamed(&world, "", "").await?, "initialized").await.map(drop)
 }
+
+#[tokio::test]
+async fn firmware_strings_that_are_not_utf8_keep_no_node_waiting() -> Result<()> {
+    let mut world = World::new().await?;
+    world
+        .product
+        .configure("transformations: [labels: {model: '{{ labelValue .ProductName }}'}]")?;
+    let mut member = world.boot(|machine| {
+        machine.system(|system| {
+            system.uuid = UUID.into();
+            system.product_name = b"Caf\xe9 9".into();
+            system.serial_number = vec![0xff; 8];
+        })
+    })?;
+    member.kubelet.manifest["status"]["nodeInfo"]["systemUUID"] = UUID.into();
+    member.kubelet.register().await?;
+    world.expect(&member, "initialized").await?;
+    assert_eq!(world.node(&member).await?.label("model"), Some("Caf-9"));
+    Ok(())
+}

@@ -256,7 +256,7 @@ fn a_machine_is_read_from_yaml() {
     .unwrap();
     assert_eq!(machine.platform.provider_id, "aws:///a/i-1");
     assert_eq!(machine.platform.internal_dns, "a.internal");
-    assert_eq!(machine.system.serial_number, "S1");
+    assert_eq!(machine.system.serial_number, b"S1");
     assert_eq!(machine.addresses[0].cidr.to_string(), "10.0.0.11/24");
     assert_eq!(machine.addresses[0].flags, 0x82);
 }

@@ -45,15 +45,34 @@ pub(crate) struct Platform {
 #[serde(remote = "SystemInformation", default = "SystemInformation::default")]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct System {
-    manufacturer: String,
-    product_name: String,
-    version: String,
+    #[serde(with = "text")]
+    manufacturer: Vec<u8>,
+    #[serde(with = "text")]
+    product_name: Vec<u8>,
+    #[serde(with = "text")]
+    version: Vec<u8>,
     #[serde(rename = "serialnumber", alias = "serialNumber")]
-    serial_number: String,
+    #[serde(with = "text")]
+    serial_number: Vec<u8>,
     uuid: String,
     wake_up_type: String,
-    sku_number: String,
-    bios_version: String,
+    #[serde(with = "text")]
+    sku_number: Vec<u8>,
+    #[serde(with = "text")]
+    bios_version: Vec<u8>,
+}
+
+/// Bytes that talosctl prints as text.
+mod text {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&String::from_utf8_lossy(bytes))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+        String::deserialize(deserializer).map(String::into_bytes)
+    }
 }
 
 pub(crate) fn platform(spec: &PlatformMetadata) -> Value {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use ipnet::IpNet;
 use reconciler_model::{Failure, LinkAddress, Machine, Node, Platform, Step, System};
 use talos_proto::{Located, specs};
@@ -161,14 +161,16 @@ async fn machine(
         channel.list::<specs::AddressStatus>(node),
         channel.get::<specs::Nodename>(node),
         channel.get::<specs::SystemInformation>(node),
-        only_if(for_certificate, channel.get::<specs::HostnameStatus>(node)),
-        only_if(for_certificate, channel.get::<specs::NodeIp>(node)),
+        OptionFuture::from(
+            for_certificate.then(|| Box::pin(channel.get::<specs::HostnameStatus>(node)))
+        ),
+        OptionFuture::from(for_certificate.then(|| Box::pin(channel.get::<specs::NodeIp>(node)))),
         channel.list::<specs::AddressSpec>(node),
         channel.get::<specs::NodeIpConfig>(node),
     );
     let platform = platform?.map(to_platform).unwrap_or_default();
     let excluded = if_known(configured)?.unwrap_or_default().exclude_subnets;
-    let node_ips = if_known(node_ips)?.unwrap_or_default().addresses;
+    let node_ips = if_known(node_ips.unwrap_or(Ok(None)))?.unwrap_or_default().addresses;
     let held = if_known(held)?.into_iter();
     let held = held.filter_map(|(id, spec)| Some((id, spec.address?.to_parts()?.0)));
     Ok(Machine {
@@ -177,7 +179,7 @@ async fn machine(
         addresses: addresses?.into_iter().filter_map(|(_, status)| to_address(status)).collect(),
         nodename: nodename?.unwrap_or_default().nodename,
         system: system?.map(to_system).unwrap_or_default(),
-        hostnames: hostname?.map(to_hostnames).unwrap_or_default(),
+        hostnames: hostname.unwrap_or(Ok(None))?.map(to_hostnames).unwrap_or_default(),
         node_ips: node_ips.iter().filter_map(specs::Addr::to_ip).collect(),
         excluded_ranges: ranges(&excluded),
         vips: vips(held, &excluded),
@@ -193,13 +195,6 @@ fn to_hostnames(
 ) -> Vec<String> {
     let full = (!domainname.is_empty()).then(|| format!("{hostname}.{domainname}"));
     std::iter::once(hostname).chain(full).collect()
-}
-
-async fn only_if<T: Default>(
-    needed: bool,
-    call: impl Future<Output = Result<T, ReadError>>,
-) -> Result<T, ReadError> {
-    if needed { call.await } else { Ok(T::default()) }
 }
 
 /// The role `os:reader` may not read the VIP configuration, but a VIP shows in two other places.
@@ -243,15 +238,16 @@ fn to_platform(spec: specs::PlatformMetadata) -> Platform {
 }
 
 fn to_system(spec: specs::SystemInformation) -> System {
+    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
     System {
-        manufacturer: spec.manufacturer,
-        product_name: spec.product_name,
-        version: spec.version,
-        serial_number: spec.serial_number,
+        manufacturer: text(spec.manufacturer),
+        product_name: text(spec.product_name),
+        version: text(spec.version),
+        serial_number: text(spec.serial_number),
         uuid: spec.uuid,
         wake_up_type: spec.wake_up_type,
-        sku_number: spec.sku_number,
-        bios_version: spec.bios_version,
+        sku_number: text(spec.sku_number),
+        bios_version: text(spec.bios_version),
     }
 }
 

@@ -50,7 +50,7 @@ impl Host {
     /// The machine before it has read its cloud's metadata.
     pub fn booting(&self) -> Machine {
         Machine::metal(&self.name, &[&format!("{}/12", self.ip)])
-            .system(|system| system.serial_number = format!("s{}", self.serial))
+            .system(|system| system.serial_number = format!("s{}", self.serial).into())
             .platform(|platform| platform.platform = "hcloud".into())
     }
 
