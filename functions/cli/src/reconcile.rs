@@ -13,7 +13,6 @@ use tokio::time::Instant;
 
 use crate::doctor;
 use crate::installation::{self, InstallationFlag};
-
 use crate::output::table::{self, Layout};
 use crate::output::{Format, OutputFlag, print_json, print_lines, progress};
 

@@ -66,25 +66,9 @@ pub struct Flags {
     pub log: LogFlags,
 }
 
-/// Why the function cannot start.
-#[derive(Debug, thiserror::Error)]
-pub enum SettingsError {
-    #[error("{}", first_paragraph(.0))]
-    Usage(#[from] clap::Error),
-    #[error(transparent)]
-    Aws(#[from] reconciler_aws::Error),
-}
-
-/// A usage error without the advice that is meant for a terminal.
-fn first_paragraph(error: &clap::Error) -> String {
-    let text = error.to_string();
-    let paragraph = text.split("\n\n").next().unwrap_or_default();
-    paragraph.trim_start_matches("error: ").trim().to_owned()
-}
-
 impl Flags {
     /// Builds the reconciler, its access rules and its queue. Nothing is read yet.
-    pub async fn build(self) -> Result<(Reconciler, Access, Option<Queue>), SettingsError> {
+    pub async fn build(self) -> Result<(Reconciler, Access, Option<Queue>), reconciler_aws::Error> {
         let aws = Arc::new(Aws::from_env());
         // With files alone, nothing of AWS is needed.
         let secret = |id: Option<String>, interval| {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use crate::flags::{Flags, SettingsError};
+use crate::flags::Flags;
 use crate::payload::{self, Payload};
 use crate::{errors, queue};
 
@@ -35,7 +35,7 @@ pub struct Function {
 impl Function {
     /// Loads the config, the credentials and the tokens concurrently. If one fails to load, the
     /// next invocation that needs it tries again.
-    pub async fn start(flags: Flags) -> Result<Self, SettingsError> {
+    pub async fn start(flags: Flags) -> Result<Self, reconciler_aws::Error> {
         flags.log.start(std::io::stderr, false);
         let (reconciler, access, queue) = flags.build().await?;
         let reconciler = Arc::new(reconciler);

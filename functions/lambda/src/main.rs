@@ -50,10 +50,10 @@ async fn main() -> ExitCode {
     // With bad settings, fail each invocation with an error that names them. If we exited instead,
     // Lambda would only start us again.
     let function = match flags {
-        Ok(flags) => Function::start(flags).await,
-        Err(error) => Err(error.into()),
+        Ok(flags) => Function::start(flags).await.map_err(|error| error.to_string()),
+        Err(error) => Err(first_paragraph(&error)),
     };
-    let function = function.inspect_err(|error| print_error(&error.to_string()));
+    let function = function.inspect_err(|error| print_error(error));
     // The runtime library would reject a payload that is not JSON with an error type of its own. So
     // we give it `null` to parse, and pass the real bytes through this cell. That is safe because
     // invocations come one at a time.
@@ -70,4 +70,11 @@ async fn main() -> ExitCode {
         print_error(&format!("the Lambda runtime API failed: {error}"));
     }
     ExitCode::FAILURE
+}
+
+/// A usage error without the advice that is meant for a terminal.
+fn first_paragraph(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let paragraph = text.split("\n\n").next().unwrap_or_default();
+    paragraph.trim_start_matches("error: ").trim().to_owned()
 }

@@ -2,7 +2,6 @@
 //! kind alone, so that a parse error names the real problem.
 
 use aws_lambda_events::sqs::{SqsEvent, SqsMessage};
-
 use reconciler_events::{Malformed, call, ec2};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};

@@ -8,7 +8,6 @@ use lambda_runtime::Diagnostic;
 use reconciler_aws::Queue;
 use reconciler_core::Reconciler;
 use reconciler_events::message::{self, Content};
-
 use reconciler_model::Report;
 use tokio::time::Instant;
 

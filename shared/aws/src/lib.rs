@@ -14,6 +14,5 @@ mod secrets;
 mod sqs;
 
 pub use client::Aws;
-
 pub use error::{CallError, Error};
 pub use sqs::{Message, Queue};

@@ -49,7 +49,7 @@ impl Context {
         let metrics = Metrics::new();
         Self {
             inputs: Arc::new(Inputs::new(sources, metrics.talos_observer())),
-            limits: Arc::new(Limits::new(settings.concurrency)),
+            limits: Arc::new(Limits::new(settings.concurrency.into())),
             settings,
             metrics: Arc::new(metrics),
             aws,

@@ -33,7 +33,7 @@ pub struct Reconciler {
 impl Reconciler {
     pub fn new(context: Context) -> Self {
         // The last quarter of the writes is for passes that are parked, most of them for an Event.
-        let max_busy = (context.settings.concurrency / 4 * 3).max(MIN_BUSY_PASSES);
+        let max_busy = (usize::from(context.settings.concurrency) / 4 * 3).max(MIN_BUSY_PASSES);
         Self { queue: WorkQueue::new(context, max_busy), sweeps: Mutex::default() }
     }
 

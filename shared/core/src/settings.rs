@@ -28,7 +28,7 @@ pub struct Settings {
 
     /// How many writes to Kubernetes are made at once.
     #[serde(skip)]
-    pub concurrency: usize,
+    pub concurrency: u16,
     /// Whether an initialised Node whose machine does not answer is skipped, instead of failed.
     #[serde(skip)]
     pub allow_unreachable: bool,
@@ -73,7 +73,7 @@ impl Default for Settings {
             ipam: ipam::Settings { namespace: keys::CLAIM_NAMESPACE.into(), ..Default::default() },
             max_node_deletions: 5,
             node_deletion_reasons: DeletionReasons::default(),
-            concurrency: 1,
+            concurrency: 64,
             allow_unreachable: false,
             label_skipped: false,
             prune: false,

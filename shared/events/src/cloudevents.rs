@@ -35,20 +35,19 @@ struct Batch<'a>(#[serde(borrow, deserialize_with = "bounds::list")] Vec<&'a Raw
 
 /// The data of our relay's events. The other fields only narrow the work, so an older reader that
 /// knows only `nodes` and `csrs` still does all of it.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct HintData {
     #[serde(deserialize_with = "bounds::list")]
     nodes: BTreeSet<NodeName>,
     /// Whether to skip those of `nodes` that no longer appear to need work.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     only_if_unsettled: bool,
     csrs: bool,
     /// Which requests `csrs` means, if that is known.
-    #[serde(deserialize_with = "bounds::list", skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(deserialize_with = "bounds::list")]
     csr_names: BTreeSet<NodeName>,
     /// The same, by the Nodes that made them.
-    #[serde(deserialize_with = "bounds::list", skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(deserialize_with = "bounds::list")]
     csrs_of: BTreeSet<NodeName>,
 }
 
@@ -99,25 +98,17 @@ struct Named {
 
 /// Builds the event with which the relay forwards `hint`.
 pub fn relayed(hint: &Hint) -> Value {
-    let mut data = HintData::default();
-    match hint {
-        Hint::Node(name) => data.nodes = [name.clone()].into(),
+    let data = match hint {
+        Hint::Node(name) => json!({"nodes": [name], "csrs": false}),
         Hint::UnsettledNode(name) | Hint::ChangedNode(name) => {
-            data.nodes = [name.clone()].into();
-            data.only_if_unsettled = true;
+            json!({"nodes": [name], "onlyIfUnsettled": true, "csrs": false})
         }
-        Hint::Csr(name) => {
-            data.csrs = true;
-            data.csr_names = [name.clone()].into();
-        }
-        Hint::CsrOf(name) => {
-            data.csrs = true;
-            data.csrs_of = [name.clone()].into();
-        }
-        Hint::SomeCsr => data.csrs = true,
+        Hint::Csr(name) => json!({"nodes": [], "csrs": true, "csrNames": [name]}),
+        Hint::CsrOf(name) => json!({"nodes": [], "csrs": true, "csrsOf": [name]}),
+        Hint::SomeCsr => json!({"nodes": [], "csrs": true}),
         // No watch gives these.
-        Hint::Admitted(_) | Hint::Sweep => {}
-    }
+        Hint::Admitted(_) | Hint::Sweep => json!({"nodes": [], "csrs": false}),
+    };
     envelope(HINT, RELAY, &data)
 }
 

@@ -2,7 +2,6 @@
 
 use std::future::ready;
 use std::io::Read;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -56,8 +55,9 @@ impl Source for Files {
     }
 }
 
+/// A terminal or a socket behind `/dev/stdin` counts too.
 pub(crate) fn is_pipe(path: &Path) -> bool {
-    path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo())
+    path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
 /// It blocks, because a small local file is read faster than a thread is woken to do it.

@@ -22,7 +22,6 @@ pub use failure::{Failure, FailureKind, Retry, Step, Warning, causes, find_cause
 pub use hint::{AdmittedObject, Hint, Request, Target};
 pub use kube::claim::Claim;
 pub use kube::csr::{Csr, CsrSpec};
-
 pub use kube::names::NodeName;
 pub use kube::node::{AddressKind, Metadata, Node, NodeAddress, StringMap, Taint};
 pub use kube::selector::Selector;

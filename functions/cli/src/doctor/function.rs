@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
+use anyhow::anyhow;
 use http::StatusCode;
 use reconciler_host::File;
-use reconciler_model::find_cause;
 use reconciler_model::names::quoted;
+use reconciler_model::{causes, find_cause};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::finding::Finding;
 use crate::function_url::FunctionUrl;
-use crate::relay::{Answer, FunctionClient, RequestError};
+use crate::relay::{Answer, FunctionClient};
 
 const HEALTH: &str = "function";
 const TOKEN: &str = "function-token";
@@ -96,13 +97,13 @@ impl Remote {
         let answer =
             timeout(self.limit, function.request(call.map(|body| ("application/json", body))))
                 .await;
-        answer.unwrap_or(Err(RequestError::Timeout)).map_err(|cause| {
-            let remedy = if let Some(rustls::Error::InvalidCertificate(_)) = find_cause(&cause) {
+        answer.unwrap_or_else(|_| Err(anyhow!("no answer in time"))).map_err(|cause| {
+            let remedy = if let Some(rustls::Error::InvalidCertificate(_)) = find_cause(&*cause) {
                 "give its CA certificate with --ca-file, and use a host name that its certificate lists"
             } else {
                 "check that the URL is right and reachable from here, and see the function's log"
             };
-            Finding::failed(check, format!("{url}: {cause}"), remedy)
+            Finding::failed(check, format!("{url}: {}", causes(&*cause)), remedy)
         })
     }
 }

@@ -5,7 +5,6 @@ mod credentials;
 mod finding;
 mod function;
 mod installation;
-
 mod nodes;
 mod rbac;
 mod release;

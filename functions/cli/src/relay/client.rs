@@ -71,8 +71,8 @@ impl FunctionClient {
 
     /// Sends a POST with `content`, which is a media type and a body. Without `content`, sends a
     /// GET.
-    pub async fn request(&self, content: Option<(&str, &Value)>) -> Result<Answer, RequestError> {
-        let (client, token) = self.current().await.map_err(RequestError::Load)?;
+    pub async fn request(&self, content: Option<(&str, &Value)>) -> anyhow::Result<Answer> {
+        let (client, token) = self.current().await?;
         let url = self.url.clone();
         let mut request = match content {
             Some((kind, body)) => {
@@ -83,8 +83,7 @@ impl FunctionClient {
         if let Some(token) = &token {
             request = request.bearer_auth(token);
         }
-        let mut response =
-            request.send().await.map_err(|error| RequestError::Send(error.without_url()))?;
+        let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
         let mut body = Vec::new();
         while body.len() < MAX_BYTES
             && let Ok(Some(chunk)) = response.chunk().await
@@ -119,17 +118,6 @@ impl fmt::Display for Answer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the answer was {}: {}", self.status, quoted(self.text.trim()))
     }
-}
-
-/// Why a request got no answer.
-#[derive(Debug, thiserror::Error)]
-pub enum RequestError {
-    #[error("{0}")]
-    Load(Failure),
-    #[error("{}", causes(.0))]
-    Send(#[source] reqwest::Error),
-    #[error("no answer in time")]
-    Timeout,
 }
 
 /// A client that trusts `roots` alone, or else the system's.

@@ -7,7 +7,7 @@ use reconciler_aws::Queue;
 use reconciler_core::Reconciler;
 use reconciler_core::queue::{Item, Priority, Requeue, Slot, WorkQueue, Worker};
 use reconciler_events::cloudevents;
-use reconciler_model::{Csr, Hint, Node, NodeName};
+use reconciler_model::{Csr, Hint, Node, NodeName, causes};
 
 use super::watch::{Change, watch};
 use super::{DRAIN_TIME, FunctionClient};
@@ -123,7 +123,7 @@ impl Worker for Destination {
             tracing::info!(%subject, "delivered");
             return ((), done);
         };
-        tracing::warn!(%subject, "not delivered, and will be tried again: {error}");
+        tracing::warn!(%subject, "not delivered, and will be tried again: {}", causes(&*error));
         ((), Requeue { retry: Some(Pending { priority: Priority::Routine, ..pending }), ..done })
     }
 }

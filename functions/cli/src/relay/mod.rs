@@ -23,9 +23,8 @@ use reconciler_host::{File, ReconcilerFlags};
 use tokio::time::sleep;
 use url::Url;
 
-pub use self::client::{Answer, FunctionClient, RequestError};
+pub use self::client::{Answer, FunctionClient};
 use self::forward::Destination;
-
 use crate::{installation, serve, signal};
 
 /// How long a stop waits for the work under way.

@@ -68,7 +68,7 @@ fn changes<T: Collection>(
     }
 }
 
-async fn follow<T: Collection + Default>(
+async fn follow<T: Collection>(
     reconciler: &Reconciler,
     is_enabled: bool,
     seen: impl Fn(WatchEvent<T>),
@@ -77,12 +77,15 @@ async fn follow<T: Collection + Default>(
         return;
     }
     let fresh = || Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
-    let mut watch = Watch::default();
+    let mut watch = None;
     let mut backoff = fresh();
     loop {
         let cluster = reconciler.context().inputs.cluster().await;
-        match async { watch.next(&*cluster?, &seen).await }.await {
-            Ok(()) => backoff = fresh(),
+        match async { Watch::next(watch.take(), &*cluster?, &seen).await }.await {
+            Ok(running) => {
+                watch = Some(running);
+                backoff = fresh();
+            }
             Err(failure) => {
                 tracing::warn!(path = T::PATH, "cannot watch, and will try again: {failure}");
                 sleep(backoff.pause()).await;

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-
 use http_body_util::BodyExt;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
@@ -193,7 +192,8 @@ impl Api<'_> {
                 sleep_until(not_before).await;
             }
             let failovers = self.cluster.failovers();
-            let response = self.round_trip(step, request.clone(), silence).await;
+            // Boxed, because the future of every pass would otherwise hold several copies of it.
+            let response = Box::pin(self.round_trip(step, request.clone(), silence)).await;
             // An API server that has lost its etcd still answers.
             let is_sick = |response: &http::Response<_>| {
                 response.status().is_server_error() && self.cluster.servers.len() > 1

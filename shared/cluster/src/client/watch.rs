@@ -1,7 +1,6 @@
 //! Watches a collection with kube's watcher: one list, then watches that resume where the last
 //! ended.
 
-use std::borrow::Cow;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,9 +8,10 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use http::StatusCode;
+use k8s_openapi::api::{certificates, core};
+use k8s_openapi::{ClusterResourceScope, Resource};
 use kube::api::ObjectMeta;
 use kube::client::Body;
-use kube::core::ClusterResourceScope;
 use kube::runtime::watcher::{self, Event};
 use parking_lot::Mutex;
 use reconciler_model::{Csr, Failure, Metadata, Node, Step, causes};
@@ -34,8 +34,10 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
 /// The minimum time between two watches, so that a server which closes each at once is not flooded.
 const MIN_WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A kind of object that can be watched.
-pub trait Collection: DeserializeOwned + Clone + Debug + Send + 'static {
+/// A kind of object that we watch, and record Events about.
+pub trait Collection: DeserializeOwned + Clone + Debug + Send + Sync + 'static {
+    /// The type with all its fields, which has the kind's names.
+    type Whole: Resource;
     const PATH: &str;
 
     /// The field selector for the objects that we handle.
@@ -47,6 +49,7 @@ pub trait Collection: DeserializeOwned + Clone + Debug + Send + 'static {
 }
 
 impl Collection for Node {
+    type Whole = core::v1::Node;
     const PATH: &str = NODES;
 
     fn metadata(&self) -> &Metadata {
@@ -55,6 +58,7 @@ impl Collection for Node {
 }
 
 impl Collection for Csr {
+    type Whole = certificates::v1::CertificateSigningRequest;
     const PATH: &str = CSRS;
 
     fn fields() -> Option<String> {
@@ -73,32 +77,24 @@ pub enum WatchEvent<T> {
     Gone(T),
 }
 
-/// The state of a watch on one collection.
-#[derive(Default)]
+/// A running watch on one collection.
 pub struct Watch<T> {
-    /// `None` when a list is due. The mutex only makes the stream `Sync`.
-    watcher: Mutex<Option<Watcher<T>>>,
-}
-
-struct Watcher<T> {
     client: Arc<Mutex<kube::Client>>,
     failovers: usize,
     events: BoxStream<'static, watcher::Result<Event<Watched<T>>>>,
 }
 
 impl<T: Collection> Watch<T> {
-    /// Watches for some seconds, and calls `seen` for each event. Call it again to continue.
+    /// Continues the `last` watch for some seconds, calls `seen` for each event, and gives it back.
     ///
-    /// The first call lists every object. So does a call after a failure, or with another
-    /// `cluster`.
+    /// Without one, or with one of another `cluster`, it first lists every object.
     pub async fn next(
-        &mut self,
+        last: Option<Self>,
         cluster: &Cluster,
         seen: impl Fn(WatchEvent<T>),
-    ) -> Result<(), Failure> {
-        let kept = self.watcher.get_mut().take();
-        let kept = kept.filter(|watcher| Arc::ptr_eq(&watcher.client, &cluster.client));
-        let mut watcher = kept.unwrap_or_else(|| Watcher::start(cluster));
+    ) -> Result<Self, Failure> {
+        let last = last.filter(|watcher| Arc::ptr_eq(&watcher.client, &cluster.client));
+        let mut watcher = last.unwrap_or_else(|| Self::start(cluster));
         let until = Instant::now() + Duration::from_secs(WATCH_SECONDS.into());
         while let Ok(Some(event)) = timeout_at(until, watcher.events.next()).await {
             match event {
@@ -115,12 +111,9 @@ impl<T: Collection> Watch<T> {
                 }
             }
         }
-        *self.watcher.get_mut() = Some(watcher);
-        Ok(())
+        Ok(watcher)
     }
-}
 
-impl<T: Collection> Watcher<T> {
     fn start(cluster: &Cluster) -> Self {
         let api = kube::Api::all(guarded(cluster.client.clone()));
         let config = watcher::Config { field_selector: T::fields(), ..Default::default() };
@@ -191,36 +184,23 @@ impl<T: Collection> From<T> for Watched<T> {
     }
 }
 
-/// The watcher asks only for the path and the version.
-impl<T: Collection> kube::Resource for Watched<T> {
-    type DynamicType = ();
+impl<T: Collection> Resource for Watched<T> {
+    const API_VERSION: &str = T::Whole::API_VERSION;
+    const GROUP: &str = T::Whole::GROUP;
+    const KIND: &str = T::Whole::KIND;
+    const VERSION: &str = T::Whole::VERSION;
+    const URL_PATH_SEGMENT: &str = T::Whole::URL_PATH_SEGMENT;
     type Scope = ClusterResourceScope;
+}
 
-    fn url_path((): &(), _: Option<&str>) -> String {
-        T::PATH.to_owned()
-    }
+impl<T: Collection> k8s_openapi::Metadata for Watched<T> {
+    type Ty = ObjectMeta;
 
-    fn meta(&self) -> &ObjectMeta {
+    fn metadata(&self) -> &ObjectMeta {
         &self.metadata
     }
 
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
         &mut self.metadata
-    }
-
-    fn kind((): &()) -> Cow<'_, str> {
-        Cow::default()
-    }
-
-    fn group((): &()) -> Cow<'_, str> {
-        Cow::default()
-    }
-
-    fn version((): &()) -> Cow<'_, str> {
-        Cow::default()
-    }
-
-    fn plural((): &()) -> Cow<'_, str> {
-        Cow::default()
     }
 }

@@ -2,7 +2,6 @@
 
 use kube::api::ListParams;
 use reconciler_model::{Csr, Failure, Step};
-
 use serde_json::json;
 
 use crate::Api;

@@ -1,25 +1,19 @@
 //! Events, which is where `kubectl describe` shows why an object is stuck.
 
 use jiff::Timestamp;
-use reconciler_model::{Csr, Failure, Kind, Metadata, Node, Step};
+use k8s_openapi::Resource;
+use reconciler_model::{Failure, Metadata, Step};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::Api;
 use crate::client::api::COMPONENT;
 use crate::client::error::unless;
+use crate::{Api, Collection};
 
 /// Events about objects that have no namespace belong in this one.
 const EVENTS: &str = "/api/v1/namespaces/default/events";
-
-/// The object that an Event is about.
-#[derive(Clone, Copy, Debug)]
-pub struct Subject<'a> {
-    pub kind: Kind,
-    pub metadata: &'a Metadata,
-}
 
 #[derive(Deserialize)]
 struct Counted {
@@ -27,28 +21,16 @@ struct Counted {
     count: i32,
 }
 
-impl<'a> From<&'a Node> for Subject<'a> {
-    fn from(node: &'a Node) -> Self {
-        Self { kind: Kind::Node, metadata: &node.metadata }
-    }
-}
-
-impl<'a> From<&'a Csr> for Subject<'a> {
-    fn from(csr: &'a Csr) -> Self {
-        Self { kind: Kind::Csr, metadata: &csr.metadata }
-    }
-}
-
 impl Api<'_> {
     /// Records a Warning Event. A repeat increments the count of the existing Event, even if
     /// another process created it.
     pub async fn warn(
         self,
-        subject: Subject<'_>,
+        subject: &impl Collection,
         reason: &str,
         message: &str,
     ) -> Result<(), Failure> {
-        let name = event_name(subject.metadata, reason);
+        let name = event_name(subject.metadata(), reason);
         let event = event("Warning", &name, subject, reason, message);
         let Some(Counted { count }) = self.get(Step::WriteEvent, EVENTS, &name).await? else {
             return self.create_event(&event).await;
@@ -65,12 +47,12 @@ impl Api<'_> {
     /// later write does not replace the account of an earlier one.
     pub async fn announce(
         self,
-        subject: Subject<'_>,
+        subject: &impl Collection,
         reason: &str,
         message: &str,
     ) -> Result<(), Failure> {
-        let topic = format!("{reason}/{}", subject.metadata.resource_version);
-        let name = event_name(subject.metadata, &topic);
+        let topic = format!("{reason}/{}", subject.metadata().resource_version);
+        let name = event_name(subject.metadata(), &topic);
         self.create_event(&event("Normal", &name, subject, reason, message)).await
     }
 
@@ -81,15 +63,15 @@ impl Api<'_> {
     }
 }
 
-fn event(kind: &str, name: &str, subject: Subject<'_>, reason: &str, message: &str) -> Value {
+fn event<T: Collection>(kind: &str, name: &str, subject: &T, reason: &str, message: &str) -> Value {
     let now = format!("{:.0}", Timestamp::now());
     json!({
         "metadata": {"name": name},
         "involvedObject": {
-            "apiVersion": if subject.kind == Kind::Csr { "certificates.k8s.io/v1" } else { "v1" },
-            "kind": subject.kind,
-            "name": subject.metadata.name,
-            "uid": subject.metadata.uid,
+            "apiVersion": T::Whole::API_VERSION,
+            "kind": T::Whole::KIND,
+            "name": subject.metadata().name,
+            "uid": subject.metadata().uid,
         },
         "type": kind,
         "reason": reason,

@@ -57,20 +57,17 @@ pub(crate) fn names() -> Vec<&'static str> {
 
 /// The facts that rules are evaluated against. Make a new one for each pass over a Node, because it
 /// also holds the templates' work budget.
-pub struct Facts<'a> {
-    node_name: &'a str,
-    platform: &'a Platform,
-    system: &'a System,
+pub struct Facts {
     /// What `.` is in a template.
     pub(crate) dot: Value,
     pub(crate) work_left: Cell<usize>,
 }
 
-impl<'a> Facts<'a> {
+impl Facts {
     pub fn new(
-        node_name: &'a str,
-        platform: &'a Platform,
-        system: &'a System,
+        node_name: &str,
+        platform: &Platform,
+        system: &System,
         optional: &OptionalFacts,
     ) -> Self {
         let mut of_platform = values(&PLATFORM, platform);
@@ -84,15 +81,13 @@ impl<'a> Facts<'a> {
         all.extend(
             optional.iter().map(|(fact, value)| (fact.name().into(), to_value(*fact, value))),
         );
-        let work_left = Cell::new(MAX_TEMPLATE_WORK);
-        Self { node_name, platform, system, dot: all.into(), work_left }
+        Self { dot: all.into(), work_left: Cell::new(MAX_TEMPLATE_WORK) }
     }
 
-    /// Every fact but the tags, by its name in templates.
-    pub fn all(&self) -> impl Iterator<Item = (&'static str, &'a str)> {
-        let platform = PLATFORM.iter().map(|(name, get)| (*name, get(self.platform)));
-        let system = SYSTEM.iter().map(|(name, get)| (*name, get(self.system)));
-        platform.chain(system).chain([(NODE_NAME, self.node_name)])
+    /// Every fact that is a text, by its name in templates.
+    pub fn texts(&self) -> impl Iterator<Item = (String, String)> {
+        let texts = kinds().filter(|(_, kind)| *kind == FactKind::Text);
+        texts.filter_map(|(name, _)| Some((name.into(), self.dot.field(name)?.to_string())))
     }
 
     /// To treat a fact that was not read as absent could release a Node without its taint.

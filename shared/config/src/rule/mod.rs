@@ -41,7 +41,7 @@ pub struct Rule {
 
 impl Rule {
     /// Whether the rule applies: it has no terms, or one of them matches.
-    pub fn matches(&self, facts: &Facts<'_>) -> Result<bool, RuleError> {
+    pub fn matches(&self, facts: &Facts) -> Result<bool, RuleError> {
         for term in &self.terms {
             if term.matches(facts)? {
                 return Ok(true);

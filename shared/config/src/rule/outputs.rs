@@ -57,7 +57,7 @@ impl Output {
     ///
     /// A taint is always returned as `value:Effect`. A providerID is not checked here, because it
     /// matters only if no later rule replaces it and the Node has none.
-    pub fn evaluate(&self, facts: &Facts<'_>) -> Result<Rendered, RuleError> {
+    pub fn evaluate(&self, facts: &Facts) -> Result<Rendered, RuleError> {
         let target = &self.target;
         let rendered = self.template.render(facts);
         let (text, empty_facts) = rendered.map_err(|why| RuleError(format!("{target}: {why}")))?;

@@ -19,12 +19,11 @@ use gotmpl::parse::{DefineNode, ListNode, Node, Parser};
 use gotmpl::{MissingKey, TemplateError};
 use reconciler_model::OptionalFact;
 
-pub use trace::EmptyFacts;
-
 use crate::pattern::Pattern;
 use crate::read::Reader;
 use crate::read::problem::{Diagnostic, diagnostic};
 use crate::{Facts, RuleError};
+pub use trace::EmptyFacts;
 
 /// The parser recurses for each `else if` with no limit of its own.
 const MAX_ACTIONS: usize = 200;
@@ -78,7 +77,7 @@ impl Template {
     }
 
     /// The text for one machine. Facts are only ever data: nothing is parsed here.
-    pub(crate) fn render(&self, facts: &Facts<'_>) -> Result<(String, EmptyFacts), RuleError> {
+    pub(crate) fn render(&self, facts: &Facts) -> Result<(String, EmptyFacts), RuleError> {
         let (engine, literals, optional) = match self {
             Self::Constant(text) => return Ok((text.clone(), EmptyFacts::None)),
             Self::Program(engine, literals, optional) => (engine, literals, optional),

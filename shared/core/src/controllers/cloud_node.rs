@@ -31,7 +31,7 @@ pub(crate) async fn report_drift(pass: &Pass<'_>, node: &Node, plan: &Plan) {
         let held = quoted(&node.spec.provider_id);
         let new = quoted(new);
         let message = format!("its providerID is {held}, and its machine's is {new}: {REREGISTER}");
-        pass.warn(node.into(), "ProviderIDMismatch", &message).await;
+        pass.warn(node, "ProviderIDMismatch", &message).await;
     }
     for (reason, is_kind, remedy) in [
         ("TaintDrift", Change::is_taint as fn(&Change) -> bool, ENFORCE_TAINTS),
@@ -40,7 +40,7 @@ pub(crate) async fn report_drift(pass: &Pass<'_>, node: &Node, plan: &Plan) {
         let drift = plan.drift.iter().filter(|change| is_kind(change));
         let drift = Vec::from_iter(drift.map(Change::to_string)).join(", ");
         if !drift.is_empty() {
-            pass.warn(node.into(), reason, &format!("not written: {drift}; {remedy}")).await;
+            pass.warn(node, reason, &format!("not written: {drift}; {remedy}")).await;
         }
     }
 }

@@ -64,15 +64,6 @@ struct Claiming {
     version: Option<u64>,
 }
 
-/// Ends a Node's entry in [`Allocator::claiming`].
-struct Reservation<'a>(&'a Allocator, &'a str);
-
-impl Drop for Reservation<'_> {
-    fn drop(&mut self) {
-        self.0.claiming.lock().remove(self.1);
-    }
-}
-
 type Locked<'a> = MutexGuard<'a, Option<AllocationCache>>;
 
 impl Allocator {
@@ -84,7 +75,8 @@ impl Allocator {
         pools: &[Pool],
     ) -> Result<Vec<IpNet>, Failure> {
         let uid = node.metadata.uid.as_str();
-        let (choices, _reservation) = self.choose(pass, node, pools).await?;
+        let choices = self.choose(pass, node, pools).await?;
+        scopeguard::defer! { self.claiming.lock().remove(uid); }
         let ranges: Vec<_> = choices.iter().map(|choice| choice.range).collect();
         if pass.context.dry_run {
             return Ok(ranges);
@@ -115,14 +107,14 @@ impl Allocator {
         Ok(())
     }
 
-    /// Chooses candidate ranges. A stale ledger is good enough, because every claim is verified
-    /// afterwards.
-    async fn choose<'a>(
-        &'a self,
+    /// Chooses candidate ranges, and notes them in `claiming`. A stale ledger is good enough, because
+    /// every claim is verified afterwards.
+    async fn choose(
+        &self,
         pass: &Pass<'_>,
-        node: &'a Node,
+        node: &Node,
         pools: &[Pool],
-    ) -> Result<(Vec<Choice>, Reservation<'a>), Failure> {
+    ) -> Result<Vec<Choice>, Failure> {
         let uid = node.metadata.uid.as_str();
         let dry_run = pass.context.dry_run;
         // Two processes that both take the lowest free range would collide for every Node.
@@ -152,7 +144,7 @@ impl Allocator {
         let ranges = choices.iter().map(|choice| choice.range).collect();
         let version = node.metadata.version();
         self.claiming.lock().insert(uid.to_owned(), Claiming { ranges, version });
-        Ok((choices, Reservation(self, uid)))
+        Ok(choices)
     }
 
     async fn lock(&self, pass: &Pass<'_>) -> Result<Locked<'_>, Failure> {

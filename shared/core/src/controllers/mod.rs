@@ -8,7 +8,6 @@ pub mod lifecycle;
 pub(crate) mod provider_id;
 
 use reconciler_config::Config;
-
 use reconciler_model::{Controller, Node, Warning};
 use reconciler_plan::{duplicate_provider_ids, is_selected, overlapping_pod_cidrs};
 

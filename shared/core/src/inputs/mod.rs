@@ -175,12 +175,13 @@ fn reloading_config(source: Box<dyn Source>) -> Reloading<Config> {
         let config =
             Config::parse(bytes).map_err(|error| (error.to_string(), "correct the file"))?;
         // `>` empties a file before it writes, and a Node released then would lack its taints.
-        if had_content.fetch_or(config.is_given, Relaxed) && !config.is_given {
+        if had_content.load(Relaxed) && !config.is_given {
             return Err((
                 "it has become empty".into(),
                 "to have no rules, write `transformations: []`",
             ));
         }
+        had_content.store(config.is_given, Relaxed);
         for warning in &config.warnings {
             tracing::warn!("config {name}: {warning}");
         }

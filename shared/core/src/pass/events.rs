@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use reconciler_cluster::Subject;
+use reconciler_cluster::Collection;
 use reconciler_model::{Failure, Node, ObjectResult, Selector, Step};
 use tokio::time::{Instant, timeout_at};
 
@@ -17,23 +17,23 @@ const STARTUP_EVENTS_TIMEOUT: Duration = Duration::from_secs(5);
 const STARTUP_EVENTS_AT_ONCE: usize = 8;
 
 impl Pass<'_> {
-    pub(crate) async fn warn(&self, subject: Subject<'_>, reason: &str, message: &str) {
+    pub(crate) async fn warn(&self, subject: &impl Collection, reason: &str, message: &str) {
         let writer = self.event_writer(Instant::now() + EVENT_TIMEOUT);
         self.record(async { writer.await?.warn(subject, reason, message).await }).await
     }
 
-    pub(super) async fn warn_of(&self, subject: Subject<'_>, failure: &Failure) {
+    pub(super) async fn warn_of(&self, subject: &impl Collection, failure: &Failure) {
         self.warn(subject, failure.step.event_reason(), &failure.to_string()).await
     }
 
-    pub(super) async fn announce_result(&self, subject: Subject<'_>, result: &ObjectResult) {
+    pub(super) async fn announce_result(&self, subject: &impl Collection, result: &ObjectResult) {
         if let Some((reason, message)) = result.event() {
             self.announce(subject, reason, &message).await;
         }
     }
 
     /// Records a Normal Event. Other passes go on meanwhile, with most of the write permits.
-    pub(crate) async fn announce(&self, subject: Subject<'_>, reason: &str, message: &str) {
+    pub(crate) async fn announce(&self, subject: &impl Collection, reason: &str, message: &str) {
         let write = async {
             let turn = self.context.limits.normal_events.acquire();
             let _turn = self.wait_for_turn(Step::WriteEvent, self.deadline, turn).await?;
@@ -85,7 +85,7 @@ pub(crate) async fn warn_waiting_nodes(
             None => api.nodes(&Selector::default()).await?,
         };
         let message = &failure.to_string();
-        let warn = |node: Node| async move { api.warn((&node).into(), reason, message).await };
+        let warn = |node: Node| async move { api.warn(&node, reason, message).await };
         let waiting = stream::iter(nodes.into_iter().filter(Node::is_uninitialized));
         waiting.map(Ok).try_for_each_concurrent(STARTUP_EVENTS_AT_ONCE, warn).await
     };

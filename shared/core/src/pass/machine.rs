@@ -57,7 +57,6 @@ impl Pass<'_> {
         identity: Identity,
     ) -> Result<(Arc<Machine>, Route), Failure> {
         let addresses = machine_addresses(self.config(), node)?;
-
         let fits = |last: &&MachineRead| {
             last.uid == node.metadata.uid
                 && last.addresses == addresses
@@ -70,7 +69,6 @@ impl Pass<'_> {
         if let Some(last) = last.as_ref().filter(fits) {
             return last.result.clone();
         }
-
         let result = self.read_machine(node, &addresses, identity).await;
         let uid = node.metadata.uid.clone();
         last.insert(MachineRead { uid, addresses, identity, result }).result.clone()
@@ -84,8 +82,13 @@ impl Pass<'_> {
         identity: Identity,
     ) -> Result<(Arc<Machine>, Route), Failure> {
         let accept = |machine: &Machine| check_identity(identity, node, machine);
-        let read =
-            self.clients.talos()?.locate(node, addresses, self.has_requests, accept, self.deadline);
+        let read = self.clients.talos()?.locate(
+            node,
+            addresses,
+            self.verifies_requests,
+            accept,
+            self.deadline,
+        );
         let (machine, route) = self.ask_talos(Box::pin(read)).await??;
         Ok((Arc::new(machine), route))
     }

@@ -44,7 +44,7 @@ pub struct Pass<'a> {
     pub(crate) retry: Option<Retry>,
     pub(crate) is_sweep: bool,
     /// Whether the one read of the machine must serve certificate requests too.
-    has_requests: bool,
+    verifies_requests: bool,
     machine: tokio::sync::Mutex<Option<MachineRead>>,
     slot: Option<&'a Slot<'a>>,
     retries: Retries,
@@ -83,7 +83,7 @@ impl<'a> Pass<'a> {
             since: work.asked_at,
             retry: None,
             is_sweep: work.priority == Priority::Sweep,
-            has_requests: (work.lists_requests || !work.requests.is_empty())
+            verifies_requests: (work.lists_requests || !work.requests.is_empty())
                 && context.settings.csr_verify == CsrVerify::Talos,
             machine: None.into(),
             slot: None,
@@ -205,10 +205,8 @@ impl<'a> Pass<'a> {
 
     /// Lets the queue begin another pass meanwhile. Use it for a wait that loads no API server.
     pub(crate) async fn park<T>(&self, wait: impl Future<Output = T>) -> T {
-        match self.slot {
-            Some(slot) => slot.park(wait).await,
-            None => wait.await,
-        }
+        let _parked = self.slot.map(Slot::park);
+        wait.await
     }
 
     /// The Node `name`, if it exists.

@@ -178,16 +178,16 @@ impl<'a> NodeProgress<'a> {
         result.changes = self.written;
         let Some(node) = node else { return result.into() };
         if let Some(failure) = &result.error {
-            pass.warn_of(node.into(), failure).await;
+            pass.warn_of(node, failure).await;
         }
         // When two Nodes share a providerID, one of them often fails because its machine is gone.
         for warning in self.work.conflicts.iter().map(Arc::as_ref).chain(&self.looks_gone) {
             let message = warning.to_string();
             tracing::warn!(target: keys::REPORT_LOG, "{message}");
-            pass.warn(node.into(), warning.reason, &message).await;
+            pass.warn(node, warning.reason, &message).await;
             result.reasons.push(message);
         }
-        pass.announce_result(node.into(), &result).await;
+        pass.announce_result(node, &result).await;
         result.into()
     }
 

@@ -86,7 +86,7 @@ impl<'a> RequestsProgress<'a> {
     pub(super) async fn finish(mut self, pass: &Pass<'_>, is_late: bool) -> Report {
         for Request { csr, result } in &self.requests {
             if let Some(Ok(Some(result))) = result {
-                pass.announce_result((&**csr).into(), result).await;
+                pass.announce_result(&**csr, result).await;
             }
         }
         if is_late {
@@ -102,8 +102,8 @@ impl<'a> RequestsProgress<'a> {
         // A request that is known to be stuck has its Event, which the sweep keeps from expiring.
         let stuck = &pass.context.caches.stuck_requests;
         let news = self.requests.iter().filter(|request| pass.is_sweep || !stuck.has(&request.csr));
-        let events = news
-            .filter_map(|request| Some(pass.warn_of((&*request.csr).into(), request.failure()?)));
+        let events =
+            news.filter_map(|request| Some(pass.warn_of(&*request.csr, request.failure()?)));
         join_all(Vec::from_iter(events.take(MAX_EVENTS))).await;
 
         let results = self.requests.into_iter().filter_map(|Request { csr, result }| {

@@ -12,7 +12,6 @@ use super::node::NodeProgress;
 use super::requests::{self, RequestsProgress};
 use super::{Pass, warn_waiting_nodes, working_deadline};
 use crate::Context;
-
 use crate::queue::{Backoff, Item, Requeue, Slot, WorkQueue, Worker};
 use crate::work::{Key, NodeWork, PassResult, Work};
 
@@ -86,7 +85,6 @@ async fn run(
     if !matches!(key, Key::Node(_)) {
         return Box::pin(requests::hand_to_nodes(&mut pass, queue, key, work)).await;
     }
-
     let (mut report, mut found) = Box::pin(attempts(&mut pass, name, work)).await;
     if let Some((arriving, old)) = work.arriving.as_ref().zip(found.take())
         && *arriving != old.metadata.uid

@@ -36,7 +36,7 @@ pub trait Worker: Sized + Send + Sync + 'static {
     type Key: Clone + Eq + Hash + Send + Sync;
     type Item: Item + Send;
     /// What a pass tells those who wait for it.
-    type Output: Clone + Send + Sync;
+    type Output: Send + Sync;
 
     /// Makes one pass over `key`. It may add other keys to `queue`, but must not wait for them.
     fn work(
@@ -159,41 +159,31 @@ impl<W: Worker> WorkQueue<W> {
     }
 
     async fn run(self, key: W::Key, item: W::Item, ticket: Ticket<W::Output>) {
-        let mut running = Running { queue: &self, key: &key, ticket: &ticket, requeue: None };
+        // This ends the pass, also after a panic.
+        let mut requeue =
+            scopeguard::guard(Requeue { retry: None, cools_down: false }, |requeue| {
+                _ = ticket.set(None);
+                let mut state = self.0.state.lock();
+                if let Some(entry) = state.entries.get_mut(&key) {
+                    entry.finish(requeue);
+                }
+                state.running -= 1;
+                state.busy -= 1;
+                self.schedule(&mut state, &key);
+            });
         let count_as_busy = |change| {
             let mut state = self.0.state.lock();
             state.busy = state.busy.saturating_add_signed(change);
             self.admit(&mut state);
         };
         let slot = Slot { count_as_busy: &count_as_busy, parks: Mutex::new(0) };
-        let (output, requeue) = W::work(&self, &slot, &key, item).await;
-        running.requeue = Some(requeue);
+        let output;
+        (output, *requeue) = W::work(&self, &slot, &key, item).await;
         _ = ticket.set(Some(output));
     }
 
     fn handle(&self) -> Self {
         Self(self.0.clone())
-    }
-}
-
-/// Ends a pass, also after a panic.
-struct Running<'a, W: Worker> {
-    queue: &'a WorkQueue<W>,
-    key: &'a W::Key,
-    ticket: &'a Ticket<W::Output>,
-    requeue: Option<Requeue<W::Item>>,
-}
-
-impl<W: Worker> Drop for Running<'_, W> {
-    fn drop(&mut self) {
-        _ = self.ticket.set(None);
-        let mut state = self.queue.0.state.lock();
-        if let Some(entry) = state.entries.get_mut(self.key) {
-            entry.finish(self.requeue.take().unwrap_or(Requeue { retry: None, cools_down: false }));
-        }
-        state.running -= 1;
-        state.busy -= 1;
-        self.queue.schedule(&mut state, self.key);
     }
 }
 
@@ -204,17 +194,11 @@ pub struct Slot<'a> {
 }
 
 impl Slot<'_> {
-    /// Lets another pass begin while this one waits. Afterwards it goes on at once.
-    pub async fn park<T>(&self, wait: impl Future<Output = T>) -> T {
-        struct Parked<'a>(&'a Slot<'a>);
-        impl Drop for Parked<'_> {
-            fn drop(&mut self) {
-                self.0.count_parks(-1);
-            }
-        }
+    /// Lets another pass begin until the guard is dropped. This one then goes on at once.
+    #[must_use]
+    pub fn park(&self) -> impl Sized {
         self.count_parks(1);
-        let _parked = Parked(self);
-        wait.await
+        scopeguard::guard(self, |slot| slot.count_parks(-1))
     }
 
     fn count_parks(&self, change: isize) {

@@ -45,7 +45,8 @@ impl Worker for Recorder {
     ) -> (Vec<u32>, Requeue<Items>) {
         queue.worker().started.lock().push((key.clone(), Instant::now()));
         if key.starts_with("hung") {
-            slot.park(sleep(60 * SECOND)).await;
+            let _parked = slot.park();
+            sleep(60 * SECOND).await;
         }
         sleep(SECOND).await;
         assert!(item.0 != [PANICS], "the pass panics");

@@ -4,7 +4,6 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
-
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, Error, FromArgMatches, value_parser};
 use ipnet::IpNet;
 use reconciler_core::{CsrVerify, Settings};
@@ -24,7 +23,7 @@ pub(crate) struct ControllerFlags {
     pub(super) controllers: ControllersFlag,
 
     /// The maximum number of concurrent writes to Kubernetes
-    #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u16).range(1..=1024))]
+    #[arg(long, value_name = "N", default_value_t = Settings::default().concurrency, value_parser = value_parser!(u16).range(1..=1024))]
     concurrency: u16,
 
     /// How to verify the names in a certificate request: `talos` asks the machine, and `node`
@@ -99,7 +98,7 @@ impl ControllerFlags {
         let size_ipv6 = flags.node_cidr_mask_size_ipv6;
         Settings {
             controllers: controllers.unwrap_or(base.controllers),
-            concurrency: flags.concurrency.into(),
+            concurrency: flags.concurrency,
             csr_verify: flags.csr_verify.unwrap_or(base.csr_verify),
             ipam: ipam::Settings {
                 allocator: flags.cidr_allocator_type.unwrap_or(base.ipam.allocator),

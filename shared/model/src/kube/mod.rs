@@ -2,7 +2,6 @@
 
 pub(crate) mod claim;
 pub(crate) mod csr;
-
 pub mod keys;
 pub mod names;
 pub(crate) mod node;

@@ -154,7 +154,8 @@ mod tests {
     #[test]
     fn each_operator_selects_as_in_kubernetes() {
         let labels = [("pool", "gpu"), ("example.com/rack", "7"), ("role", "")];
-        let labels = labels.map(|(k, v)| (k.to_owned(), v.to_owned())).into();
+        let labels =
+            StringMap::from_iter(labels.map(|(key, value)| (key.to_owned(), value.to_owned())));
         let selects = |text: &str| text.parse::<Selector>().unwrap().matches(&labels);
         for text in ["", "pool", "pool==gpu", "role=", "zone!=a", "!zone", "example.com/rack>6"] {
             assert!(selects(text), "{text}");

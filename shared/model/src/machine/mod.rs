@@ -12,8 +12,7 @@ use serde::{Deserialize, Serialize};
 use self::optional::OptionalFacts;
 
 /// The facts about one machine. What Talos does not have (yet) is empty.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Machine {
     /// The name under which Talos starts the kubelet.
     pub nodename: String,
@@ -26,16 +25,12 @@ pub struct Machine {
     /// Shared addresses that move between machines, whether or not this one holds them now.
     pub vips: Vec<IpAddr>,
     /// Its host name, alone and with its domain. This and the next are read only for a certificate.
-    #[serde(skip)]
     pub hostnames: Vec<String>,
     /// The addresses that Talos gives its kubelet.
-    #[serde(skip)]
     pub node_ips: Vec<IpAddr>,
     /// The pod and service ranges as this machine knows them. Addresses in them are not published.
-    #[serde(skip)]
     pub excluded_ranges: Vec<IpNet>,
     /// The facts that are read only because a rule names them.
-    #[serde(skip)]
     pub optional: OptionalFacts,
 }
 
@@ -62,14 +57,10 @@ pub struct Platform {
     pub region: String,
     pub zone: String,
     pub instance_type: String,
-    #[serde(alias = "instanceID")]
     pub instance_id: String,
-    #[serde(alias = "providerID")]
     pub provider_id: String,
     pub spot: bool,
-    #[serde(rename = "internalDNS")]
     pub internal_dns: String,
-    #[serde(rename = "externalDNS")]
     pub external_dns: String,
     pub tags: BTreeMap<String, String>,
 }
@@ -81,7 +72,6 @@ pub struct System {
     pub manufacturer: String,
     pub product_name: String,
     pub version: String,
-    #[serde(alias = "serialnumber")]
     pub serial_number: String,
     pub uuid: String,
     pub wake_up_type: String,
@@ -90,7 +80,7 @@ pub struct System {
 }
 
 /// An address on a link.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct LinkAddress {
     /// The link's name, or [`LinkAddress::EXTERNAL`].
     pub link: String,

@@ -12,7 +12,6 @@ use reconciler_config::Identity;
 use reconciler_model::{Machine, Node};
 
 pub use self::budget::{DELETION_TIME, RecentDeletions};
-
 pub use self::superseded::{claimants, confirm};
 use crate::identity::check_name;
 

@@ -111,7 +111,7 @@ impl Explanation {
         let internal = provided_ips(node)?;
         let platform = facts::for_rules(config, node, machine)?;
         let facts = Facts::new(node.name(), &platform, &machine.system, &machine.optional);
-        self.facts.extend(facts.all().map(|(name, value)| (name.to_owned(), value.to_owned())));
+        self.facts.extend(facts.texts());
         self.facts.extend(
             platform.tags.iter().map(|(name, value)| (format!("Tags.{name}"), value.clone())),
         );
@@ -156,7 +156,7 @@ fn entries(fact: OptionalFact, value: &FactValue) -> Vec<(String, String)> {
     }
 }
 
-fn explain_rule(rule: &Rule, facts: &Facts<'_>) -> RuleExplanation {
+fn explain_rule(rule: &Rule, facts: &Facts) -> RuleExplanation {
     let mut effects = Effects::default();
     let error = effects.apply(rule, facts).err().map(|failure| failure.cause);
     let sets =
@@ -172,7 +172,7 @@ fn explain_rule(rule: &Rule, facts: &Facts<'_>) -> RuleExplanation {
     }
 }
 
-fn explain_term(term: &Term, facts: &Facts<'_>) -> TermExplanation {
+fn explain_term(term: &Term, facts: &Facts) -> TermExplanation {
     let tell = |expression: &Expression| ExpressionExplanation {
         test: expression.to_string(),
         fact: expression.fact(facts).unwrap_or_default(),

@@ -21,7 +21,7 @@ impl Setting<'_> {
     }
 
     /// The value that the same template gives for `facts`.
-    pub(crate) fn evaluate(&self, facts: &Facts<'_>) -> Result<Rendered, Failure> {
+    pub(crate) fn evaluate(&self, facts: &Facts) -> Result<Rendered, Failure> {
         self.output.evaluate(facts).map_err(|error| failure(self.blame(&error.to_string())))
     }
 }
@@ -48,7 +48,7 @@ pub(crate) struct Effects<'a> {
 impl<'a> Effects<'a> {
     pub(crate) fn of(
         rules: &'a [Rule],
-        facts: &Facts<'_>,
+        facts: &Facts,
         optional: &OptionalFacts,
     ) -> Result<Self, Failure> {
         let mut effects = Self::default();
@@ -62,7 +62,7 @@ impl<'a> Effects<'a> {
     }
 
     /// Applies `rule` if it matches, and says whether it did.
-    pub(crate) fn apply(&mut self, rule: &'a Rule, facts: &Facts<'_>) -> Result<bool, Failure> {
+    pub(crate) fn apply(&mut self, rule: &'a Rule, facts: &Facts) -> Result<bool, Failure> {
         let failed = |line, error: RuleError| failure(blame(rule, line, &error.to_string()));
         if !rule.matches(facts).map_err(|error| failed(rule.line, error))? {
             return Ok(false);

@@ -1,7 +1,6 @@
 //! Why a call failed, and what to do about it.
 
 use std::error::Error;
-
 use std::io;
 use std::sync::Arc;
 

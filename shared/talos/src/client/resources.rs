@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use futures::FutureExt;
 use talos_proto::Located;
 use talos_proto::cosi::state_client::StateClient;
 use talos_proto::cosi::{GetRequest, ListRequest, Resource};
@@ -88,15 +89,16 @@ impl Channel {
         ReadError::from_status(status, &self.settings.endpoint)
     }
 
-    async fn observed<T>(
+    /// Not an `async fn`, whose future would have room for `call` twice.
+    fn observed<T>(
         &self,
         name: &'static str,
         call: impl Future<Output = Result<T, ReadError>>,
-    ) -> Result<T, ReadError> {
+    ) -> impl Future<Output = Result<T, ReadError>> {
         let started = Instant::now();
-        let result = call.await;
-        (self.settings.observer)(name, result.is_ok().then(|| started.elapsed()));
-        result
+        call.inspect(move |result| {
+            (self.settings.observer)(name, result.is_ok().then(|| started.elapsed()))
+        })
     }
 }
 

@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
-
 use prost::Message;
 use reconciler_model::{Failure, Network, Step};
-
 use talos_proto::specs::{
     ArgValues, ClusterInfo, ControllerManagerConfig, KubePrismEndpoints, Nodename,
 };

@@ -11,7 +11,6 @@ use reconciler_model::names::quoted;
 use reconciler_model::{
     FactValue, Failure, LinkAddress, Machine, OptionalFact, OptionalFacts, Step, System,
 };
-
 use serde::{Deserialize, Serialize};
 use serde_saphyr::{MessageFormatter, UserMessageFormatter};
 use talos_proto::{Located, specs};

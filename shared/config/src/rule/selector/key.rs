@@ -49,7 +49,7 @@ impl Key {
     }
 
     /// An empty fact is absent. An empty entry is not: on some clouds no tag has a value.
-    pub(super) fn value(&self, facts: &Facts<'_>) -> Result<Option<String>, RuleError> {
+    pub(super) fn value(&self, facts: &Facts) -> Result<Option<String>, RuleError> {
         Ok(match (self, facts.value(self.fact())?) {
             (Self::Entry(_, name), Value::Map(map)) => {
                 let in_any_case = || map.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));

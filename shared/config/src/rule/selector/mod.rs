@@ -29,7 +29,7 @@ pub struct Term {
 impl Term {
     /// Whether the term matches. As in upstream, an expression that cannot be evaluated is an error
     /// even if another one is false.
-    pub fn matches(&self, facts: &Facts<'_>) -> Result<bool, RuleError> {
+    pub fn matches(&self, facts: &Facts) -> Result<bool, RuleError> {
         let mut tests = self.expressions.iter().map(|expression| expression.holds(facts));
         tests.try_fold(true, |all, holds| Ok(holds? && all))
     }
@@ -59,7 +59,7 @@ enum Test {
 
 impl Expression {
     /// Whether the machine passes the test, or why the test cannot be made.
-    pub fn holds(&self, facts: &Facts<'_>) -> Result<bool, RuleError> {
+    pub fn holds(&self, facts: &Facts) -> Result<bool, RuleError> {
         let Some(fact) = self.fact(facts)? else {
             return Ok(matches!(self.test, Test::DoesNotExist));
         };
@@ -71,7 +71,7 @@ impl Expression {
     }
 
     /// The value that is tested, or `None` if it is absent. It fails if the fact was not read.
-    pub fn fact(&self, facts: &Facts<'_>) -> Result<Option<String>, RuleError> {
+    pub fn fact(&self, facts: &Facts) -> Result<Option<String>, RuleError> {
         self.key.value(facts)
     }
 

@@ -37,7 +37,7 @@ pub(crate) async fn delete(
         pass.clients.cluster.api(delete_by.min(pass.deadline)).delete_node(node).await?;
     }
     drop(permit);
-    pass.announce(node.into(), "DeletingNode", &format!("deleted: {proof}")).await;
+    pass.announce(node, "DeletingNode", &format!("deleted: {proof}")).await;
     Ok(result(Outcome::Deleted).because(proof))
 }
 

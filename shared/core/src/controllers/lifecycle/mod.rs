@@ -8,7 +8,6 @@
 //! for all reasons.
 
 mod budget;
-
 mod guards;
 mod superseded;
 mod terminated;
@@ -17,7 +16,6 @@ use reconciler_model::{DeletionReason, Failure, Node, Step, Warning, keys};
 use reconciler_plan::lifecycle::{Evidence, Silence, disposable, may_be_gone};
 
 pub(crate) use self::budget::{DeletionBudget, delete};
-
 pub(crate) use self::terminated::silent_nodes_of;
 pub use self::terminated::{ec2_state, other_instance};
 use crate::{Pass, Settings};

@@ -46,7 +46,6 @@ async fn ask_machine(
     nodes: &[Node],
 ) -> Result<Option<Vec<&'static str>>, Failure> {
     let talos = pass.clients.talos()?;
-
     let mut result = Ok(None);
     for address in machine_addresses(pass.config(), new)? {
         match pass.ask_talos(talos.machine_with_id(address, pass.deadline)).await? {
