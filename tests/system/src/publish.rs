@@ -71,6 +71,13 @@ pub async fn a_failed_run_leaves_no_tag_and_can_be_run_again(site: &mut Site) ->
     let unsigned = publisher.run(&format!("$PUBLISH {registry} --from $DIST")).await?.exited(2)?;
     ensure!(unsigned.stderr.contains("to sign it"), "{unsigned:?}");
 
+    let copy = "mkdir other; ln -s $DIST/talos-reconciler-* $DIST/SHA256SUMS-* other; \
+    echo new > other/talos-reconciler-darwin-arm64.tar.gz";
+    let added = publisher
+        .run(&format!("{copy}; $PUBLISH {registry} --key cosign.key --from other"))
+        .await?;
+    ensure!(added.stderr.contains("with another talos-reconciler-darwin"), "{added:?}");
+
     let image = format!("{registry}/talos-reconciler:{VERSION}");
     let other = publisher.stdout(&format!("crane mutate {image} --label other=build")).await?;
     let refusal = publisher.publish(&registry).await?.exited(2)?;
