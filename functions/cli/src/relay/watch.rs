@@ -80,8 +80,11 @@ async fn follow<T: Collection>(
     let mut watch = None;
     let mut backoff = fresh();
     loop {
-        let cluster = reconciler.context().inputs.cluster().await;
-        match async { Watch::next(watch.take(), &*cluster?, &seen).await }.await {
+        let next = async {
+            let cluster = reconciler.context().inputs.cluster().await?;
+            Watch::next(watch.take(), &cluster, &seen).await
+        };
+        match next.await {
             Ok(running) => {
                 watch = Some(running);
                 backoff = fresh();

@@ -57,10 +57,9 @@ pub fn unique_form(plain: &str, node: &Node, others: &[Node]) -> String {
 pub fn looks_like_same_machine(other: &Node, node: &Node, machine: &Machine) -> bool {
     let theirs = &other.status.node_info;
     let ours = &node.status.node_info;
-    // A META key can replace the machine's UUID, and leaves the one that its kubelets report.
-    let uuid = Some(&ours.system_uuid).filter(|uuid| is_real_uuid(uuid));
+    let uuid = Some(&machine.system.uuid).filter(|uuid| is_real_uuid(uuid));
     let has_machine_ids = !theirs.machine_id.is_empty() && !ours.machine_id.is_empty();
-    compare_uuids(&theirs.system_uuid, uuid.unwrap_or(&machine.system.uuid))
+    compare_uuids(&theirs.system_uuid, uuid.unwrap_or(&ours.system_uuid))
         .or(has_machine_ids.then(|| theirs.machine_id == ours.machine_id))
         .unwrap_or_else(|| {
             provided_ips(other).is_ok_and(|ips| ips.iter().any(|ip| has(machine, ip)))
@@ -109,11 +108,11 @@ mod tests {
     }
 
     #[test]
-    fn a_uuid_that_meta_replaces_does_not_hide_a_renamed_machine() {
+    fn boards_that_only_a_meta_key_tells_apart_are_two_machines() {
         let mut machine = machine("metal", &["eth0 10.0.0.1/24"]);
         machine.system.uuid = OTHER_UUID.into();
-        let node = reporting(UUID, "a", "10.0.0.1");
-        assert!(looks_like_same_machine(&node, &node, &machine));
+        let [old, new] = ["a", "b"].map(|machine_id| reporting(UUID, machine_id, "10.0.0.1"));
+        assert!(!looks_like_same_machine(&old, &new, &machine));
     }
 
     fn holding(id: &str) -> Node {

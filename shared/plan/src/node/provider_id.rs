@@ -181,6 +181,8 @@ fn is_incomplete(id: &str) -> bool {
 fn malformed(id: &str) -> Option<&'static str> {
     if id.contains(|c: char| c.is_whitespace() || c.is_control()) {
         Some("has a space or a control character")
+    } else if id.contains(char::REPLACEMENT_CHARACTER) {
+        Some("is made from firmware text that is not UTF-8")
     } else if id.contains("%!") || id.contains("<nil>") {
         Some("holds printf's mark for a bad argument")
     } else {
@@ -337,5 +339,13 @@ mod tests {
             ),
             "azure:///subscriptions/A/resourceGroups/a/providers/M/virtualMachines/A"
         );
+    }
+
+    #[test]
+    fn firmware_text_that_could_not_be_decoded_makes_no_id() {
+        let mut machine = machine("metal", &[]);
+        machine.system.serial_number = "\u{fffd}\u{fffd}1".into();
+        let failure = under_rule("x://{{ .SerialNumber }}", &machine).unwrap_err();
+        assert!(failure.cause.contains("not UTF-8"), "{failure}");
     }
 }
