@@ -45,11 +45,13 @@ for image in $images; do ctr images pull "$image" >/dev/null; done
 
 mkfifo commands
 while true; do
-  kubelet --config kubelet.json --kubeconfig kubeconfig --node-ip="$ip" "$@" &
+  # Like Talos, this starts a kubelet again if it crashes. The two get a process group of their own.
+  setsid bash -c 'until "$@"; do sleep 1; done' - \
+    kubelet --config kubelet.json --kubeconfig kubeconfig --node-ip="$ip" "$@" &
   kubelet=$!
   read -r command ip <commands
   [[ $command == restart-kubelet ]] || break
-  kill -s KILL "$kubelet"
+  kill -s KILL -- "-$kubelet"
   wait "$kubelet" || true
   rm -r /var/lib/kubelet/pki
 done
