@@ -22,6 +22,7 @@ const MAX_LIMIT: usize = 128;
 const MAX_QUEUE_DELAY: Duration = Duration::from_millis(500);
 /// How long all reads may be silent before the first ping, and before later ones.
 const PING_DELAYS: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(250));
+const MIN_PATIENCE: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct TalosLimit {
@@ -40,6 +41,8 @@ struct State {
     min_latency: Duration,
     last_latency: Duration,
     ping_delay: Duration,
+    /// What the next [`Permit`] gets.
+    patience: Duration,
 }
 
 /// The right to send one read.
@@ -65,10 +68,9 @@ impl TalosLimit {
                 if state.counted.len() < state.limit {
                     let number = state.next_number;
                     let sent = Instant::now();
-                    let patience = (state.last_latency * 2).clamp(PING_DELAYS.0, MAX_QUEUE_DELAY);
                     state.next_number += 1;
                     state.counted.insert(number, sent);
-                    return Permit { limit: self, number, sent, patience };
+                    return Permit { limit: self, number, sent, patience: state.patience };
                 }
                 state.ping_delay.max(state.last_latency).min(PING_DELAYS.1)
             };
@@ -93,6 +95,7 @@ impl TalosLimit {
             if overtaken > 0 {
                 // The reads that take their place may be silent too.
                 state.ping_delay = PING_DELAYS.0;
+                state.patience = MIN_PATIENCE;
             }
         }
     }
@@ -130,6 +133,7 @@ impl State {
     fn answered(&mut self, number: u64, sent: Instant) -> usize {
         let (latency, before) = (sent.elapsed(), self.counted.len());
         (self.last_latency, self.min_latency) = (latency, self.min_latency.min(latency));
+        self.patience = (latency * 2).clamp(MIN_PATIENCE, MAX_QUEUE_DELAY);
         // Reads that were sent at about the same time may end in any order.
         self.counted.retain(|other, sent| *other >= number || sent.elapsed() <= latency * 2);
         before - self.counted.len()
@@ -151,6 +155,7 @@ impl Default for State {
             min_latency: Duration::MAX,
             last_latency: Duration::ZERO,
             ping_delay: PING_DELAYS.0,
+            patience: MIN_PATIENCE,
         }
     }
 }
@@ -230,6 +235,18 @@ mod tests {
             let (_, took) = tokio::join!(join_all((0..100).map(|_| endpoint.read(delay))), healthy);
             assert!(took < 100 * MS, "{took:?}");
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn reads_that_follow_silent_ones_get_little_patience_until_a_machine_answers() {
+        let endpoint = Endpoint::new(Duration::ZERO, 20 * MS);
+        let acquire = || endpoint.limit.acquire(|| endpoint.call());
+        let _silent = join_all((0..INITIAL_LIMIT).map(|_| acquire())).await;
+        sleep(100 * MS).await;
+        let next = acquire().await;
+        assert_eq!(next.patience, 10 * MS);
+        endpoint.read(Duration::ZERO).await;
+        assert_eq!(acquire().await.patience, 40 * MS);
     }
 
     #[tokio::test(start_paused = true)]
