@@ -1,5 +1,7 @@
 //! A plain JSON client for the Kubernetes API, which shares only its cryptography with the product's.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::{Certificate, Client, ClientBuilder, Identity, Method, RequestBuilder};
@@ -109,7 +111,9 @@ pub fn loopback_client(ca: Option<&str>) -> Result<ClientBuilder> {
 pub(crate) fn client() -> ClientBuilder {
     // The product's own, so that the benchmark's floor pays the same for a handshake.
     reconciler_host::crypto();
-    Client::builder()
+    // kube-apiserver closes a connection that has carried no request after 32 s, and the pool may
+    // hold such a spare one. A request that is sent at that moment would fail.
+    Client::builder().pool_idle_timeout(Duration::from_secs(20))
 }
 
 /// A kubeconfig with one context; `user` is its `user` stanza.
