@@ -87,9 +87,7 @@ impl Allocator {
         }
 
         let claimed = Instant::now();
-        // Other Nodes begin meanwhile, so that more of them share each list of the claims. They wait
-        // for the same lock to choose, and are busy then, which bounds their number.
-        let mut locked = pass.park(self.lock(pass)).await?;
+        let mut locked = self.lock(pass).await?;
         let cache = match locked.take() {
             Some(cache) if cache.began > claimed => cache,
             stale => self.read(pass, stale.map(|cache| cache.nodes)).await?,
