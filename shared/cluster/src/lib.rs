@@ -12,5 +12,5 @@ pub use client::Cluster;
 pub use client::api::Api;
 pub use client::watch::{Collection, Watch, WatchEvent};
 pub use resources::csrs::Decision;
-pub use resources::leases::{DeletionsLease, StatusLease};
+pub use resources::leases::{ClaimCache, DeletionsLease, StatusLease};
 pub use resources::nodes::NodeCache;

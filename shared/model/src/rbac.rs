@@ -84,7 +84,10 @@ fn rules_of(controller: Controller) -> &'static [Rule<'static>] {
         ],
         Controller::Ipam => &[
             (NODES, &["get", "list", "patch", "watch"]),
-            (Resource { scope: RoleScope::Claims, ..LEASES }, &["create", "delete", "list"]),
+            (
+                Resource { scope: RoleScope::Claims, ..LEASES },
+                &["create", "delete", "list", "watch"],
+            ),
         ],
         Controller::Lifecycle => &[
             (NODES, &["delete", "get", "list"]),

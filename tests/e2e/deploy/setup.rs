@@ -352,7 +352,7 @@ async fn the_kubeconfig_initialises_a_node_and_can_do_no_more() -> Result<()> {
     let most = [
         "certificatesigningrequests.certificates.k8s.io [get list watch]",
         "certificatesigningrequests.certificates.k8s.io/approval [patch]",
-        "leases.coordination.k8s.io [create delete list]",
+        "leases.coordination.k8s.io [create delete list watch]",
         "nodes [delete get list patch watch]",
         "nodes/status [patch]",
         "signers.certificates.k8s.io [kubernetes.io/kubelet-serving] [approve]",

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
+use http::{Method, StatusCode};
 use ipnet::IpNet;
 use reconciler_model::Claim;
 use serde_json::json;
 use talos_sim::ArgEncoding;
-use test_bed::{Api, CLAIM_NAMESPACE, Cluster, Node, Options, eventually};
+use test_bed::{Api, ApiProxy, Backend, CLAIM_NAMESPACE, Cluster, Node, Options, eventually};
 
 use crate::world::{World, assert_mentions, outcomes};
 
@@ -214,6 +215,48 @@ async fn a_claim_that_a_crash_left_is_adopted() -> Result<()> {
     world.expect(&member, "initialized").await?;
     assert_eq!(world.node(&member).await?.pod_cidrs(), ["10.244.1.0/24"]);
     assert_settled(&world.api, 1).await
+}
+
+#[tokio::test]
+async fn a_wider_claim_that_came_just_before_ours_wins_also_without_a_watch() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let world = allocator(&cluster, "node-ipam-controller").await?;
+    let rival = world.join().await?;
+    let uid = world.node(&rival).await?.0["metadata"]["uid"].take();
+    for (may_watch, pool, wider) in
+        [(true, "10.1.0.0/16", "10.1.0.0/17"), (false, "10.2.0.0/16", "10.2.0.0/17")]
+    {
+        let wider: IpNet = wider.parse()?;
+        let labels = json!({"talos-reconciler/claim": "1", "talos-reconciler/node-uid": uid});
+        let claim = json!({"metadata": {"name": Claim::name(wider), "labels": labels}});
+        let api = world.api.clone();
+        let proxy = ApiProxy::start(&cluster, move |request, backend: Backend| {
+            let api = api.clone();
+            let claim = claim.clone();
+            async move {
+                let is_for_claims = request.uri().path() == leases();
+                let is_watch = request.uri().query().is_some_and(|it| it.contains("watch=true"));
+                if is_for_claims && is_watch && !may_watch {
+                    let refusal = http::Response::builder().status(StatusCode::FORBIDDEN);
+                    return Ok(refusal.body("".into())?);
+                }
+                if is_for_claims && request.method() == Method::POST {
+                    // From the second attempt on, it exists already.
+                    _ = api.create(&leases(), &claim).await;
+                }
+                backend.forward(request).await
+            }
+        })
+        .await?;
+        world.connect_through(&proxy)?;
+        world.talos.set_ranges(pool, "10.96.0.0/12");
+
+        let member = world.join().await?;
+        world.expect(&member, "updated").await?;
+        let range: IpNet = world.node(&member).await?.pod_cidrs()[0].parse()?;
+        assert!(pool.parse::<IpNet>()?.contains(&range) && !wider.contains(&range), "{range}");
+    }
+    Ok(())
 }
 
 #[tokio::test]

@@ -50,3 +50,19 @@ async fn thirty_joins_cost_at_most_8_node_lists_through_the_relay_or_admission()
     assert!(through_relay <= 8 && through_admission <= 8);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_sweep_of_300_new_nodes_lists_the_claims_only_a_few_times() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let world = allocator(&cluster, CONTROLLERS).await?;
+    world.talos.set_ranges("10.64.0.0/11", "10.96.0.0/12");
+    join_many(&world, 300, Fault::None).await?;
+
+    world.reconcile(&["--all", "--installation=none"]).await?.exited(0)?;
+    assert_settled(&world.api, 1).await?;
+    let requests = world.requests()?;
+    let lists = requests.iter().filter(|it| it.verb == "list" && it.resource == "leases").count();
+    println!("{lists} lists of the claims");
+    assert!(lists <= 4, "{lists} lists of the claims");
+    Ok(())
+}

@@ -42,9 +42,15 @@ pub(crate) type Built = Result<http::Request<Vec<u8>>, kube::core::request::Erro
 /// A collection's path, an object's name, and a subresource.
 type ObjectPath<'a> = (&'a str, &'a str, Option<&'a str>);
 
-#[derive(Deserialize)]
-pub(crate) struct OnlyMetadata {
+#[derive(Clone, Deserialize)]
+pub struct OnlyMetadata {
     pub(crate) metadata: Metadata,
+}
+
+impl AsRef<Metadata> for OnlyMetadata {
+    fn as_ref(&self) -> &Metadata {
+        &self.metadata
+    }
 }
 
 #[derive(Deserialize)]

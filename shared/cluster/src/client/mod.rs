@@ -1,6 +1,7 @@
 //! The connections to one API server.
 
 pub(crate) mod api;
+pub(crate) mod cache;
 pub(crate) mod error;
 pub(crate) mod watch;
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use kube::api::{ListParams, Patch, PatchParams, Preconditions};
+use kube::api::{Patch, PatchParams, Preconditions};
 use kube::core::Request;
 use reconciler_model::keys::{DELETIONS_LEASE, NODE_LEASE_NAMESPACE, STATUS_NAMESPACE};
 use reconciler_model::{Claim, Failure, Metadata, Node, Retry, Step};
@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 
 use crate::Api;
 use crate::client::api::{COMPONENT, GET_TIMEOUT, OnlyMetadata};
+use crate::client::cache::Cache;
 use crate::client::error::unless;
 
 /// The label that has the version of the claim's format.
@@ -30,6 +31,8 @@ const STATUS: &str = "talos-reconciler/status";
 /// written a status.
 const CONFIG_MAP: &str = "talos-reconciler/config-map";
 const DELETIONS: &str = "talos-reconciler/deletions";
+
+pub type ClaimCache = Cache<OnlyMetadata, Claim>;
 
 /// The Lease in which deleted Nodes are counted.
 pub struct DeletionsLease {
@@ -55,13 +58,18 @@ pub struct StatusLease {
 
 impl Api<'_> {
     /// Every claim in `namespace`.
-    pub async fn claims(self, namespace: &str) -> Result<Vec<Claim>, Failure> {
-        Ok(self.list(&leases(namespace), ListParams::default(), to_claim).await?.0)
+    pub async fn claims(self, namespace: &str) -> Result<ClaimCache, Failure> {
+        Cache::list(self, leases(namespace), to_claim).await
     }
 
-    /// Claims `range` for `node`. It also succeeds if another Node already has the claim, so call
-    /// [`Api::claims`] afterwards to see who holds it.
-    pub async fn claim(self, namespace: &str, range: IpNet, node: &Node) -> Result<(), Failure> {
+    /// Claims `range` for `node`, and gives the new claim's `resourceVersion`. It gives none if the
+    /// claim exists already, so read the claims afterwards to see who holds it.
+    pub async fn claim(
+        self,
+        namespace: &str,
+        range: IpNet,
+        node: &Node,
+    ) -> Result<Option<u64>, Failure> {
         let Metadata { name, uid, .. } = &node.metadata;
         let lease = json!({
             "metadata": {
@@ -72,13 +80,13 @@ impl Api<'_> {
             },
             "spec": {"holderIdentity": name},
         });
-        match self.create::<IgnoredAny>(Step::Allocate, &leases(namespace), &lease).await {
+        match self.create::<OnlyMetadata>(Step::Allocate, &leases(namespace), &lease).await {
             Err(failure) if failure.has_status(&[404]) => Err(Failure::permanent(
                 Step::Allocate,
                 format!("the namespace {namespace} does not exist"),
                 "create it, or name another with --claim-namespace",
             )),
-            created => unless(&[409], created).map(drop),
+            created => Ok(unless(&[409], created)?.and_then(|claim| claim.metadata.version())),
         }
     }
 

@@ -1,32 +1,21 @@
-//! Reading and patching Nodes, and a cache of them all.
+//! Reading and patching Nodes.
 
-use std::collections::HashMap;
-use std::pin::pin;
-use std::time::{Duration, SystemTime};
-
-use futures::StreamExt;
 use http::HeaderValue;
 use http::header::ACCEPT;
-use kube::api::{ListParams, Preconditions, WatchEvent, WatchParams};
-use kube::core::Request;
+use kube::api::{ListParams, Preconditions};
 use reconciler_model::{Edit, Failure, Metadata, Node, Selector, Step};
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout_at};
 
 use crate::Api;
 use crate::client::api::{OnlyMetadata, TIMEOUT, merge_patch};
+use crate::client::cache::Cache;
 
 pub(crate) const NODES: &str = "/api/v1/nodes";
 const ONLY_METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json";
-/// After this long, a list of all Nodes costs less than a watch of all their changes.
-const CACHE_TTL: Duration = Duration::from_secs(30);
-/// If a watch has not reached the wanted resource version in this time, we list again instead.
-const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(2);
-/// A watch does not mark the end of its backlog. A pause of this length is taken as the end.
-const QUIET_TIME: Duration = Duration::from_millis(20);
-/// The longest wait for that pause, which may never come in a busy cluster.
-const MAX_EXTRA_TIME: Duration = Duration::from_millis(200);
+
+/// The fields `T` of every Node.
+pub type NodeCache<T> = Cache<Node, T>;
 
 impl Api<'_> {
     /// The Node `name`, if it exists.
@@ -38,6 +27,26 @@ impl Api<'_> {
     pub async fn nodes(self, selector: &Selector) -> Result<Vec<Node>, Failure> {
         let label_selector = Some(selector.to_string()).filter(|text| !text.is_empty());
         Ok(self.list(NODES, ListParams { label_selector, ..ListParams::default() }, Some).await?.0)
+    }
+
+    pub async fn node_cache<T: From<Node>>(self) -> Result<NodeCache<T>, Failure> {
+        Cache::list(self, NODES.into(), |node: Node| Some(node.into())).await
+    }
+
+    /// A cache that has every change up to `version`: `stale` after a watch, or else a new list.
+    pub async fn update_node_cache<T: From<Node>>(
+        self,
+        stale: Option<NodeCache<T>>,
+        version: Option<u64>,
+    ) -> Result<NodeCache<T>, Failure> {
+        if let Some(stale) = stale.filter(Cache::is_recent) {
+            // Without a version to wait for, only a pause shows that the watch has caught up.
+            let awaits_pause = stale.has_version(version);
+            if let Some(cache) = stale.catch_up(self, version, awaits_pause).await {
+                return Ok(cache);
+            }
+        }
+        self.node_cache().await
     }
 
     /// Deletes `node`, unless it has changed, or has registered again, since it was read.
@@ -91,98 +100,6 @@ fn patch(version: &str, write: &Edit) -> Value {
         patch["spec"]["taints"] = json!(taints);
     }
     patch
-}
-
-/// The fields `T` of every Node, keyed by uid. It is listed once, and then brought up to date by
-/// short watches.
-pub struct NodeCache<T> {
-    nodes: HashMap<String, T>,
-    version: String,
-    /// Wall-clock time, because the monotonic clock may stop while Lambda freezes the function.
-    updated: SystemTime,
-}
-
-impl<T: From<Node>> NodeCache<T> {
-    pub async fn list(api: Api<'_>) -> Result<Self, Failure> {
-        let keep = |node: Node| Some((node.metadata.uid.clone(), T::from(node)));
-        let (nodes, version) = api.list(NODES, ListParams::default(), keep).await?;
-        Ok(Self { nodes: nodes.into_iter().collect(), version, updated: SystemTime::now() })
-    }
-
-    /// The Nodes, in no order.
-    pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.nodes.values()
-    }
-
-    pub fn is_recent(&self) -> bool {
-        self.updated.elapsed().is_ok_and(|age| age < CACHE_TTL)
-    }
-
-    /// Whether the cache has every change up to `version`.
-    pub fn has_version(&self, version: Option<u64>) -> bool {
-        version.is_some() && self.version.parse().ok() >= version
-    }
-
-    /// A cache that has every change up to `version`: `stale` after a watch, or else a new list.
-    pub async fn update(
-        stale: Option<Self>,
-        api: Api<'_>,
-        version: Option<u64>,
-    ) -> Result<Self, Failure> {
-        if let Some((stale, version)) = stale.filter(Self::is_recent).zip(version) {
-            // Without a version to wait for, only a pause shows that the watch has caught up.
-            let awaits_pause = stale.has_version(Some(version));
-            if let Some(cache) = stale.catch_up(api, version, awaits_pause).await {
-                return Ok(cache);
-            }
-        }
-        Self::list(api).await
-    }
-
-    /// Watches until the cache has every change up to `version`. If it `awaits_pause`, it also takes
-    /// whatever follows at once.
-    ///
-    /// `None` means that a list is needed: the watch was refused or broke.
-    pub async fn catch_up(
-        mut self,
-        api: Api<'_>,
-        version: u64,
-        awaits_pause: bool,
-    ) -> Option<Self> {
-        let params = WatchParams::default().timeout(10);
-        let request = Request::new(NODES).watch(&params, &self.version).ok()?;
-        let client = api.cluster.client();
-        let until = api.deadline.min(Instant::now() + CATCH_UP_TIMEOUT);
-        let events = timeout_at(until, client.request_events(request)).await.ok()?.ok()?;
-        let mut events = pin!(events);
-        while self.version.parse::<u64>().ok()? < version {
-            self.apply(timeout_at(until, events.next()).await.ok()??.ok()?)?;
-        }
-        let until = Instant::now() + MAX_EXTRA_TIME;
-        while awaits_pause
-            && Instant::now() < until
-            && let Ok(event) = timeout_at(Instant::now() + QUIET_TIME, events.next()).await
-        {
-            self.apply(event?.ok()?)?;
-        }
-        Some(Self { updated: SystemTime::now(), ..self })
-    }
-
-    fn apply(&mut self, event: WatchEvent<Node>) -> Option<()> {
-        match event {
-            WatchEvent::Added(node) | WatchEvent::Modified(node) => {
-                self.version.clone_from(&node.metadata.resource_version);
-                self.nodes.insert(node.metadata.uid.clone(), node.into());
-            }
-            WatchEvent::Deleted(node) => {
-                self.nodes.remove(&node.metadata.uid);
-                self.version = node.metadata.resource_version;
-            }
-            WatchEvent::Bookmark(bookmark) => self.version = bookmark.metadata.resource_version,
-            WatchEvent::Error(_) => return None,
-        }
-        Some(())
-    }
 }
 
 #[cfg(test)]

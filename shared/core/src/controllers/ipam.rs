@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::future::{OptionFuture, try_join_all};
 use ipnet::IpNet;
-use reconciler_cluster::NodeCache;
+use reconciler_cluster::{ClaimCache, NodeCache};
 use reconciler_model::{Claim, Failure, Network, Node, Retry, Step};
 use reconciler_plan::ipam::{self, Choice, Holder, Ledger, Pool, Start, capacity_warning, pools};
 use reconciler_plan::{Plan, runs_talos};
@@ -52,6 +52,7 @@ pub(crate) struct Allocator {
 
 struct AllocationCache {
     ledger: Ledger,
+    claims: ClaimCache,
     nodes: NodeCache<Holder>,
     began: Instant,
     /// Whether the Nodes were listed, which shows which claims are stale.
@@ -60,8 +61,10 @@ struct AllocationCache {
 
 struct Claiming {
     ranges: Vec<IpNet>,
-    /// The Node's `resourceVersion`, if it is a number.
-    version: Option<u64>,
+    /// The `resourceVersion` that a watch of the Nodes must reach. If it is unknown, they are listed.
+    node_version: Option<u64>,
+    /// The same for the claims. It is 0 until this Node's are made.
+    claim_version: Option<u64>,
 }
 
 type Locked<'a> = MutexGuard<'a, Option<AllocationCache>>;
@@ -81,16 +84,14 @@ impl Allocator {
         if pass.context.dry_run {
             return Ok(ranges);
         }
-        let namespace = &pass.settings().ipam.namespace;
-        for choice in choices.iter().filter(|choice| !choice.is_claimed) {
-            pass.writer(Step::Allocate).await?.claim(namespace, choice.range, node).await?;
-        }
+        let version = claim(pass, node, &choices).await?;
+        self.claiming.lock().entry(uid.to_owned()).and_modify(|own| own.claim_version = version);
 
         let claimed = Instant::now();
         let mut locked = self.lock(pass).await?;
         let cache = match locked.take() {
             Some(cache) if cache.began > claimed => cache,
-            stale => self.read(pass, stale.map(|cache| cache.nodes)).await?,
+            stale => self.read(pass, stale).await?,
         };
         let ledger = &locked.insert(cache).ledger;
         if ranges.iter().all(|range| ledger.is_exclusive(uid, *range)) {
@@ -142,8 +143,9 @@ impl Allocator {
             }
         };
         let ranges = choices.iter().map(|choice| choice.range).collect();
-        let version = node.metadata.version();
-        self.claiming.lock().insert(uid.to_owned(), Claiming { ranges, version });
+        let node_version = node.metadata.version();
+        let claiming = Claiming { ranges, node_version, claim_version: Some(0) };
+        self.claiming.lock().insert(uid.to_owned(), claiming);
         Ok(choices)
     }
 
@@ -151,35 +153,64 @@ impl Allocator {
         pass.wait_for_turn(Step::Allocate, pass.deadline, self.cache.lock()).await
     }
 
-    /// Reads the claims, and then the Nodes: by a watch from `nodes` if that works, else by a list.
+    /// Reads the claims, and then the Nodes: by a watch from `stale` if that works, else by a list.
     async fn read(
         &self,
         pass: &Pass<'_>,
-        nodes: Option<NodeCache<Holder>>,
+        stale: Option<AllocationCache>,
     ) -> Result<AllocationCache, Failure> {
         let api = pass.lister();
         let began = Instant::now();
-        let version =
-            self.claiming.lock().values().try_fold(0, |max, node| Some(node.version?.max(max)));
-        let claims = api.claims(&pass.settings().ipam.namespace).await?;
-        let watch = nodes.zip(version).map(|(nodes, version)| nodes.catch_up(api, version, true));
+        let claim_version = latest(self.claiming.lock().values().map(|node| node.claim_version));
+        let node_version = latest(self.claiming.lock().values().map(|node| node.node_version));
+        let (claims, nodes) = stale.map(|cache| (cache.claims, cache.nodes)).unzip();
+
+        // A watch that has reached our claims has passed every earlier one.
+        let watch = claims.map(|claims| claims.catch_up(api, claim_version, false));
+        let claims = match OptionFuture::from(watch).await.flatten() {
+            Some(claims) => claims,
+            None => api.claims(&pass.settings().ipam.namespace).await?,
+        };
+        let all_claims = claims.values().cloned().collect();
+
+        let watch = nodes.map(|nodes| nodes.catch_up(api, node_version, true));
         let watched = OptionFuture::from(watch).await.flatten();
         let is_listed = watched.is_none();
         let (mut ledger, nodes) = match watched {
             // A watch may lag, so a claim is not stale just because its Node is missing here.
-            Some(nodes) => (Ledger::keeping(claims, nodes.values().cloned().collect()), nodes),
+            Some(nodes) => (Ledger::keeping(all_claims, nodes.values().cloned().collect()), nodes),
             None => {
                 // A Node is created before its claim, so a Node that is missing from this list has
                 // been deleted.
-                let nodes = NodeCache::<Holder>::list(api).await?;
-                let (ledger, stale) = Ledger::new(claims, nodes.values().cloned().collect());
+                let nodes = api.node_cache::<Holder>().await?;
+                let (ledger, stale) = Ledger::new(all_claims, nodes.values().cloned().collect());
                 release(pass, &stale).await?;
                 (ledger, nodes)
             }
         };
         ledger.reserve(self.claiming.lock().values().flat_map(|node| node.ranges.iter().copied()));
-        Ok(AllocationCache { ledger, nodes, began, is_listed })
+        Ok(AllocationCache { ledger, claims, nodes, began, is_listed })
     }
+}
+
+/// Makes the claims that are missing, and gives the `resourceVersion` of the last. It gives none if
+/// a claim existed already, because then only a list shows that it is still there, and whose it is.
+async fn claim(pass: &Pass<'_>, node: &Node, choices: &[Choice]) -> Result<Option<u64>, Failure> {
+    let namespace = &pass.settings().ipam.namespace;
+    let mut versions = Vec::new();
+    for choice in choices {
+        versions.push(if choice.is_claimed {
+            None
+        } else {
+            pass.writer(Step::Allocate).await?.claim(namespace, choice.range, node).await?
+        });
+    }
+    Ok(latest(versions))
+}
+
+/// The highest of `versions`, if all of them are known.
+fn latest(versions: impl IntoIterator<Item = Option<u64>>) -> Option<u64> {
+    versions.into_iter().try_fold(0, |latest, version| Some(version?.max(latest)))
 }
 
 async fn release(pass: &Pass<'_>, stale: &[Claim]) -> Result<(), Failure> {

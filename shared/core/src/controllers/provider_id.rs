@@ -197,7 +197,7 @@ async fn other_nodes(
             let began = Instant::now();
             let wanted = version.map(|_| holders.wanted_version.load(Relaxed));
             let stale = stale.map(|(cache, _)| cache);
-            locked.insert((NodeCache::update(stale, pass.lister(), wanted).await?, began))
+            locked.insert((pass.lister().update_node_cache(stale, wanted).await?, began))
         }
     };
     let matching = cache.values().map(Holder::node).filter(|other| matches(other));

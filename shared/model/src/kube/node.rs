@@ -34,6 +34,12 @@ pub struct Metadata {
     pub annotations: StringMap,
 }
 
+impl AsRef<Metadata> for Node {
+    fn as_ref(&self) -> &Metadata {
+        &self.metadata
+    }
+}
+
 impl Metadata {
     /// The `resourceVersion` as a number, which it is in every API server that uses etcd.
     pub fn version(&self) -> Option<u64> {
