@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams, Preconditions};
+use kube::api::{ListParams, Patch, PatchParams, Preconditions};
 use kube::core::Request;
 use reconciler_model::keys::{DELETIONS_LEASE, NODE_LEASE_NAMESPACE, STATUS_NAMESPACE};
 use reconciler_model::{Claim, Failure, Metadata, Node, Retry, Step};
@@ -62,8 +62,8 @@ impl Api<'_> {
         Cache::list(self, leases(namespace), to_claim).await
     }
 
-    /// Claims `range` for `node`, and gives the new claim's `resourceVersion`. It gives none if the
-    /// claim exists already, so read the claims afterwards to see who holds it.
+    /// Claims `range` for `node`, and gives the claim's `resourceVersion`. It also succeeds if the
+    /// range is claimed already, so read the claims up to that version to see who holds it.
     pub async fn claim(
         self,
         namespace: &str,
@@ -86,7 +86,14 @@ impl Api<'_> {
                 format!("the namespace {namespace} does not exist"),
                 "create it, or name another with --claim-namespace",
             )),
-            created => Ok(unless(&[409], created)?.and_then(|claim| claim.metadata.version())),
+            Err(failure) if failure.has_status(&[409]) => {
+                // Unlike a get, a list by name needs no further permission.
+                let by_name = format!("metadata.name={}", Claim::name(range));
+                let params = ListParams::default().fields(&by_name);
+                let version = |claim: OnlyMetadata| claim.metadata.version();
+                Ok(self.list(&leases(namespace), params, version).await?.0.pop())
+            }
+            created => Ok(created?.metadata.version()),
         }
     }
 

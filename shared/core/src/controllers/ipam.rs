@@ -11,7 +11,7 @@ use futures::future::{OptionFuture, try_join_all};
 use ipnet::IpNet;
 use reconciler_cluster::{ClaimCache, NodeCache};
 use reconciler_model::{Claim, Failure, Network, Node, Retry, Step};
-use reconciler_plan::ipam::{self, Choice, Holder, Ledger, Pool, Start, capacity_warning, pools};
+use reconciler_plan::ipam::{self, Holder, Ledger, Pool, Start, capacity_warning, pools};
 use reconciler_plan::{Plan, runs_talos};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
@@ -78,13 +78,17 @@ impl Allocator {
         pools: &[Pool],
     ) -> Result<Vec<IpNet>, Failure> {
         let uid = node.metadata.uid.as_str();
-        let choices = self.choose(pass, node, pools).await?;
+        let ranges = self.choose(pass, node, pools).await?;
         scopeguard::defer! { self.claiming.lock().remove(uid); }
-        let ranges: Vec<_> = choices.iter().map(|choice| choice.range).collect();
         if pass.context.dry_run {
             return Ok(ranges);
         }
-        let version = claim(pass, node, &choices).await?;
+        let namespace = &pass.settings().ipam.namespace;
+        let mut versions = Vec::new();
+        for range in &ranges {
+            versions.push(pass.writer(Step::Allocate).await?.claim(namespace, *range, node).await?);
+        }
+        let version = latest(versions);
         self.claiming.lock().entry(uid.to_owned()).and_modify(|own| own.claim_version = version);
 
         let claimed = Instant::now();
@@ -115,7 +119,7 @@ impl Allocator {
         pass: &Pass<'_>,
         node: &Node,
         pools: &[Pool],
-    ) -> Result<Vec<Choice>, Failure> {
+    ) -> Result<Vec<IpNet>, Failure> {
         let uid = node.metadata.uid.as_str();
         let dry_run = pass.context.dry_run;
         // Two processes that both take the lowest free range would collide for every Node.
@@ -128,7 +132,7 @@ impl Allocator {
         // A watch is guaranteed to catch up only to this Node's last change. In a sweep that may be
         // long ago, so list again instead.
         locked.take_if(|cache| !dry_run && pass.is_sweep && cache.began < pass.since);
-        let choices = loop {
+        let ranges = loop {
             let cache = match locked.take() {
                 Some(cache) => cache,
                 None => self.read(pass, None).await?,
@@ -142,11 +146,10 @@ impl Allocator {
                 result => break result?,
             }
         };
-        let ranges = choices.iter().map(|choice| choice.range).collect();
         let node_version = node.metadata.version();
-        let claiming = Claiming { ranges, node_version, claim_version: Some(0) };
+        let claiming = Claiming { ranges: ranges.clone(), node_version, claim_version: Some(0) };
         self.claiming.lock().insert(uid.to_owned(), claiming);
-        Ok(choices)
+        Ok(ranges)
     }
 
     async fn lock(&self, pass: &Pass<'_>) -> Result<Locked<'_>, Failure> {
@@ -191,21 +194,6 @@ impl Allocator {
         ledger.reserve(self.claiming.lock().values().flat_map(|node| node.ranges.iter().copied()));
         Ok(AllocationCache { ledger, claims, nodes, began, is_listed })
     }
-}
-
-/// Makes the claims that are missing, and gives the `resourceVersion` of the last. It gives none if
-/// a claim existed already, because then only a list shows that it is still there, and whose it is.
-async fn claim(pass: &Pass<'_>, node: &Node, choices: &[Choice]) -> Result<Option<u64>, Failure> {
-    let namespace = &pass.settings().ipam.namespace;
-    let mut versions = Vec::new();
-    for choice in choices {
-        versions.push(if choice.is_claimed {
-            None
-        } else {
-            pass.writer(Step::Allocate).await?.claim(namespace, choice.range, node).await?
-        });
-    }
-    Ok(latest(versions))
 }
 
 /// The highest of `versions`, if all of them are known.

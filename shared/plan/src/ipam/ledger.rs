@@ -3,7 +3,7 @@
 //! A range may be written to a Node only if [`Ledger::is_exclusive`] is true in a ledger that was
 //! read *after* the claim was created. Creating the claim keeps others from getting the same range.
 //! Reading again catches overlapping ranges of another size, because the later of two claims always
-//! sees the earlier.
+//! sees the earlier. For that, the ledger needs no claim that is newer than its own.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -45,13 +45,6 @@ pub struct Ledger {
     holders: HashMap<String, Holder>,
     /// What this ledger has handed out itself, so that Nodes planned together do not collide.
     proposed: Vec<IpNet>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Choice {
-    pub range: IpNet,
-    /// Whether an earlier attempt has claimed it for this Node.
-    pub is_claimed: bool,
 }
 
 /// Where in a pool to start looking.
@@ -98,13 +91,14 @@ impl Ledger {
         self.proposed.extend(ranges);
     }
 
-    /// A range from each of `pools` for the Node `uid`.
+    /// A range from each of `pools` for the Node `uid`. It is the one that an earlier attempt has
+    /// claimed, if there is one.
     pub fn choose(
         &mut self,
         uid: &str,
         pools: &[Pool],
         start: Start,
-    ) -> Result<Vec<Choice>, Failure> {
+    ) -> Result<Vec<IpNet>, Failure> {
         if !self.holders.get(uid).is_some_and(|holder| holder.ranges.is_empty()) {
             let failure = Failure::transient(
                 Step::Allocate,
@@ -113,12 +107,12 @@ impl Ledger {
             );
             return Err(failure.retried(Retry::Conflict));
         }
-        let choices = pools
+        let ranges = pools
             .iter()
             .map(|pool| self.choose_in(uid, pool, start))
             .collect::<Result<Vec<_>, _>>()?;
-        self.proposed.extend(choices.iter().map(|choice| choice.range));
-        Ok(choices)
+        self.proposed.extend(&ranges);
+        Ok(ranges)
     }
 
     /// Whether the Node `uid` has the claim on `range`, and nobody else has any part of it.
@@ -134,13 +128,13 @@ impl Ledger {
             && !claimed.chain(held).any(|other| overlap(*other, range))
     }
 
-    fn choose_in(&self, uid: &str, pool: &Pool, start: Start) -> Result<Choice, Failure> {
+    fn choose_in(&self, uid: &str, pool: &Pool, start: Start) -> Result<IpNet, Failure> {
         let claimed = self.claims.iter().map(|claim| claim.range);
         let mut own = self.claims.iter().filter(|claim| claim.owner.as_deref() == Some(uid));
         if let Some(claim) =
             own.find(|claim| pool.offers(claim.range) && self.is_exclusive(uid, claim.range))
         {
-            return Ok(Choice { range: claim.range, is_claimed: true });
+            return Ok(claim.range);
         }
         let held = || self.holders.values().flat_map(|holder| holder.ranges.iter().copied());
         let neighbours = self
@@ -156,7 +150,7 @@ impl Ledger {
             }
         };
         match pool.free_block(taken().chain(claimed).chain(self.proposed.iter().copied()), start) {
-            Some(range) => Ok(Choice { range, is_claimed: false }),
+            Some(range) => Ok(range),
             None => {
                 let mut cause =
                     format!("the pod range {} is full: it has no free /{}", pool.range, pool.size);
@@ -217,8 +211,8 @@ mod tests {
     fn a_retry_adopts_its_own_claim() {
         let (mut ledger, _) =
             Ledger::new(vec![claim(net("10.0.7.0/24"), "a")], vec![holder("a", &[])]);
-        let choices = ledger.choose("a", &[pool("10.0.0.0/16", 24)], Start::Lowest).unwrap();
-        assert_eq!(choices, [Choice { range: net("10.0.7.0/24"), is_claimed: true }]);
+        let ranges = ledger.choose("a", &[pool("10.0.0.0/16", 24)], Start::Lowest).unwrap();
+        assert_eq!(ranges, [net("10.0.7.0/24")]);
     }
 
     #[test]
@@ -261,9 +255,9 @@ mod tests {
                     Stage::Choose => {
                         uid.clone_from(&nodes[random.usize(..8)].uid);
                         let start = if random.bool() { Start::Lowest } else { Start::Scattered };
-                        let choices =
+                        let ranges =
                             ledger.choose(uid, &[pool("10.0.0.0/19", 23 + index as u8 % 3)], start);
-                        choices.map_or(Stage::Choose, |choices| Stage::Claim(choices[0].range))
+                        ranges.map_or(Stage::Choose, |ranges| Stage::Claim(ranges[0]))
                     }
                     Stage::Claim(range) => {
                         if claims.iter().all(|claim| claim.range != range) {
@@ -271,8 +265,18 @@ mod tests {
                         }
                         Stage::Verify(range)
                     }
-                    Stage::Verify(range) if ledger.is_exclusive(uid, range) => Stage::Write(range),
-                    Stage::Verify(_) => Stage::Choose,
+                    Stage::Verify(range) => {
+                        // A watch stops at this copy's claim, and a list has the later ones too.
+                        let own = claims.iter().position(|claim| claim.range == range);
+                        if let Some(own) = own.filter(|_| random.bool()) {
+                            ledger = Ledger::keeping(claims[..=own].to_vec(), nodes.clone());
+                        }
+                        if ledger.is_exclusive(uid, range) {
+                            Stage::Write(range)
+                        } else {
+                            Stage::Choose
+                        }
+                    }
                     Stage::Write(range) => {
                         let is_taken = nodes
                             .iter()

@@ -7,6 +7,6 @@ mod ledger;
 mod pool;
 mod settings;
 
-pub use ledger::{Choice, Holder, Ledger, Start};
+pub use ledger::{Holder, Ledger, Start};
 pub use pool::{Pool, capacity_warning, pools};
 pub use settings::{Allocator, Settings};
