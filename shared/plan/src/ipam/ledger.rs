@@ -117,15 +117,13 @@ impl Ledger {
 
     /// Whether the Node `uid` has the claim on `range`, and nobody else has any part of it.
     pub fn is_exclusive(&self, uid: &str, range: IpNet) -> bool {
+        // Ranges are compared first, which saves comparing the uid of every Node in the cluster.
         let is_own = |claim: &Claim| claim.owner.as_deref() == Some(uid);
-        let claimed = self.claims.iter().filter(|claim| !is_own(claim)).map(|claim| &claim.range);
-        let held = self
-            .holders
-            .values()
-            .filter(|holder| holder.uid != uid)
-            .flat_map(|holder| &holder.ranges);
-        self.claims.iter().any(|claim| is_own(claim) && claim.range == range)
-            && !claimed.chain(held).any(|other| overlap(*other, range))
+        let is_rival = |claim: &Claim| overlap(claim.range, range) && !is_own(claim);
+        let holds_part = |holder: &Holder| holder.ranges.iter().any(|held| overlap(*held, range));
+        self.claims.iter().any(|claim| claim.range == range && is_own(claim))
+            && !self.claims.iter().any(is_rival)
+            && !self.holders.values().any(|holder| holds_part(holder) && holder.uid != uid)
     }
 
     fn choose_in(&self, uid: &str, pool: &Pool, start: Start) -> Result<IpNet, Failure> {
