@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::{Method, StatusCode};
 use ipnet::IpNet;
 use reconciler_model::Claim;
-use serde_json::json;
+use serde_json::{Value, json};
 use talos_sim::ArgEncoding;
 use test_bed::{Api, ApiProxy, Backend, CLAIM_NAMESPACE, Cluster, Node, Options, eventually};
 
@@ -24,9 +24,14 @@ fn leases() -> String {
     format!("/apis/coordination.k8s.io/v1/namespaces/{CLAIM_NAMESPACE}/leases")
 }
 
+fn claim_for(range: IpNet, node_uid: &Value) -> Value {
+    let labels = json!({"talos-reconciler/claim": "1", "talos-reconciler/node-uid": node_uid});
+    json!({"metadata": {"name": Claim::name(range), "labels": labels}})
+}
+
 /// Each claim's range, with the name of the Node that owns it.
 async fn claims(api: &Api) -> Result<BTreeSet<(IpNet, String)>> {
-    let claim = |lease: &serde_json::Value| {
+    let claim = |lease: &Value| {
         let owner = lease["metadata"]["ownerReferences"][0]["name"].as_str()?;
         Some((Claim::range(lease["metadata"]["name"].as_str()?)?, owner.to_owned()))
     };
@@ -218,6 +223,47 @@ async fn a_claim_that_a_crash_left_is_adopted() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_claim_is_adopted_even_if_it_has_filled_the_quota() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let world = allocator(&cluster, "node-ipam-controller").await?;
+    let member = world.join().await?;
+    let uid = world.node(&member).await?.0["metadata"]["uid"].take();
+    world.api.create(&leases(), &claim_for("10.244.7.0/24".parse()?, &uid)).await?;
+    let quotas = format!("/api/v1/namespaces/{CLAIM_NAMESPACE}/resourcequotas");
+    let one = json!({"count/leases.coordination.k8s.io": "1"});
+    let quota = json!({"metadata": {"name": "claims"}, "spec": {"hard": one}});
+    world.api.create(&quotas, &quota).await?;
+    let _controller = cluster.start_controller_manager(&["resourcequota"]).await?;
+    eventually("the quota to be in force", async || {
+        let probe = json!({"metadata": {"name": "probe"}});
+        let refusal = world.api.create(&format!("{}?dryRun=All", leases()), &probe).await.err();
+        Ok(refusal.filter(|refusal| format!("{refusal:#}").contains("exceeded quota")))
+    })
+    .await?;
+
+    world.expect(&member, "updated").await?;
+    assert_eq!(world.node(&member).await?.pod_cidrs(), ["10.244.7.0/24"]);
+    let error = world.expect_failure(&world.join().await?).await?;
+    assert_mentions(&error["cause"], &["exceeded quota"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stale_wider_claim_does_not_cost_a_node_the_range_that_it_has_claimed() -> Result<()> {
+    let cluster = Cluster::start(Options::default()).await?;
+    let world = allocator(&cluster, "node-ipam-controller").await?;
+    let member = world.join().await?;
+    let uid = world.node(&member).await?.0["metadata"]["uid"].take();
+    world.api.create(&leases(), &claim_for("10.244.6.0/23".parse()?, &json!("gone"))).await?;
+    world.api.create(&leases(), &claim_for("10.244.7.0/24".parse()?, &uid)).await?;
+
+    world.expect(&member, "updated").await?;
+    assert_eq!(world.node(&member).await?.pod_cidrs(), ["10.244.7.0/24"]);
+    assert_eq!(world.api.list(&leases()).await?.len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_wider_claim_that_came_just_before_ours_wins_also_without_a_watch() -> Result<()> {
     let cluster = Cluster::start(Options::default()).await?;
     let world = allocator(&cluster, "node-ipam-controller").await?;
@@ -227,8 +273,7 @@ async fn a_wider_claim_that_came_just_before_ours_wins_also_without_a_watch() ->
         [(true, "10.1.0.0/16", "10.1.0.0/17"), (false, "10.2.0.0/16", "10.2.0.0/17")]
     {
         let wider: IpNet = wider.parse()?;
-        let labels = json!({"talos-reconciler/claim": "1", "talos-reconciler/node-uid": uid});
-        let claim = json!({"metadata": {"name": Claim::name(wider), "labels": labels}});
+        let claim = claim_for(wider, &uid);
         let api = world.api.clone();
         let proxy = ApiProxy::start(&cluster, move |request, backend: Backend| {
             let api = api.clone();

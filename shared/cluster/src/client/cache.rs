@@ -50,6 +50,11 @@ impl<K: Clone + DeserializeOwned + AsRef<Metadata>, T> Cache<K, T> {
         self.by_uid.values()
     }
 
+    /// Forgets an object that we have deleted, before a watch says so.
+    pub fn remove(&mut self, uid: &str) {
+        self.by_uid.remove(uid);
+    }
+
     pub fn is_recent(&self) -> bool {
         self.updated.elapsed().is_ok_and(|age| age < TTL)
     }
@@ -62,13 +67,17 @@ impl<K: Clone + DeserializeOwned + AsRef<Metadata>, T> Cache<K, T> {
     /// Watches until the cache has every change up to `version`. If it `awaits_pause`, it also takes
     /// whatever follows at once.
     ///
-    /// `None` means that a list is needed: there is no version, or the watch was refused or broke.
+    /// `None` means that a list is needed: there is no version, or the watch was refused, broke or
+    /// did not reach the version in time.
     pub async fn catch_up(
         mut self,
         api: Api<'_>,
         version: Option<u64>,
         awaits_pause: bool,
     ) -> Option<Self> {
+        if self.has_version(version) && !awaits_pause {
+            return Some(self);
+        }
         let version = version?;
         let params = WatchParams::default().timeout(10);
         let request = Request::new(&self.path).watch(&params, &self.version).ok()?;
@@ -98,7 +107,7 @@ impl<K: Clone + DeserializeOwned + AsRef<Metadata>, T> Cache<K, T> {
             }
             WatchEvent::Deleted(object) => {
                 self.version.clone_from(&object.as_ref().resource_version);
-                self.by_uid.remove(&object.as_ref().uid);
+                self.remove(&object.as_ref().uid);
             }
             WatchEvent::Bookmark(bookmark) => self.version = bookmark.metadata.resource_version,
             WatchEvent::Error(_) => return None,

@@ -86,12 +86,17 @@ impl Api<'_> {
                 format!("the namespace {namespace} does not exist"),
                 "create it, or name another with --claim-namespace",
             )),
-            Err(failure) if failure.has_status(&[409]) => {
+            // A full quota refuses a claim before the server notices that it exists.
+            Err(failure) if failure.has_status(&[403, 409]) => {
                 // Unlike a get, a list by name needs no further permission.
                 let by_name = format!("metadata.name={}", Claim::name(range));
                 let params = ListParams::default().fields(&by_name);
-                let version = |claim: OnlyMetadata| claim.metadata.version();
-                Ok(self.list(&leases(namespace), params, version).await?.0.pop())
+                let (found, _) =
+                    self.list(&leases(namespace), params, Some::<OnlyMetadata>).await?;
+                match found.first() {
+                    Some(claim) => Ok(claim.metadata.version()),
+                    None => unless(&[409], Err(failure)),
+                }
             }
             created => Ok(created?.metadata.version()),
         }

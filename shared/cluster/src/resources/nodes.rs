@@ -40,7 +40,7 @@ impl Api<'_> {
         version: Option<u64>,
     ) -> Result<NodeCache<T>, Failure> {
         if let Some(stale) = stale.filter(Cache::is_recent) {
-            // Without a version to wait for, only a pause shows that the watch has caught up.
+            // If the cache has that version already, only a pause shows that the watch has caught up.
             let awaits_pause = stale.has_version(version);
             if let Some(cache) = stale.catch_up(self, version, awaits_pause).await {
                 return Ok(cache);

@@ -63,7 +63,8 @@ struct Claiming {
     ranges: Vec<IpNet>,
     /// The `resourceVersion` that a watch of the Nodes must reach. If it is unknown, they are listed.
     node_version: Option<u64>,
-    /// The same for the claims. It is 0 until this Node's are made.
+    /// The `resourceVersion` that a watch of the claims must reach. It is 0 until this Node has
+    /// claimed. If it is unknown, they are listed.
     claim_version: Option<u64>,
 }
 
@@ -97,9 +98,14 @@ impl Allocator {
             Some(cache) if cache.began > claimed => cache,
             stale => self.read(pass, stale).await?,
         };
-        let ledger = &locked.insert(cache).ledger;
-        if ranges.iter().all(|range| ledger.is_exclusive(uid, *range)) {
+        let cache = locked.insert(cache);
+        if ranges.iter().all(|range| cache.ledger.is_exclusive(uid, *range)) {
             return Ok(ranges);
+        }
+        // After a restore of etcd the versions go backwards, and no watch finds a new claim.
+        let is_seen = |range: &IpNet| cache.claims.values().any(|claim| claim.range == *range);
+        if !ranges.iter().all(is_seen) {
+            *locked = None;
         }
         *self.last_lost_claim.lock() = Some(Instant::now());
         let cause = format!("another Node was quicker to claim {ranges:?}");
@@ -170,7 +176,7 @@ impl Allocator {
 
         // A watch that has reached our claims has passed every earlier one.
         let watch = claims.map(|claims| claims.catch_up(api, claim_version, false));
-        let claims = match OptionFuture::from(watch).await.flatten() {
+        let mut claims = match OptionFuture::from(watch).await.flatten() {
             Some(claims) => claims,
             None => api.claims(&pass.settings().ipam.namespace).await?,
         };
@@ -188,6 +194,7 @@ impl Allocator {
                 let nodes = api.node_cache::<Holder>().await?;
                 let (ledger, stale) = Ledger::new(all_claims, nodes.values().cloned().collect());
                 release(pass, &stale).await?;
+                stale.iter().for_each(|claim| claims.remove(&claim.uid));
                 (ledger, nodes)
             }
         };

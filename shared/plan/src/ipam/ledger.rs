@@ -3,7 +3,8 @@
 //! A range may be written to a Node only if [`Ledger::is_exclusive`] is true in a ledger that was
 //! read *after* the claim was created. Creating the claim keeps others from getting the same range.
 //! Reading again catches overlapping ranges of another size, because the later of two claims always
-//! sees the earlier. For that, the ledger needs no claim that is newer than its own.
+//! sees the earlier. So the ledger must have every claim up to the one that is verified, and needs
+//! none that is newer.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
